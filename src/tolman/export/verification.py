@@ -73,7 +73,7 @@ def _observations(policy: Policy, rng: np.random.Generator, batch: int) -> Tree:
         if isinstance(leaf, Choice):
             return leaf.start + rng.integers(leaf.counts, size=shape)
         if moments is None or leaf.is_image:
-            values = np.where(leaf.bounded, leaf.low, -1) + rng.random(shape) * _span(leaf)
+            values = np.where(leaf.bounded, leaf.low, -1.0) + rng.random(shape) * _span(leaf)
         else:
             values = moments["mean"] + rng.standard_normal(shape) / moments["scale"]
         return np.clip(values, leaf.low, leaf.high)
