@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tolman.remote.threads import THREAD_VARIABLES
+
 ROOT = Path(__file__).resolve().parent.parent
-THREAD_VARIABLES = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 RSS_UNITS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 Command = Sequence[str | Path]
@@ -47,6 +48,7 @@ def run(command: Command, variables: Mapping[str, str] | None = None) -> Finishe
 
 
 def thread_variables(threads: int | None) -> dict[str, str]:
+    """Unlike the library's, these overrule the caller's environment."""
     return {} if threads is None else dict.fromkeys(THREAD_VARIABLES, str(threads))
 
 

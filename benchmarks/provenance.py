@@ -1,12 +1,12 @@
 """What a result was measured on: hardware, package versions and Tolman's commit."""
 
 import json
-import os
 import platform
 from pathlib import Path
 from typing import Any
 
 from benchmarks import process
+from tolman.remote.threads import cores
 
 SHARED_PACKAGES = ["numpy", "jax", "gymnasium", "mujoco", "ale-py"]
 PEER_PACKAGES = ["stable-baselines3", "sb3-contrib", "sbx-rl", "rejax", "gymnax", "torch"]
@@ -25,12 +25,6 @@ def versions(python: Path, peer: bool = False) -> dict[str, str]:
     found = json.loads(process.run([python, "-c", LIST_VERSIONS]).stdout)
     wanted = ["python", *(PEER_PACKAGES if peer else ["tolman"]), *SHARED_PACKAGES]
     return {name: found[name] for name in wanted if name in found}
-
-
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def cpu_model() -> str:

@@ -11,9 +11,9 @@ from tolman.experiment.jobs import Job, Report, Watch
 from tolman.experiment.tasks import Tasks
 from tolman.remote.cluster import Cluster
 from tolman.remote.host import Ended
-from tolman.remote.process import Process, packed, thread_variables
+from tolman.remote.process import Process, packed
+from tolman.remote.threads import cores, thread_variables
 from tolman.runtime.errors import TolmanError, warn
-from tolman.training.machine import cores
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 

@@ -11,7 +11,8 @@ from typing import Any
 from tolman.experiment.jobs import Job, Report, Watch
 from tolman.remote.cluster import Cluster
 from tolman.remote.host import portable
-from tolman.remote.process import packed, thread_variables
+from tolman.remote.process import packed
+from tolman.remote.threads import thread_variables
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.files import replacing
 from tolman.training.folder import Folder

@@ -20,12 +20,6 @@ from tolman.remote.host import Ended, Reply
 from tolman.runtime.errors import TolmanError
 
 _EXITING_SECONDS = 5
-_THREAD_VARIABLES = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-def thread_variables(threads: int) -> dict[str, str]:
-    """What holds XLA and NumPy to so many threads, unless the user has said otherwise."""
-    return {name: os.environ.get(name, str(threads)) for name in _THREAD_VARIABLES}
 
 
 def packed(thing: Any) -> bytes:
