@@ -31,10 +31,9 @@ def is_one_program(source: Source, cluster: Cluster | None) -> bool:
 class _Board:
     """All the runs as one line of progress, and the faults that they have met."""
 
-    def __init__(self, runs: Sequence[Run], show: Show, signals: Sized) -> None:
-        self._runs, self._show, self.signals, self._lock = runs, show, signals, threading.Lock()
-        self._rows = [rows[-1] if (rows := run.metrics) else {} for run in runs]
-        self._began, self.faults = time.monotonic(), dict[str, Exception]()
+    def __init__(self, runs: Sequence[Run], rows: list[Row], show: Show, signals: Sized) -> None:
+        self._runs, self._rows, self._show, self._lock = runs, rows, show, threading.Lock()
+        self._began, self.signals, self.faults = time.monotonic(), signals, dict[str, Exception]()
 
     def note(self, place: int, news: Row | Exception) -> None:
         if isinstance(news, Exception):
@@ -45,24 +44,25 @@ class _Board:
             self._rows[place] = news
             series = {name: [x[name] for x in self._rows if name in x] for name in SHOWN}
             means = {name: fmean(values) for name, values in series.items() if values}
-            steps = sum(row.get("steps", 0) for row in self._rows)
-            self._show({"steps": steps, "seconds": time.monotonic() - self._began, **means})
+            seconds = time.monotonic() - self._began
+            self._show({"steps": _steps(self._rows), "seconds": seconds, **means})
 
 
 def finish(
     group: Folder, runs: list[Run], design: Design, steps: float | None, callback: Callback | None,
     visible: bool, cluster: Cluster | None,
 ) -> None:  # fmt: skip
-    plans = [run._plan(training=True) for run in runs]
-    plans = plans if steps is None else [plan.replace(steps=steps) for plan in plans]
-    left = {i: run for i, run in enumerate(runs) if steps is not None or not run._has_stopped()}
-    for run, plan in zip(runs, plans, strict=True):  # A stop may come before a run has its turn.
-        if steps is not None:
-            write_config(run._folder.config, run.config | {"steps": plan.steps})
-    done, total = sum(run.steps for run in runs), sum(plan.steps for plan in plans)
+    """`steps` is a new total for each run, which also wakes those that were stopped on purpose."""
+    if steps is None:
+        left = {i: run for i, run in enumerate(runs) if not run._has_stopped()}
+    else:
+        _set_steps(runs, steps)
+        left = dict(enumerate(runs))
+    rows = [(run.metrics or [{}])[-1] for run in runs]
+    done, total = _steps(rows), sum(run._plan(training=True).steps for run in runs)
     with deferred_signals() as signals:
         with display(done, total, visible) as show:
-            board = _Board(runs, show, signals)
+            board = _Board(runs, rows, show, signals)
             if is_one_program(design.source, cluster):
                 _in_lanes(left, len(runs), design.source, callback, board)
             else:
@@ -82,6 +82,17 @@ def finish(
 def last_line(fault: Exception) -> str:
     """Where a traceback from another process says what was raised."""
     return str(fault).rstrip().rpartition("\n")[2] or type(fault).__name__
+
+
+def _set_steps(runs: Sequence[Run], steps: float) -> None:
+    """For all of them now, because a stop may come before a run has its turn."""
+    plans = [run._plan(training=True).replace(steps=steps) for run in runs]
+    for run, plan in zip(runs, plans, strict=True):
+        write_config(run._folder.config, run.config | {"steps": plan.steps})
+
+
+def _steps(rows: Sequence[Row]) -> int:
+    return sum(row.get("steps", 0) for row in rows)
 
 
 def _in_lanes(

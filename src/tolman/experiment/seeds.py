@@ -56,7 +56,8 @@ def resume_seeds(
         # One that was cut short among its first files is made again.
         design = Design(plan, agent, source)
         planted(design, group, _Listed(seeds=seeds or ()).seeds, callback)
-        runs = [Run(folder.path, _from_script(design) | {**given}) for folder in group.seeds()]
+        objects = _from_script(design) | {**given}
+        runs = [Run(folder.path, objects) for folder in group.seeds()]
         finish(group, runs, design, steps, callback, progress, cluster)
     return runs
 
