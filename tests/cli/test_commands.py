@@ -53,6 +53,14 @@ def test_train_resume_eval_and_export(command):
     )
 
 
+@pytest.mark.filterwarnings("ignore::tolman.TolmanWarning")
+def test_a_finished_run_is_reported_even_without_its_metrics(command, train):
+    run = train("CartPole-v1")
+    assert command("resume", run.path).startswith(f"{run.path}: 256 steps in ")
+    (run.path / "metrics.jsonl").unlink()
+    assert command("resume", run.path).startswith(f"{run.path}: ")
+
+
 def test_a_runs_config_repeats_it_and_flags_override_a_file(command, tmp_path):
     env = "tests.tasks:Counter"
     command(

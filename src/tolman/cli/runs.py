@@ -83,14 +83,28 @@ def resume(
 
 
 def _report(trained: "Run | list[Run]", as_json: bool) -> None:
-    runs = trained if isinstance(trained, list) else [trained]
-    each = [{"run": str(x.path), "steps": x.steps, "seconds": x.seconds} for x in runs]
-    if as_json and runs is trained:
-        most = {name: max(getattr(x, name) for x in runs) for name in ("steps", "seconds")}
-        show_json({"run": str(runs[0].path.parent), **most, "runs": each})
-    elif as_json:
-        show_json(each[0])
-    for run in [] if as_json else runs:
-        means = [f"{k[5:]} {x:.5g}" for k, x in run.metrics[-1].items() if k.startswith("eval_")]
-        last = f" Last evaluation: {', '.join(means)}." if means else ""
-        show(f"{run.path}: {run.steps:,} steps in {run.seconds:.1f} s.{last}")
+    if not as_json:
+        for run in trained if isinstance(trained, list) else [trained]:
+            show(_summary(run))
+    elif isinstance(trained, list):
+        each = [_totals(run) for run in trained]
+        most = {name: max(x[name] for x in each) for name in ("steps", "seconds")}
+        show_json({"run": str(trained[0].path.parent), **most, "runs": each})
+    else:
+        show_json(_totals(trained))
+
+
+def _totals(run: "Run") -> dict[str, Any]:
+    row = _last_row(run)
+    return {"run": str(run.path), "steps": row["steps"], "seconds": row["seconds"]}
+
+
+def _summary(run: "Run") -> str:
+    row = _last_row(run)
+    means = [f"{k.removeprefix('eval_')} {x:.5g}" for k, x in row.items() if k.startswith("eval_")]
+    last = f" Last evaluation: {', '.join(means)}." if means else ""
+    return f"{run.path}: {row['steps']:,} steps in {row['seconds']:.1f} s.{last}"
+
+
+def _last_row(run: "Run") -> dict[str, Any]:
+    return (run.metrics or [{"steps": 0, "seconds": 0.0}])[-1]
