@@ -108,6 +108,16 @@ def test_markup_in_names_and_settings_stays_text_in_the_page_and_the_terminal(
     assert [x["src"][:15] for tag, x in seen if tag == "img"] == ["data:image/png;"] * 3
 
 
+def test_a_plot_takes_its_format_from_its_name(group, tmp_path, capsys):
+    words = ["plot", str(group("a", [1, 2])), "--metric=kl", "--out"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*words, str(tmp_path / "plot.PDF")])
+    assert (tmp_path / "plot.PDF").read_bytes().startswith(b"%PDF")
+    with pytest.raises(SystemExit, match="2"):
+        main([*words, str(tmp_path / "plot.bmp")])
+    assert "ending in .png or .svg or .pdf" in capsys.readouterr().err
+
+
 def test_a_band_runs_from_the_lowest_seed_to_the_highest_and_holds_a_short_ones_last_value():
     from tolman.charts.bands import band_chart
 

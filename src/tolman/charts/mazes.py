@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from tolman.runtime.files import replacing
+from tolman.charts.files import save_figure
 
 
 class Track(NamedTuple):
@@ -45,5 +45,4 @@ def draw_paths(walls: np.ndarray, tracks: Sequence[Track], title: str, path: Pat
             *np.transpose(points), style, markersize=13 if label == "goal" else 5, label=label
         )
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    with replacing(path) as file:
-        figure.savefig(file, format="png")
+    save_figure(figure, path)

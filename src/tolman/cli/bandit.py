@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from tolman.charts.files import require_picture, save_figure
 from tolman.cli.console import JsonFlag, printable, say, show, show_json, show_table
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import replacing
 
 if TYPE_CHECKING:
     from tolman.bandit import Evaluation
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Judge and learn one-step policies from logs.", no_args_is_help=True)
 
 NAMES = {"ips": "IPS", "snips": "Self-normalised IPS", "dm": "Direct method", "dr": "Doubly robust"}
-PICTURES = (".png", ".svg", ".pdf")
 
 
 def _about_log(help: str, metavar: str | None = None, *flags: str) -> Any:
@@ -88,7 +87,8 @@ def evaluate(
     """Estimate what another policy would have earned in a log."""
     from tolman import bandit
 
-    _require_suffix("--plot", plot, PICTURES)
+    if plot is not None:
+        require_picture(plot)
     evaluation = bandit.evaluate(
         logs, target, estimators=estimators.replace(",", " ").split(), model=model,
         confidence=confidence, clip=clip, seed=seed, action=action, reward=reward,
@@ -115,8 +115,10 @@ def fit(
     """Learn a policy from a log, and report its value on held-out rows."""
     from tolman import bandit
 
-    _require_suffix("--out", out, (".npz",))
-    _require_suffix("--plot", plot, PICTURES)
+    if out.suffix.lower() != ".npz":
+        raise TolmanError(f"--out is {out}. Give a file ending in .npz.")
+    if plot is not None:
+        require_picture(plot)
     policy, evaluation = bandit.fit(
         logs, model=model, held_out=held_out, epsilon=epsilon, confidence=confidence, seed=seed,
         action=action, reward=reward, propensity=propensity, candidates=candidates,
@@ -129,11 +131,6 @@ def fit(
     facts = {"policy": str(out), "actions": policy.actions, "context": policy.features}
     title = f"{out} on {evaluation.rows:,} held-out rows"
     _report(evaluation, title, reward, plot, facts if json else None)
-
-
-def _require_suffix(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
-    if path is not None and path.suffix.lower() not in suffixes:
-        raise TolmanError(f"{flag} is {path}. Give a file ending in {' or '.join(suffixes)}.")
 
 
 def _report(
@@ -173,6 +170,5 @@ def _draw(evaluation: "Evaluation", title: str, reward: str, path: Path) -> None
         printable(title),
         printable(f"Mean {reward}, with {100 * evaluation.confidence:g}% intervals"),
     )
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
+    save_figure(figure, path)
     say(f"Wrote {path}.")

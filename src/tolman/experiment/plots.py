@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tolman.charts.bands import band_chart
+from tolman.charts.files import require_picture, save_figure
 from tolman.experiment.comparison import Comparison
 from tolman.experiment.families import Family, metric_names, require_metric
 from tolman.experiment.tables import Table, heading, tables
@@ -52,12 +53,9 @@ _KEY = (
 
 def write_plot(families: list[Family], metrics: Sequence[str], axis: Axis, path: Path) -> None:
     """By default, the returns and then every other metric."""
-    if (kind := path.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
-        raise TolmanError(f"Cannot draw in {path}. End its name in .png, .svg or .pdf.")
+    require_picture(path)
     returns, diagnostics = _split(families, metrics)
-    figure = _chart(families, returns + diagnostics, axis)
-    with replacing(path) as file:
-        figure.savefig(file, format=kind)
+    save_figure(_chart(families, returns + diagnostics, axis), path)
 
 
 def write_page(

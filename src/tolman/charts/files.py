@@ -1,0 +1,23 @@
+"""Writing a figure. This loads no Matplotlib, so that a command can check a name at once."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def require_picture(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise TolmanError(f"Cannot draw in {path}. Give a file ending in {' or '.join(_SUFFIXES)}.")
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    """In the format that its name ends in."""
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix.lower()[1:])
