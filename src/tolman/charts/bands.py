@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 Curves = Sequence[np.ndarray]
-"""The `[points, 2]` x and y of each seed."""
+"""The `[points, 2]` x and y of each seed that has a point."""
 
 _POINTS = 200
 _DASHES = ["-", "--", ":", "-."]
@@ -32,7 +32,7 @@ def band_chart(
     for number, (title, groups) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         for curves, style in zip(groups, styles, strict=True):
-            _draw_band(axes, [curve for curve in curves if len(curve)], style)
+            _draw_band(axes, curves, style)
         axes.set_title(textwrap.shorten(title, 60), parse_math=False, loc="left", fontsize=11)
         axes.set(xlim=(0, None), xlabel=x_label if number > len(panels) - columns else None)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -72,12 +72,9 @@ def compare_families(families: list[Family], metric: str | None, steps: float | 
 
 def _points(family: Family, metric: str, steps: int | None) -> np.ndarray:
     """Each run's (steps, score)."""
-    series = [[(x["steps"], x[metric]) for x in curve if metric in x] for curve in family.curves]
-    if not any(series):
+    if not (series := family.series(metric)):
         raise TolmanError(f"{family.name} has no {metric}. Wait for one, or choose a --metric.")
-    if steps is None:
-        return np.array([x[-1] for x in series if x], float)
-    return np.array([min(x, key=lambda point: abs(point[0] - steps)) for x in series if x], float)
+    return np.array([x[-1 if steps is None else abs(x[:, 0] - steps).argmin()] for x in series])
 
 
 def _scaled(scores: list[list[np.ndarray]]) -> list[list[np.ndarray]]:

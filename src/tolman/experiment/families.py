@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.training.folder import SEED, Folder, Row
 from tolman.training.run import Run
@@ -41,6 +43,11 @@ class Family:
 
     def has(self, metric: str) -> bool:
         return any(metric in row for curve in self.curves for row in curve)
+
+    def series(self, metric: str, axis: str = "steps") -> list[np.ndarray]:
+        """The `[points, 2]` `axis` and `metric` of each run that has the metric."""
+        points = ([(x[axis], x[metric]) for x in curve if metric in x] for curve in self.curves)
+        return [np.array(x, float) for x in points if x]
 
 
 def find_families(paths: Iterable[str | os.PathLike[str]]) -> list[Family]:

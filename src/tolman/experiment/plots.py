@@ -7,7 +7,6 @@ from html import escape
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from tolman.charts.bands import band_chart
@@ -94,11 +93,7 @@ def _split(families: list[Family], metrics: Sequence[str]) -> tuple[list[str], l
 
 
 def _chart(families: list[Family], metrics: list[str], axis: Axis) -> Figure:
-    def curves(family: Family, metric: str) -> list[np.ndarray]:
-        points = ([(x[axis], x[metric]) for x in rows if metric in x] for rows in family.curves)
-        return [np.array(x, float) for x in points]
-
-    panels = {metric: [curves(family, metric) for family in families] for metric in metrics}
+    panels = {metric: [family.series(metric, axis) for family in families] for metric in metrics}
     counts = [len(family.curves) for family in families]
     names = [f"{x.name} ({n} seed{'s' * (n > 1)})" for x, n in zip(families, counts, strict=True)]
     return band_chart(panels, names, _LABELS[axis])
