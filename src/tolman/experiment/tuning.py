@@ -2,11 +2,12 @@
 
 import math
 import sys
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any
 
+from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
 from tolman.core.settings import Few, Settings
@@ -49,9 +50,9 @@ def run_study(
         most = max(effort.trials, 2 * effort.fresh_seeds)
         with folder.held(), deferred_signals() as signals:
             _claim(folder, design.table({}) | {"space": space.table, "seeds": effort.seeds})
-            _ = design.registrations  # Here, and not in several threads.
+            specs = design.registrations
             with crew_for(most, cluster, effort.jobs) as crew:
-                search = _Search(design, space, effort, folder, crew, signals, progress)
+                search = _Search(design, specs, space, effort, folder, crew, signals, progress)
                 found = search.run(set(request.options))
             if found is not None:
                 return found
@@ -77,6 +78,8 @@ def _claim(folder: Folder, table: dict[str, Any]) -> None:
 @dataclass
 class _Search:
     design: Design
+    specs: Sequence[EnvSpec]
+    """The design's registrations, found beforehand so that no two threads look for them."""
     space: Space
     effort: Effort
     folder: Folder
@@ -140,21 +143,21 @@ class _Search:
 
     def _score(self, trial: Any, design: Design, folder: Folder) -> float | None:
         """The mean of its seeds' last evaluations; `None` if it fell behind the median trial."""
-        plan, scores, pruned = design.plan, list[float](), list[bool]()
+        plan, scores, told, is_pruned = design.plan, list[float](), set[int](), False
 
         def watch(report: Report) -> bool:
+            nonlocal is_pruned
             if report.evaluated and (value := report.row.get(self._key)) is not None:
                 number = min(report.row["steps"], plan.steps) // (plan.eval_every or 1)
                 if (step := len(scores) * (self._evaluations + 1) + number) not in told:
                     told.add(step)
                     trial.report(fmean([*scores, value]), step)
-                    pruned.extend([True] if trial.should_prune() else [])
-            return not (pruned or self.signals)
+                    is_pruned = is_pruned or trial.should_prune()
+            return not (is_pruned or self.signals)
 
-        told: set[int] = set()
         for run in planted(design, folder, range(plan.seed, plan.seed + self.effort.seeds)):
             self._train(run, watch)
-            if pruned or self.signals:
+            if is_pruned or self.signals:
                 return None
             scores.append(self._last_score(run))
         return fmean(scores)
@@ -177,7 +180,7 @@ class _Search:
 
     def _train(self, run: Run, watch: Watch) -> None:
         if not (self.signals or run._has_stopped()):
-            self.crew.train(Job.of(run, self.design.registrations), watch)
+            self.crew.train(Job.of(run, self.specs), watch)
 
     def _last_score(self, run: Run) -> float:
         if (score := run.metrics[-1].get(self._key)) is None:
