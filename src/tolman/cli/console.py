@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -25,6 +26,11 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """A message for the person, on standard error."""
     print(printable(message), file=sys.stderr)
+
+
+def only_results_on_stdout() -> AbstractContextManager[object]:
+    """Send whatever an environment prints to standard error."""
+    return redirect_stdout(sys.stderr)
 
 
 def show(result: str) -> None:

@@ -1,8 +1,6 @@
 """`tolman plot`, `tolman compare` and `tolman tune`."""
 
 import shlex
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from tolman.cli import flags
-from tolman.cli.console import JsonFlag, say, show, show_json, show_table
+from tolman.cli.console import JsonFlag, only_results_on_stdout, say, show, show_json, show_table
 from tolman.cli.flags import Text
 from tolman.cli.values import number_option, pairs_option, parse_value
 
@@ -110,7 +108,7 @@ def tune(
 
     counts = {"trials": trials, "seeds": seeds, "fresh_seeds": fresh_seeds, "jobs": jobs}
     effort = Effort(**{name: text and parse_value(text) for name, text in counts.items()})
-    with redirect_stdout(sys.stderr):  # An environment may print.
+    with only_results_on_stdout():
         found = run_study(request, space, effort, out, True, ray)
     if as_json:
         scores = {"scores": found.scores, "start_scores": found.start_scores}

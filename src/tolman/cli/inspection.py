@@ -1,13 +1,11 @@
 """`tolman list` and `tolman check`."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 from tolman.cli import flags
-from tolman.cli.console import JsonFlag, show, show_json, show_table
+from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json, show_table
 from tolman.cli.values import parse_pairs
 
 
@@ -39,7 +37,7 @@ def check(
     """Try an environment with random actions, and report what training would meet."""
     from tolman.training.checkup import check_up
 
-    with redirect_stdout(sys.stderr):  # An environment may print.
+    with only_results_on_stdout():
         report = check_up(env, parse_pairs("--env-arg", env_arg), wrapper or ())
     if as_json:
         show_json(report)

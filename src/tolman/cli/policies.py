@@ -1,7 +1,5 @@
 """`tolman eval`, `tolman video` and `tolman export`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +7,7 @@ import typer
 
 import tolman
 from tolman.cli import flags
-from tolman.cli.console import JsonFlag, show, show_json
+from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json
 from tolman.cli.flags import Text
 from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_value
 from tolman.runtime.errors import TolmanError
@@ -90,7 +88,7 @@ def _play(given: dict[str, Any], **options: Any) -> "tolman.Evaluation":
     options |= {name: parse_value(given[name]) for name in numbers if given[name] is not None}
     options["env_args"] = parse_pairs("--env-arg", given["env_arg"])
     options |= {"wrappers": given["wrapper"]} if given["wrapper"] else {}
-    with redirect_stdout(sys.stderr):  # An environment may print.
+    with only_results_on_stdout():
         if path.is_dir():
             which: Any = "best" if given["best"] else "latest"
             return tolman.open_run(path).evaluate(env=env, which=which, **options)

@@ -1,14 +1,12 @@
 """`tolman train` and `tolman resume`."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import tolman
 from tolman.cli import flags
-from tolman.cli.console import JsonFlag, show, show_json
+from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json
 from tolman.cli.flags import Text
 from tolman.cli.values import number_option, parse_value
 
@@ -54,7 +52,7 @@ def train(
 ) -> None:
     """Train an agent on an environment, into a new run folder."""
     request = flags.request_from(dict(locals()))
-    with redirect_stdout(sys.stderr):  # An environment may print.
+    with only_results_on_stdout():
         if seeds is None:
             from tolman.training.launch import start
 
@@ -77,7 +75,7 @@ def resume(
 ) -> None:
     """Go on with a run, or with a folder of seeds, from the last checkpoint."""
     total = None if steps is None else parse_value(steps)
-    with redirect_stdout(sys.stderr):
+    with only_results_on_stdout():
         resumed = tolman.resume(run, steps=total, env=env, ray=ray)
     _report(resumed, as_json)
 
