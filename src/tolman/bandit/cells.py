@@ -24,7 +24,9 @@ def numbers(table: Table, column: str, name: str, decimal_comma: bool) -> np.nda
     return values
 
 
-def context(table: Table, column: str, name: str, numeric: bool | None, comma: bool) -> Column:
+def context(
+    table: Table, column: str, name: str, numeric: bool | None, decimal_comma: bool
+) -> Column:
     """Numbers with NaN where missing, or labels. Unless `numeric` says, the cells decide."""
     missing = f"({column} IS NULL OR lower({column}) IN ({_MISSING}))"
     if numeric is None:
@@ -37,11 +39,11 @@ def context(table: Table, column: str, name: str, numeric: bool | None, comma: b
         numeric = numerals >= 0.9 * cells > 0 and not codes
     if not numeric:
         return table.labels(column)
-    number = f"coalesce({_number_or_truth(column, comma)}, 'Infinity'::DOUBLE)"
+    number = f"coalesce({_number_or_truth(column, decimal_comma)}, 'Infinity'::DOUBLE)"
     values = table.array(f"CASE WHEN {missing} THEN 'NaN'::DOUBLE ELSE {number} END")
     if not (sound := ~(abs(values) >= LARGEST)).all():
         cure = f"Write plain numbers, such as 1234.5, or for names give --categorical {name!r}."
-        refuse(table, column, name, sound, _decimal_cure(table, column, comma) or cure)
+        refuse(table, column, name, sound, _decimal_cure(table, column, decimal_comma) or cure)
     return values
 
 

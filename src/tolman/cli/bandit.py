@@ -82,7 +82,7 @@ def evaluate(
     ] = "ips,snips,dm,dr",
     clip: Annotated[float | None, typer.Option(help="The largest importance weight.")] = None,
     model: Model = "linear", confidence: Confidence = 0.95, seed: Seed = 0, plot: Plot = None,
-    json: JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:  # fmt: skip
     """Estimate what another policy would have earned in a log."""
     from tolman import bandit
@@ -96,7 +96,7 @@ def evaluate(
         categorical=categorical or (), encoding=encoding, decimal_comma=decimal_comma, wait=wait,
         default_reward=default_reward,
     )  # fmt: skip
-    _report(evaluation, f"{target} on {evaluation.rows:,} rows", reward, plot, {} if json else None)
+    _report(evaluation, f"{target} on {evaluation.rows:,} rows", reward, plot, as_json)
 
 
 @app.command(cls=_ColumnLists)
@@ -110,7 +110,7 @@ def fit(
     held_out: Annotated[float, typer.Option(help="The share of rows that judge it.")] = 0.25,
     epsilon: Annotated[float, typer.Option(help="How often its sample() explores.")] = 0.05,
     model: Model = "trees", confidence: Confidence = 0.95, seed: Seed = 0, plot: Plot = None,
-    json: JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:  # fmt: skip
     """Learn a policy from a log, and report its value on held-out rows."""
     from tolman import bandit
@@ -130,19 +130,20 @@ def fit(
     say(f"Wrote {out}. It chooses among {len(policy.actions):,} actions, and reads {reads}.")
     facts = {"policy": str(out), "actions": policy.actions, "context": policy.features}
     title = f"{out} on {evaluation.rows:,} held-out rows"
-    _report(evaluation, title, reward, plot, facts if json else None)
+    _report(evaluation, title, reward, plot, as_json, **facts)
 
 
 def _report(
-    evaluation: "Evaluation", title: str, reward: str, plot: Path | None,
-    json: dict[str, Any] | None,
+    evaluation: "Evaluation", title: str, reward: str, plot: Path | None, as_json: bool,
+    **facts: Any,
 ) -> None:  # fmt: skip
-    if json is None:
-        _show_table(evaluation, title)
-    else:
+    """`facts` are further fields for the JSON."""
+    if as_json:
         estimates = {name: each._asdict() for name, each in evaluation.estimates.items()}
         logged = evaluation.logged._asdict()
-        show_json({**json, **vars(evaluation), "estimates": estimates, "logged": logged})
+        show_json({**facts, **vars(evaluation), "estimates": estimates, "logged": logged})
+    else:
+        _show_table(evaluation, title)
     for warning in evaluation.warnings:
         say(f"Warning: {warning}")
     if plot is not None:
@@ -157,8 +158,12 @@ def _show_table(evaluation: "Evaluation", title: str) -> None:
     level = f"{100 * evaluation.confidence:g}%"
     show_table(
         ["", "mean reward", f"{level} low", f"{level} high"],
-        ([name, *(f"{x:.6g}" if x == x else "-" for x in each)] for name, each in rows.items()),
+        ([name, *map(_cell, each)] for name, each in rows.items()),
     )
+
+
+def _cell(number: float) -> str:
+    return "-" if math.isnan(number) else f"{number:.6g}"
 
 
 def _draw(evaluation: "Evaluation", title: str, reward: str, path: Path) -> None:
