@@ -38,9 +38,12 @@ def _members(kind: Any, seen: set[tuple[type, str]]) -> Iterator[str]:
             is_public = name in SETTINGS_METHODS if issubclass(kind, Settings) else name[0] != "_"
             if is_public and (base, name) not in seen:
                 seen.add((base, name))
-                plain += [] if said else [f"`{shown}`"]
-                yield from [f"- `{shown}` {said}"] if said else []
-    yield from [f"- {', '.join(dict.fromkeys(plain))}"] if plain else []
+                if said:
+                    yield f"- `{shown}` {said}"
+                else:
+                    plain.append(f"`{shown}`")
+    if plain:
+        yield f"- {', '.join(dict.fromkeys(plain))}"
 
 
 def _declared(kind: type) -> Iterator[tuple[str, str, str]]:

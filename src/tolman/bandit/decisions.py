@@ -4,7 +4,6 @@ import json
 import os
 import threading
 import uuid
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -97,7 +96,7 @@ class DecisionLog:
 
 
 def _fields(context: Any) -> dict[str, Any]:
-    if not isinstance(context, Mapping) and not hasattr(context, "items"):
+    if not hasattr(context, "items"):  # A row of a data frame is no `Mapping`.
         vector = read_numbers("context", context, (np.size(context),))
         return {f"x{index}": value for index, value in enumerate(vector.tolist())}
     if taken := [name for name, _ in context.items() if column_key(name) in RESERVED]:

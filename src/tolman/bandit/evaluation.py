@@ -69,10 +69,7 @@ def evaluate(
     if plan.policy and not rows.contexts:
         rows = rows._replace(contexts=columns)
     evaluation = judge(rows, plan.build(rows, columns), method)
-    if (
-        plan.policy
-        and rows.fingerprint(plan.policy._origin.rows) == plan.policy._origin.fingerprint
-    ):
+    if plan.policy and plan.policy._origin.begins(rows):
         evaluation.warnings.append(
             "The policy was fitted on these rows, so the estimates flatter it. "
             "Trust the held-out value from fit, or evaluate on a later log."
@@ -108,7 +105,8 @@ def judge(log: Log, target: Target, method: Method) -> Evaluation:
         weights = target.logged(log) / log.propensities
         size = estimators.effective_size(weights)
         warnings += cautions.about_weights(weights, log.rewards)
-        warnings += [] if lacking else cautions.about_propensities(weights)
+        if not lacking:
+            warnings += cautions.about_propensities(weights)
         warnings += _clip(weights, method.clip)
     estimates = _estimates(log, target, weights, method)
     for name, estimate in estimates.items() if share else ():

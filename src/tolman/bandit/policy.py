@@ -11,6 +11,7 @@ import numpy as np
 
 from tolman.bandit.features import Encoder
 from tolman.bandit.inputs import read_allowed, require
+from tolman.bandit.log import Log
 from tolman.bandit.models import RewardModel, Trees
 from tolman.bandit.streams import Stream
 from tolman.runtime import Categorical, Decision, EpsilonGreedy
@@ -23,6 +24,10 @@ class Origin(NamedTuple):
 
     rows: int
     fingerprint: str
+
+    def begins(self, log: Log) -> bool:
+        """Whether `log` is that one, perhaps with later rows."""
+        return log.fingerprint(self.rows) == self.fingerprint
 
 
 class FittedPolicy:

@@ -46,11 +46,8 @@ def check(
     for name, value in report.items():
         for number, line in enumerate(_lines(value)):
             show(f"{'' if number else name.replace('_', ' '):<18}{line}")
-    show(
-        "\n".join(["", *(f"Warning: {text}" for text in warnings)])
-        if warnings
-        else "\nNo warnings."
-    )
+    show("")
+    show("\n".join(f"Warning: {text}" for text in warnings) or "No warnings.")
 
 
 def _lines(value: Any) -> list[str]:

@@ -99,7 +99,8 @@ class _Underway:
         self._reports = job.reports(self._stop, _SECONDS_BETWEEN_REPORTS)
 
     def next_report(self, going: bool) -> Report | None:
-        self._stop += [] if going else [True]
+        if not going:
+            self._stop.append(True)
         return next(self._reports, None)
 
 

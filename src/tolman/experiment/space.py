@@ -59,10 +59,8 @@ class Space:
             raise TolmanError(f"In the search space, at {name}: {error}") from None
 
     def _range(self, name: str, span: Range) -> Any:
-        taken, present = (
-            self._try(name, [span.low, span.high]),
-            operator.attrgetter(name)(self._agent),
-        )
+        taken = self._try(name, [span.low, span.high])
+        present = operator.attrgetter(name)(self._agent)
         stays_whole = all(type(x) is int for x in leaves(taken)) and type(present) is not float
         if stays_whole or type(present) is int:
             return self._kinds.IntDistribution(int(span.low), int(span.high), span.log)
