@@ -228,9 +228,10 @@ def test_a_bad_catalogue_is_refused(items, message):
 
 
 FORKED = """
-import os
+import copy, os
 from tolman.bandit import LinUCB
 bandit = LinUCB(1000, epsilon=1, seed=0)
+bandit = {served}
 for _ in range(2):
     if os.fork() == 0:
         print([bandit.choose().action for _ in range(10)], flush=True)
@@ -240,6 +241,8 @@ for _ in range(2):
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-def test_forked_workers_do_not_explore_in_step():
-    first, second = subprocess.check_output([sys.executable, "-c", FORKED]).splitlines()
+@pytest.mark.parametrize("served", ["bandit", "copy.deepcopy(bandit)"])
+def test_forked_workers_do_not_explore_in_step(served):
+    script = FORKED.format(served=served)
+    first, second = subprocess.check_output([sys.executable, "-c", script]).splitlines()
     assert first != second

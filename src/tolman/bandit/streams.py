@@ -15,6 +15,11 @@ class Stream:
         self.rng = np.random.default_rng(seed if seed is None else require_count("seed", seed, 0))
         _STREAMS.add(self)
 
+    def __setstate__(self, state: dict[str, np.random.Generator]) -> None:
+        """A copy, or one that is unpickled, never meets `__init__`."""
+        vars(self).update(state)
+        _STREAMS.add(self)
+
 
 _STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
 
