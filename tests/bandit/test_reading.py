@@ -195,3 +195,11 @@ def test_an_exact_name_settles_which_of_two_spellings_is_meant():
     assert read(with_column("Reward", [5]), reward="Reward").rewards == [5]
     with pytest.raises(TolmanError, match="2 columns named 'REWARD'"):
         read(with_column("Reward", [5]), reward="REWARD")
+
+
+def test_a_copy_in_a_hidden_folder_is_not_counted_again(tmp_path):
+    folder = tmp_path / ".logs"
+    for name in "may/log.csv", "may/.ipynb_checkpoints/log-checkpoint.csv", ".log.csv":
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(CLEAN, "utf-8")
+    assert rows(folder) == ROWS

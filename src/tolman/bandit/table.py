@@ -160,10 +160,15 @@ def _files(path: Path) -> list[Path]:
         raise TolmanError(f"There is no file or folder {path}. Give the path of a local log.")
     if not path.is_dir():
         return [path]
-    found = [each for each in path.rglob("[!.]*") if suffix(each) in SUFFIXES and each.is_file()]
+    logs = (each for each in path.rglob("*") if suffix(each) in SUFFIXES and each.is_file())
+    found = [each for each in logs if not _is_hidden(each.relative_to(path))]
     if not found:
         raise TolmanError(f"{path} holds no log. Expected files ending in {', '.join(SUFFIXES)}.")
     return sorted(found)
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
 
 
 def _require_encoding(encoding: str) -> None:
