@@ -126,6 +126,16 @@ def test_a_saved_policy_acts_and_is_judged_as_the_fitted_one(fitted, tmp_path):
     assert evaluate(later, path) == evaluate(later, "column:chosen", context=policy.features)
 
 
+def test_a_tilde_is_the_home_folder_for_saving_and_for_a_target(fitted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    for saved in fitted[0], tolman.bandit.LinUCB(fitted[0].actions):
+        saved.save("~/saved.npz")
+        assert type(tolman.load(tmp_path / "home" / "saved.npz")) is type(saved)
+    assert evaluate(simulation.simulate(50, 1), "~/saved.npz", estimators="ips").rows == 50
+
+
 def test_judging_a_policy_on_its_own_rows_is_warned_of(fitted):
     grown = pd.concat([LOG, simulation.simulate(10, 1).assign(action="000")])
     assert "fitted on these rows" in evaluate(grown, fitted[0], estimators="ips").warnings[-1]

@@ -6,6 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -107,7 +108,8 @@ class LinearBandit(ABC):
         posterior = self._posterior
         settings = {name: value for name, value in vars(self).items() if name[0] != "_"}
         state = {"factor": posterior.factor, "rewards": posterior.rewards}
-        write_file(path, "bandit", {"type": type(self).__name__, "settings": settings, **state})
+        content = {"type": type(self).__name__, "settings": settings, **state}
+        write_file(Path(path).expanduser(), "bandit", content)
 
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -80,7 +81,7 @@ class FittedPolicy:
             "columns": list(self._encoder.columns.items()), "model": self._model,
             "origin": self._origin,
         }  # fmt: skip
-        write_file(path, "bandit", content)
+        write_file(Path(path).expanduser(), "bandit", content)
 
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:

@@ -80,9 +80,9 @@ def plan(target: Any) -> Plan:
         return Plan({}, lambda log, _: _named(log, [name.strip()], np.zeros(len(log.actions), int)))
     if kind == "column" and name.strip():
         return Plan({name: False}, lambda log, columns: _from_column(log, name, columns[name]))
-    if isinstance(target, (str, os.PathLike)) and _is_file(Path(target)):
-        _, content = read_file(target, "bandit")
-        with reading(target, "bandit"):
+    if isinstance(target, (str, os.PathLike)) and _is_file(file := Path(target).expanduser()):
+        _, content = read_file(file, "bandit")
+        with reading(file, "bandit"):
             target = unpack(content)
     if isinstance(target, FittedPolicy):
         return Plan(target._encoder.numeric, lambda log, c: from_policy(log, target, c), target)
