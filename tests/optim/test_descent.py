@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from tolman.optim.descent import Descent
+from tolman.optim.descent import Descent, adam
 
 
 class Rows(NamedTuple):
@@ -42,3 +42,18 @@ def test_the_minibatch_that_stops_the_descent_is_not_applied():
 def test_the_program_does_not_grow_with_the_number_of_updates():
     few, many = (jax.jit(lambda n=n: visit(8, n, 4)).lower().as_text() for n in (5, 500))
     assert few.count("\n") == many.count("\n")
+
+
+def test_steps_in_pieces_are_those_of_optax_on_the_whole_tree():
+    rng, transform = np.random.default_rng(0), adam(max_grad_norm=1.0)
+    shapes = {"first": (3, 4), "large": (128, 64), "last": (5,)}
+    ours = theirs = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    state, reference = Descent(transform).init(ours), transform.init(theirs)
+    step, update = jax.jit(Descent(transform).step), jax.jit(transform.update)
+    for _ in range(2):
+        grads = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+        ours, state = step(ours, grads, state, 0.1)
+        direction, reference = update(grads, reference)
+        theirs = {name: theirs[name] - 0.1 * np.asarray(direction[name]) for name in shapes}
+    for name in shapes:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-6)

@@ -17,6 +17,8 @@ from tolman.runtime.trees import Tree, where
 
 Loss = Callable[[Tree, Tree], tuple[Array, Metrics]]
 
+_LARGE = 2**13  # From this many numbers, copying a leaf costs more than a kernel of its own.
+
 
 class _Progress(NamedTuple):
     weights: Tree
@@ -27,24 +29,26 @@ class _Progress(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """An Optax transformation, run on the whole gradient as one vector: fewer, larger kernels."""
+    """An Optax transformation whose state starts at zero, run on a gradient in a few pieces."""
 
     transform: optax.GradientTransformation
     epochs: int = 1
     minibatch_size: int | None = None
     """In rows of the batch; by default, all of them."""
 
-    def init(self, weights: Tree) -> Tree:
-        size = sum(leaf.size for leaf in jax.tree.leaves(weights))
-        return jax.jit(self.transform.init)(np.zeros(size, np.float32))
+    def init(self, weights: Tree) -> list[Array]:
+        """Plain arrays, so that a checkpoint does not hold the names of Optax's fields."""
+        return [np.zeros(x.shape, x.dtype) for x in jax.tree.leaves(self._form(weights))]
 
     def step(self, weights: Tree, grads: Tree, state: Tree, rate: Array) -> tuple[Tree, Tree]:
         """The weights and state after one update."""
         # Fused with what makes the gradients, XLA's concatenation reads each one for the whole
         # vector's length, under a mask. Where that reaches unmapped pages, it is ten times slower.
-        vector, unravel = ravel_pytree(jax.lax.optimization_barrier(grads))
-        direction, state = self.transform.update(vector, state)
-        return jax.tree.map(operator.sub, weights, unravel(rate * direction)), state
+        pieces, restore = _in_pieces(jax.lax.optimization_barrier(grads))
+        state = jax.tree.unflatten(jax.tree.structure(self._form(weights)), state)
+        direction, state = self.transform.update(pieces, state)
+        change = restore([rate * piece for piece in direction])
+        return jax.tree.map(operator.sub, weights, change), jax.tree.leaves(state)
 
     def minimise(
         self, loss: Loss, weights: Tree, state: Tree, batch: Tree, key: Key, learning_rate: Array,
@@ -73,6 +77,9 @@ class Descent(NamedTuple):
         means = dict(zip(names, end.totals / end.updates, strict=True))
         return end.weights, end.state, means
 
+    def _form(self, weights: Tree) -> Tree:
+        return jax.eval_shape(lambda x: self.transform.init(_in_pieces(x)[0]), weights)
+
     def _minibatches(self, batch: Tree, key: Key) -> tuple[int, Callable[[Array], Tree]]:
         """How many updates there are, and a function from an update's number to its rows."""
         rows = len(batch.valid)
@@ -90,6 +97,18 @@ class Descent(NamedTuple):
             return chosen._replace(valid=where(order[update] < rows, chosen.valid, False))
 
         return len(order), minibatch
+
+
+def _in_pieces(tree: Tree) -> tuple[list[Array], Callable[[list[Array]], Tree]]:
+    """The small leaves as one vector, for fewer kernels; the large ones uncopied; the way back."""
+    parts = jax.tree.leaves(tree)
+    vector, unravel = ravel_pytree([x for x in parts if x.size < _LARGE])
+
+    def restore(pieces: list[Array]) -> Tree:
+        small, large = iter(unravel(pieces[0])), iter(pieces[1:])
+        return jax.tree.map(lambda x: next(small if x.size < _LARGE else large), tree)
+
+    return [vector, *(x for x in parts if x.size >= _LARGE)], restore
 
 
 def adam(max_grad_norm: float | None, epsilon: float = 1e-5) -> optax.GradientTransformation:
