@@ -128,7 +128,7 @@ class Gaussian(Distribution):
         self.std = self._xp.exp(self.log_std)
 
     def sample(self, rng: Randomness) -> Array:
-        noise = self._xp.asarray(rng.standard_normal(size=self.mean.shape), dtype=self.mean.dtype)
+        noise = rng.standard_normal(size=self.mean.shape).astype(self.mean.dtype)
         return self.mean + self.std * noise
 
     def mode(self) -> Array:

@@ -19,8 +19,14 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
             key: tree_map(function, item, *[other[key] for other in others])
             for key, item in tree.items()
         }
-    items = [tree_map(function, *group) for group in zip(tree, *others, strict=True)]
-    return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return rebuilt(tree, [tree_map(function, *group) for group in zip(tree, *others, strict=True)])
+
+
+def rebuilt(like: Tree, items: Sequence[Any]) -> Tree:
+    """A dictionary, tuple or list of the kind of `like`, with `items` in place of its own."""
+    if isinstance(like, dict):
+        return dict(zip(like, items, strict=True))
+    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
 
 
 def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -55,8 +61,7 @@ def stack(trees: Sequence[Tree]) -> Tree:
     if isinstance(first, dict):
         return {key: stack([tree[key] for tree in trees]) for key in first}
     if isinstance(first, (tuple, list)):
-        items = [stack(column) for column in zip(*trees, strict=True)]
-        return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
+        return rebuilt(first, [stack(column) for column in zip(*trees, strict=True)])
     return None if first is None else np.array(trees)
 
 

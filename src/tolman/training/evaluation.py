@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tolman.core.settings import Count, Seed, Settings, Whole
-from tolman.envs.pool import WORKER_TIMEOUT, Pool, View
+from tolman.envs.pool import WORKER_TIMEOUT, Pool
 from tolman.envs.readings import SUCCESS
 from tolman.envs.source import Source
 from tolman.envs.spaces import require_same_spaces
@@ -141,11 +141,11 @@ def _round(
 ) -> tuple[Steps, np.ndarray]:
     view, playing, parts = pool.start(seed, once=True), np.ones(pool.size, bool), []
     if isinstance(player, Policy):
-        act, memory = stepper(player), player.network.initial_memory(pool.size)
+        act, memory = stepper(player, view, False), player.network.initial_memory(pool.size)
     else:
         act, memory = _rule_stepper(player, pool.spaces), {}
     for time in range(1, limit + 1):
-        proposal, memory = act(view, memory, None)
+        proposal, memory = act(*view, memory, None)
         for watcher in watchers:
             watcher.add(view.obs, proposal.extras, playing)
         view, ends = pool.step(proposal.action)
@@ -176,9 +176,9 @@ def _rule_stepper(rule: Callable[..., Any], spaces: Spaces) -> Stepper:
         read(spaces.action, action, name="The rule's action")
         return tree_map(lambda leaf, x: np.asarray(x, leaf.dtype), spaces.action, action)
 
-    def step(view: View, memory: Tree, rng: object) -> tuple[Proposal, Tree]:
-        obs = tree_map(lambda leaf, x: leaf.restore(x), spaces.observation, view.obs)
-        masks = [None] * len(leaves(obs)[0]) if view.mask is None else view.mask
+    def step(stored: Tree, mask: Any, memory: Tree, rng: object) -> tuple[Proposal, Tree]:
+        obs = tree_map(lambda leaf, x: leaf.restore(x), spaces.observation, stored)
+        masks = [None] * len(leaves(obs)[0]) if mask is None else mask
         actions = [decide(member(spaces.observation, obs, i), x) for i, x in enumerate(masks)]
         return Proposal(stack(actions), None, None, {}), memory
 

@@ -56,11 +56,12 @@ class HostLoop:
 
     def _collect(self, policy: Policy, clock: Clock, rng: np.random.Generator) -> Rollout:
         """New arrays every time: JAX reads its NumPy arguments after the call has returned."""
-        act, pool, view, history = stepper(policy), self._pool, self._view, []
+        pool, view, history = self._pool, self._view, []
+        act = stepper(policy, view, explores=True)
         memory = self._memory or policy.network.initial_memory(pool.size)
         try:
             for _ in range(self._agent.rollout_steps):
-                proposal, later = act(view, memory, rng)
+                proposal, later = act(*view, memory, rng)
                 history.append((view, memory, proposal))
                 view, ends = pool.step(proposal.action)
                 memory = forget(later, ends)

@@ -12,6 +12,8 @@ from typing import Any
 
 import jax
 
+from tolman.remote.threads import cores
+
 _WORTH_KEEPING = 0.3  # Seconds of compiling. JAX's own second would leave out most agents.
 
 
@@ -71,8 +73,3 @@ def machine_facts() -> dict[str, Any]:
         "device": jax.default_backend(),
         "threads": int(os.environ.get("PJRT_NPROC") or cores()),
     }
-
-
-def cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
