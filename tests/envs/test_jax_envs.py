@@ -9,8 +9,9 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
 import tolman
-from tests.tasks import TINY
+from tests.tasks import TINY, play
 from tolman.envs import classic
+from tolman.envs.source import Source
 
 NAMES = ["CartPole", "Pendulum", "Acrobot"]
 
@@ -76,6 +77,22 @@ def test_resets_stay_fresh_and_tracked_values_come_through(train):
     resumed = tolman.resume(run, steps=3264, progress=False).evaluate(20)
     assert len(set(resumed.returns)) == 20
     assert resumed.returns == tolman.evaluate(lambda _: 0, Lottery, episodes=20).returns
+
+
+def test_one_source_traces_once_and_the_next_sees_a_changed_attribute():
+    class Paying(Lottery):
+        pay, traces = 1.0, 0
+
+        def step(self, state, action, key):
+            self.traces += 1
+            return state, tolman.Outcome(state[0], None, self.pay, True, False)
+
+    source = Source(env := Paying())
+    for _ in range(2):
+        assert play(source.open(1), 1)[1].outcome.reward.tolist() == [[1]]
+    assert env.traces == 1
+    env.pay = 2.0
+    assert tolman.evaluate(lambda _: 0, env, episodes=1).returns == [2]
 
 
 def test_nan_from_a_compiled_environment_is_named(train):

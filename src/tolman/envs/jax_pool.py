@@ -35,6 +35,8 @@ class JaxPool:
         if not isinstance(first, tuple) or len(first) != 3:
             raise TolmanError("A JAX environment's reset must return (state, observation, mask).")
         self.spaces = replace(self.spaces, masked=self._find(*first[1:]) is not None)
+        self._begin = jax.jit(self._begin_episodes, static_argnums=1)
+        self._advance = jax.jit(self._advance_episodes)
 
     def begin(self, keys: Key, evaluating: bool = False) -> Running:
         """A fresh episode for each key."""
@@ -61,12 +63,12 @@ class JaxPool:
     def start(self, seed: int, once: bool = False) -> View:
         self._seeds, self._time = (seed + np.arange(self.size)) % SEEDS, 0
         self._rows: list[Record] = []
-        self._running = _start(self, self._seeds, once)
+        self._running = self._begin(self._seeds, once)
         return jax.tree.map(np.array, View(*self._running[1:]))
 
     def step(self, actions: Tree) -> Step:
         self._time += 1
-        self._running, outcome = _step(self, self._running, actions, self._seeds, self._time)
+        self._running, outcome = self._advance(self._running, actions, self._seeds, self._time)
         outcome, view = jax.tree.map(np.array, (outcome, View(*self._running[1:])))
         self._rows.append(Record(outcome, np.ones(self.size, bool)))
         return Step(view, outcome.done)
@@ -90,15 +92,14 @@ class JaxPool:
     def close(self) -> None:
         pass
 
-    def __hash__(self) -> int:
-        return id(self.env)
+    def _begin_episodes(self, seeds: Array, evaluating: bool) -> Running:
+        return self.begin(_keys(seeds, 0), evaluating)
 
-    def __eq__(self, other: object) -> bool:
-        """Pools on one environment share their compiled functions."""
-        return isinstance(other, JaxPool) and (id(self.env), self._tracked) == (
-            id(other.env),
-            other._tracked,
-        )
+    def _advance_episodes(
+        self, running: Running, actions: Tree, seeds: Array, time: Array
+    ) -> tuple[Running, Outcome]:
+        # Evaluation plays one episode in each, so what follows an end is never looked at.
+        return self.advance(running, actions, _keys(seeds, time), running)
 
     def _step(self, state: Tree, action: Tree, key: Key) -> tuple[Tree, Outcome]:
         state, outcome = self.env.step(state, action, key)
@@ -147,16 +148,3 @@ def reset_of(env: JaxEnv, evaluating: bool) -> Callable[[Key], tuple[Any, Tree, 
 def _keys(seeds: Array, time: Array) -> Key:
     """An episode's draws depend on its seed alone, however many run beside it."""
     return jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), time))(seeds)
-
-
-@jax.jit(static_argnums=(0, 2))
-def _start(pool: JaxPool, seeds: Array, evaluating: bool) -> Running:
-    return pool.begin(_keys(seeds, 0), evaluating)
-
-
-@jax.jit(static_argnums=0)
-def _step(
-    pool: JaxPool, running: Running, actions: Tree, seeds: Array, time: Array
-) -> tuple[Running, Outcome]:
-    # Evaluation plays one episode in each, so what follows an end is never looked at.
-    return pool.advance(running, actions, _keys(seeds, time), running)

@@ -52,6 +52,7 @@ class Source:
         self.cluster = cluster
         self.name = env if isinstance(env, str) else making.name_of(found)
         self._spare: list[Any] = []
+        self._compiled: dict[tuple[int | str, ...], Any] = {}
         if self.args and not is_factory:
             raise TolmanError(
                 f"env_args go to a factory, and {self.name} is already made. Give its class."
@@ -147,7 +148,9 @@ class Source:
         if self.kind == "jax":
             from tolman.envs.jax_pool import JaxPool
 
-            return JaxPool(self.example, size, tracked)
+            if (key := (size, *tracked)) not in self._compiled:  # Each holds its compiled code.
+                self._compiled[key] = JaxPool(self.example, size, tracked)
+            return self._compiled[key]
         if self.kind == "vector":
             return Vector(self.make(), tracked, borrowed=self.is_alone)
         if workers:
