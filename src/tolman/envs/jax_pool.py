@@ -1,4 +1,4 @@
-"""Batches of a pure JAX environment: as functions to compile into a loop, and as a `Pool`."""
+"""Batches of a pure JAX environment: as functions to compile into a loop, and to evaluate."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +26,10 @@ class Running(NamedTuple):
 
 
 class JaxPool:
-    """`begin` and `advance` are pure, and are all that the compiled loop uses."""
+    """`begin` and `advance` are pure, and are all that the compiled loop uses.
+
+    It steps as a `Pool` does, but has no snapshots: that loop holds the state itself.
+    """
 
     def __init__(self, env: JaxEnv, size: int, tracked: Sequence[str]) -> None:
         self.env, self.size, self._tracked = env, size, tracked
@@ -82,12 +85,6 @@ class JaxPool:
             "set_env cannot reach a compiled environment, whose attributes are fixed when it "
             "compiles. Give any wrapper, such as gymnasium.Wrapper, to step it from Python."
         )
-
-    def snapshot(self) -> Tree:
-        raise NotImplementedError("The compiled loop holds these environments' state itself.")
-
-    def restore(self, snapshot: Tree) -> View:
-        raise NotImplementedError("The compiled loop holds these environments' state itself.")
 
     def close(self) -> None:
         pass

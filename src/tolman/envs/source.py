@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 from gymnasium import vector
@@ -22,6 +22,9 @@ from tolman.envs.workers import Workers
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.spaces import Spaces
+
+if TYPE_CHECKING:
+    from tolman.envs.jax_pool import JaxPool
 
 _TRANSFORMING = (
     gymnasium.ObservationWrapper,
@@ -52,7 +55,7 @@ class Source:
         self.cluster = cluster
         self.name = env if isinstance(env, str) else making.name_of(found)
         self._spare: list[Any] = []
-        self._compiled: dict[tuple[int | str, ...], Any] = {}
+        self._compiled: dict[tuple[int | str, ...], JaxPool] = {}
         if self.args and not is_factory:
             raise TolmanError(
                 f"env_args go to a factory, and {self.name} is already made. Give its class."
@@ -137,7 +140,7 @@ class Source:
     def open(
         self, size: int, tracked: Sequence[str] = (), workers: int = 0,
         timeout: float = WORKER_TIMEOUT,
-    ) -> Pool:  # fmt: skip
+    ) -> "Pool | JaxPool":  # fmt: skip
         """`size` environments, unless `fixed_size` says otherwise."""
         tracked = list(dict.fromkeys([SUCCESS, *tracked]))
         if workers and not self.suits_workers:

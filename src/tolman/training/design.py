@@ -15,6 +15,7 @@ from tolman.core.records import START
 from tolman.core.settings import changed, field_names
 from tolman.envs.jax_pool import JaxPool
 from tolman.envs.making import name_of
+from tolman.envs.pool import Pool
 from tolman.envs.source import Source
 from tolman.envs.spaces import require_same_spaces
 from tolman.ops.draws import as_key, key_bits
@@ -106,7 +107,7 @@ class Design:
         with self.assembled():
             pass
 
-    def _loop(self, agent: Agent, pool: Any, is_fresh: bool) -> Loop:
+    def _loop(self, agent: Agent, pool: Pool | JaxPool, is_fresh: bool) -> Loop:
         plan, name = self.plan, self.source.name
 
         def init(spaces: Spaces) -> Tree:

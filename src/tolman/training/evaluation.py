@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from tolman.training.episodes import Episodes, Reduction, Steps
 from tolman.training.film import Film
 from tolman.training.paths import Paths
 from tolman.training.seeds import Stream, first_episode_seed
+
+if TYPE_CHECKING:
+    from tolman.envs.jax_pool import JaxPool
 
 SIDE_BY_SIDE = 16
 STEP_LIMIT = 10_000
@@ -137,8 +140,9 @@ def play(player: Policy | Callable[..., Any], source: Source, trial: Trial) -> E
 
 
 def _round(
-    player: Policy | Callable[..., Any], pool: Pool, seed: int, limit: int, watchers: list[Watcher]
-) -> tuple[Steps, np.ndarray]:
+    player: Policy | Callable[..., Any], pool: "Pool | JaxPool", seed: int, limit: int,
+    watchers: list[Watcher],
+) -> tuple[Steps, np.ndarray]:  # fmt: skip
     view, playing, parts = pool.start(seed, once=True), np.ones(pool.size, bool), []
     if isinstance(player, Policy):
         act, memory = stepper(player, view, False), player.network.initial_memory(pool.size)
