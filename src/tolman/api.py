@@ -55,13 +55,12 @@ def train(
     `progress=False` prints nothing. `ray` is the address of a cluster to step the environments on.
     `tolman list options` describes the other options.
     """
-    options = {name: value for name, value in locals().items() if value is not None}
-    for name in ("agent", "out", "callback", "progress", "ray"):
-        options.pop(name, None)
-    from tolman.training.design import Request
+    options = dict(locals())
+    for name in ("agent", "env", "out", "callback", "progress", "ray"):
+        del options[name]
     from tolman.training.launch import start
 
-    return start(Request(agent, {}, options), out, callback, progress, ray)
+    return start(_request(agent, env, options), out, callback, progress, ray)
 
 
 def train_seeds(
