@@ -260,6 +260,14 @@ def test_a_resume_records_its_changes_and_the_same_class_keeps_its_arguments(tra
     assert tolman.open_run(path).evaluate(1, env=Counter).returns == [27]
     with pytest.warns(TolmanWarning, match="not given to this other"):
         assert tolman.open_run(path).evaluate(1, env=Growing).lengths == [4]
+    namesake = type("Counter", (Counter,), {"__module__": "another"})
+    with pytest.warns(TolmanWarning, match="not given to this other"):
+        assert tolman.open_run(path).evaluate(1, env=namesake).lengths == [4]
+    assert tolman.open_run(path).evaluate(1, env=Counter(5)).returns == [5]
+    recorded = (path / "config.toml").read_text()
+    for gone in "__main__", "moved_away":
+        (path / "config.toml").write_text(recorded.replace("tests.tasks", gone))
+        assert tolman.open_run(path).evaluate(1, env="tests.tasks:Counter").returns == [27]
 
 
 def test_a_large_argument_is_recorded_by_name(train):

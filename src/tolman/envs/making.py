@@ -20,6 +20,10 @@ def name_of(thing: Any) -> str:
     return getattr(thing, "__name__", type(getattr(thing, "unwrapped", thing)).__name__)
 
 
+def is_factory(thing: Any) -> bool:
+    return isinstance(thing, type) or (callable(thing) and not hasattr(thing, "step"))
+
+
 def make(
     factory: Callable[..., Any], args: Mapping[str, Any], wrappers: Sequence[Any], name: str
 ) -> Any:

@@ -49,7 +49,7 @@ class Source:
         self.args, self.wrappers = {**(args or {})}, [resolve(wrapper) for wrapper in wrappers]
         self.spec: EnvSpec | None = ids.find_spec(env) if ids.is_id(env) else None
         found = ids.factory_for(self.spec) if self.spec else resolve(env)
-        is_factory = isinstance(found, type) or (callable(found) and not hasattr(found, "step"))
+        is_factory = making.is_factory(found)
         self._factory: Callable[..., Any] | None = found if is_factory else None
         self._instance, self.renders = None if is_factory else found, render_mode is not None
         self.cluster = cluster

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from tolman.envs.making import name_of
+from tolman.core.references import resolve
+from tolman.envs.ids import is_id
+from tolman.envs.making import is_factory, name_of
 from tolman.envs.source import Source
 from tolman.export.bundle import write_bundle
 from tolman.export.onnx import write_onnx
@@ -166,10 +169,27 @@ def _elsewhere(plan: Plan, env: Any, env_args: Mapping[str, Any] | None) -> Plan
     own = plan.eval_env is not None
     recorded, args = plan.eval_env if own else plan.env, plan.eval_env_args
     args = args if own else plan.env_args | args
-    names = {x.rpartition(":")[2] if isinstance(x, str) else name_of(x) for x in (recorded, env)}
-    if len(names) > 1 and args and not env_args:
-        warn(f"The run's arguments {list(args)} are not given to this other environment.")
-    return plan.replace(eval_env=env, eval_env_args=args if len(names) == 1 else {})
+    if not args or not (is_id(env) or is_factory(resolve(env))):  # An instance has had its own.
+        args = {}
+    elif not _is_same(recorded, env):
+        if not env_args:
+            warn(f"The run's arguments {list(args)} are not given to this other environment.")
+        args = {}
+    return plan.replace(eval_env=env, eval_env_args=args)
+
+
+def _is_same(*envs: Any) -> bool:
+    """Whether they have one name, and no two homes. A script's code, or moved code, has none."""
+    names = {x.rpartition(":")[2] if isinstance(x, str) else name_of(x) for x in envs}
+    return len(names) == 1 and len(set(map(_home, envs)) - {None, "__main__"}) <= 1
+
+
+def _home(env: Any) -> str | None:
+    try:
+        factory = None if is_id(env) else resolve(env)
+    except TolmanError:
+        return None
+    return getattr(factory.func if isinstance(factory, partial) else factory, "__module__", None)
 
 
 def _validation(plan: Plan, render_mode: str | None) -> Source:
