@@ -231,7 +231,7 @@ def test_an_agent_of_ones_own_trains_and_resumes_from_its_folder(train):
 
 
 def test_nan_from_learning_stops_the_run_unsaved(train, tmp_path):
-    with pytest.raises(TolmanError, match="total NaN"):
+    with pytest.raises(TolmanError, match=r"total NaN.*learning_rate or max_kl"):
         train(Counter, Idle(poison=np.nan), out=tmp_path / "a")
     assert [path.stem for path in (tmp_path / "a").rglob("*.npz")] == ["step-000000000000"]
 
