@@ -123,8 +123,11 @@ def test_a_mistake_exits_2_with_its_cure_and_leaves_nothing(command, tmp_path, w
         (b"#" * 2**21, "limit of 1 MiB"),
         (b"gamma = 0.9\n[agent]\ngamma = 0.8\n", "Keep one"),
         (b"algorithm = 'trpo'\n", "is for trpo"),
+        (b"format = 1000\n", "--upgrade"),
+        (b"format = 0\n", "format is 0; give 1"),
+        (b"format = 'toml'\n", "format is 'toml'; give 1"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_bad_settings_file_names_the_cause(command, tmp_path, content, message):
     (tmp_path / "bad.toml").write_bytes(content)

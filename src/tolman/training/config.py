@@ -44,9 +44,11 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     if table is None or _too_deep(table, DEPTH_LIMIT):
         raise TolmanError(f"{path} nests more than {DEPTH_LIMIT} deep. Flatten it.")
     version = table.pop("format", FORMAT)
-    if version != FORMAT:
+    if type(version) is not int or version < 1:
+        raise TolmanError(f"In {path}, format is {version!r:.60}; give {FORMAT}, or leave it out.")
+    if version > FORMAT:
         raise TolmanError(
-            f"{path} has format {version!r}, and this Tolman reads {FORMAT}. "
+            f"{path} has format {version}, and this Tolman reads up to {FORMAT}. "
             "Run: pip install --upgrade tolman"
         )
     return table
