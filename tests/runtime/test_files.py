@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -26,6 +28,15 @@ def test_an_array_that_declares_more_than_it_holds_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive:
         archive.writestr("huge.npy", declared.getvalue())
     with pytest.raises(tolman.TolmanError, match="not what it holds"):
+        tolman.load(tmp_path / "a.npz")
+
+
+def test_files_need_no_lzma_and_one_that_does_is_refused(tmp_path):
+    script = "import sys; sys.modules['_lzma'] = None; import tolman; tolman.load(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", script, FOLDER / "LinUCB.npz"], check=True)
+    with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("header.npy", b"")
+    with pytest.raises(tolman.TolmanError, match="NumPy never writes"):
         tolman.load(tmp_path / "a.npz")
 
 

@@ -5,7 +5,6 @@ Nothing is pickled, so reading a file runs no code from it.
 
 import functools
 import json
-import lzma
 import math
 import os
 import uuid
@@ -29,7 +28,7 @@ INFLATED_LIMIT = 2**30
 
 _DAMAGE = (
     ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, StopIteration,
-    SyntaxError, TokenError, TypeError, ValueError, lzma.LZMAError, zipfile.BadZipFile, zlib.error,
+    SyntaxError, TokenError, TypeError, ValueError, zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
 
 
@@ -116,6 +115,8 @@ def _check_header(path: Path, header: dict[str, Any], kinds: tuple[str, ...]) ->
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     entry = archive.getinfo(f"{name}.npy")
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} is compressed in a way that NumPy never writes")
     with archive.open(entry) as file:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
