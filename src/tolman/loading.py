@@ -1,10 +1,9 @@
 """Opening whatever can act. This needs only NumPy, unless it is given a torso."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from tolman.runtime.files import read_file, reading
+from tolman.runtime.files import expanded, read_file, reading
 from tolman.runtime.policy import Actor
 from tolman.runtime.policy_file import require_torso, unpack_policy
 
@@ -15,7 +14,7 @@ def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = 
     `seed` is for `sample`. No code comes from the file, so a policy that was trained with a custom
     torso needs that `torso` again.
     """
-    file = Path(path).expanduser()
+    file = expanded(path)
     file = file / "policy.npz" if file.is_dir() else file
     kind, content = read_file(file, "policy", "bandit")
     with reading(file, kind):

@@ -104,6 +104,8 @@ def test_a_runs_config_repeats_it_and_flags_override_a_file(command, tmp_path):
         ("train ppo CartPole-v1 --config absent.toml", "Cannot read absent.toml"),
         ("train ppo tolman/CartPole-v1 --workers 2", "leave workers and ray out"),
         ("resume nowhere", "holds no run"),
+        ("resume ~nosuchuser/x", "holds no run"),
+        ("compare ~nosuchuser/x", "holds no run"),
         ("eval nowhere.npz", "no file nowhere.npz"),
         ("train ppo \x1b[2J", r"\x1b[2J"),
     ],

@@ -40,6 +40,11 @@ def test_files_need_no_lzma_and_one_that_does_is_refused(tmp_path):
         tolman.load(tmp_path / "a.npz")
 
 
+def test_a_tilde_that_names_no_user_is_part_of_the_name():
+    with pytest.raises(tolman.TolmanError, match=r"no file .*nosuchuser"):
+        tolman.load("~nosuchuser/x")
+
+
 def test_a_header_past_its_limit_is_refused(tmp_path):
     write_file(tmp_path / "a.npz", "policy", "x" * 2**24)
     with pytest.raises(tolman.TolmanError, match="16 MiB"):

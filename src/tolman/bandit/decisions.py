@@ -13,6 +13,7 @@ import numpy as np
 from tolman.bandit.inputs import column_key, read_numbers, require
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.files import expanded
 
 RESERVED = {"tolman", "action", "propensity", "candidates", "reward", "context"}
 """Names that a context may not use, because its fields are read back as columns beside these."""
@@ -32,7 +33,7 @@ class DecisionLog:
     def __init__(
         self, folder: str | os.PathLike[str], *, wait: float = 3600.0, default_reward: float = 0.0
     ) -> None:
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = expanded(folder).absolute()
         self.wait = require("wait", wait, 0, ends=False)
         self.default_reward = float(read_numbers("default_reward", default_reward, ()))
         self._paths: dict[int, Path] = {}

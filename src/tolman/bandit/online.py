@@ -6,7 +6,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from tolman.bandit.ridge import Posterior, from_factor, prior
 from tolman.bandit.streams import Stream
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import write_file
+from tolman.runtime.files import expanded, write_file
 
 STATE_LIMIT = 2**30
 """The bytes that a bandit's matrices may take."""
@@ -109,7 +108,7 @@ class LinearBandit(ABC):
         settings = {name: value for name, value in vars(self).items() if name[0] != "_"}
         state = {"factor": posterior.factor, "rewards": posterior.rewards}
         content = {"type": type(self).__name__, "settings": settings, **state}
-        write_file(Path(path).expanduser(), "bandit", content)
+        write_file(expanded(path), "bandit", content)
 
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from tolman.bandit.log import Log
 from tolman.bandit.models import RewardModel, Trees
 from tolman.bandit.streams import Stream
 from tolman.runtime import Categorical, Decision, EpsilonGreedy
-from tolman.runtime.files import write_file
+from tolman.runtime.files import expanded, write_file
 from tolman.runtime.trees import leaves
 
 
@@ -81,7 +80,7 @@ class FittedPolicy:
             "columns": list(self._encoder.columns.items()), "model": self._model,
             "origin": self._origin,
         }  # fmt: skip
-        write_file(Path(path).expanduser(), "bandit", content)
+        write_file(expanded(path), "bandit", content)
 
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:

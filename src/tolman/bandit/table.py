@@ -16,6 +16,7 @@ from tolman.bandit.features import Labels
 from tolman.bandit.inputs import column_key
 from tolman.bandit.sources import SUFFIXES, Source, open_file, open_frame, suffix
 from tolman.runtime.errors import TolmanError, import_extra, suggest
+from tolman.runtime.files import expanded
 
 
 class Field(NamedTuple):
@@ -147,7 +148,7 @@ def _parts(log: Any) -> list[Any]:
     parts: dict[Any, Any] = {}
     for part in log if isinstance(log, (list, tuple)) else [log]:
         if isinstance(part, (str, os.PathLike)):
-            parts |= {path.resolve(): path for path in _files(Path(part).expanduser())}
+            parts |= {path.resolve(): path for path in _files(expanded(part))}
         else:
             parts[id(part)] = part
     if not parts:

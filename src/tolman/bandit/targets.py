@@ -13,7 +13,7 @@ from tolman.bandit.online import LinearBandit
 from tolman.bandit.policy import FittedPolicy
 from tolman.bandit.storage import unpack
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import read_file, reading
+from tolman.runtime.files import expanded, read_file, reading
 
 
 class Uniform:
@@ -80,7 +80,7 @@ def plan(target: Any) -> Plan:
         return Plan({}, lambda log, _: _named(log, [name.strip()], np.zeros(len(log.actions), int)))
     if kind == "column" and name.strip():
         return Plan({name: False}, lambda log, columns: _from_column(log, name, columns[name]))
-    if isinstance(target, (str, os.PathLike)) and _is_file(file := Path(target).expanduser()):
+    if isinstance(target, (str, os.PathLike)) and _is_file(file := expanded(target)):
         _, content = read_file(file, "bandit")
         with reading(file, "bandit"):
             target = unpack(content)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tolman.runtime.errors import TolmanError, suggest, warn
+from tolman.runtime.files import expanded
 from tolman.training.folder import SEED, Folder, Row
 from tolman.training.run import Run
 
@@ -53,7 +54,7 @@ class Family:
 def find_families(paths: Iterable[str | os.PathLike[str]]) -> list[Family]:
     """Seeds are grouped by their folder, and the runs that are named one by one all together."""
     found: dict[tuple[Path | None, Path | None, str], tuple[Path, dict[Path, Run]]] = {}
-    for path in (x.path if isinstance(x, Run) else Path(x).expanduser() for x in paths):
+    for path in (x.path if isinstance(x, Run) else expanded(x) for x in paths):
         for run in list(_runs_under(path, DEPTH)) or [Run(path)]:  # Which says what is wrong.
             group = run.path.parent if run.path.name.startswith(SEED) else None
             above = group if run.path == path else path

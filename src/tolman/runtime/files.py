@@ -32,6 +32,11 @@ _DAMAGE = (
 )  # fmt: skip
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` read as a shell reads it: where it names no user, it is part of the name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  `Path.expanduser` would raise.
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on the disk."""

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from tolman.core.settings import Count, Seed, Settings, Whole
 from tolman.envs.pool import WORKER_TIMEOUT, Pool
@@ -24,6 +25,7 @@ from tolman.training.acting import Stepper, stepper
 from tolman.training.episodes import Episodes, Reduction, Steps
 from tolman.training.film import Film
 from tolman.training.paths import Paths
+from tolman.training.plan import absolute
 from tolman.training.seeds import Stream, first_episode_seed
 
 if TYPE_CHECKING:
@@ -90,8 +92,8 @@ class Trial(Settings):
     workers: Whole = 0
     worker_timeout: float = WORKER_TIMEOUT
     stream: Stream = Stream.TEST
-    paths: Path | None = None
-    video: Path | None = None
+    paths: Annotated[Path | None, BeforeValidator(absolute)] = None
+    video: Annotated[Path | None, BeforeValidator(absolute)] = None
 
     def render_mode(self, in_window: bool) -> str | None:
         return "rgb_array" if self.video else "human" if in_window else None

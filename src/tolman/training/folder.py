@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import filelock
 
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.files import read_file, reading, write_file
+from tolman.runtime.files import expanded, read_file, reading, write_file
 from tolman.runtime.trees import Tree
 
 CHECKPOINTS_KEPT = 2
@@ -37,7 +37,7 @@ class Checkpoint(NamedTuple):
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
         self._root = self.path.absolute()  # An environment may change the working directory.
         self.config, self.metrics = self._root / "config.toml", self._root / "metrics.jsonl"
         self.policy, self.best = self._root / "policy.npz", self._root / "best.npz"

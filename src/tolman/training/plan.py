@@ -1,7 +1,6 @@
 """Everything that defines a run."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,6 +11,7 @@ from tolman.envs.readings import SUCCESS
 from tolman.envs.source import Source
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.files import expanded
 from tolman.training.episodes import Reduction
 
 EVALUATIONS = 10
@@ -19,8 +19,9 @@ ROWS = 500
 Steps = Annotated[int, Field(ge=1, le=10**15)]
 
 
-def _absolute(path: Any) -> Any:
-    return str(Path(path).expanduser().absolute()) if isinstance(path, (str, os.PathLike)) else path
+def absolute(path: Any) -> Any:
+    """A path that holds wherever an environment moves the working directory; else as it is."""
+    return str(expanded(path).absolute()) if isinstance(path, (str, os.PathLike)) else path
 
 
 class Plan(Settings):
@@ -44,7 +45,7 @@ class Plan(Settings):
     """How many times to replace a worker that dies or hangs, before giving up."""
     devices: Few = 1
     """How many of JAX's devices share out the environments, in the compiled loop."""
-    start_from: Annotated[str | None, BeforeValidator(_absolute)] = None
+    start_from: Annotated[str | None, BeforeValidator(absolute)] = None
     """A run's folder or a policy file to begin from, in place of fresh weights."""
     eval_env: Any = None
     """The validation environment; by default another of `env`."""

@@ -13,6 +13,7 @@ from tolman.envs.source import Source
 from tolman.export.bundle import write_bundle
 from tolman.export.onnx import write_onnx
 from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.files import expanded
 from tolman.runtime.policy import Actor, Policy
 from tolman.runtime.policy_file import load_policy, save_policy
 from tolman.training import config, presets
@@ -92,7 +93,7 @@ class Run:
     ) -> Path:
         """Write the policy: as `.npz`, which `tolman.load` opens with NumPy alone; as `.onnx`; or
         with `bundle` as a new folder that also holds the code to run it."""
-        target = Path(path).expanduser()
+        target = expanded(path)
         write = write_bundle if bundle else _WRITERS.get(target.suffix.lower())
         if write is None:
             raise TolmanError(f"Cannot export to {path}. End its name in .npz or .onnx.")
