@@ -112,6 +112,10 @@ def test_a_resume_keeps_its_total_and_a_scripts_class_and_leaves_a_stopped_seed(
     class Script(Counter):
         __module__, __qualname__ = "__main__", "Script"
 
+        def __init__(self):
+            super().__init__()
+            os.chdir(tmp_path.parent)
+
     class Stopped(Here):
         def train(self, job, watch):
             assert job.given["env"] is Script
@@ -125,7 +129,8 @@ def test_a_resume_keeps_its_total_and_a_scripts_class_and_leaves_a_stopped_seed(
     monkeypatch.setattr(crews, "cores", lambda: 1)
     monkeypatch.setattr(crews, "_Processes", lambda _: Here())
     stop = {"callback": lambda x: x.seed or x.stop(), "progress": False}
-    tolman.train_seeds(AGENT, Script, seeds=2, out=tmp_path, **QUIET | stop | {"steps": 128})
+    monkeypatch.chdir(tmp_path)
+    tolman.train_seeds(AGENT, Script, seeds=2, out=".", **QUIET | stop | {"steps": 128})
     with pytest.warns(tolman.TolmanWarning, match="has finished"):
         tolman.resume(tmp_path, **stop)
     assert steps() == [64, 128]

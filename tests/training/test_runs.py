@@ -106,6 +106,25 @@ def test_without_out_runs_are_numbered_and_a_refused_one_leaves_nothing(
     assert names == ["runs/ppo-Counter-1", "runs/ppo-Counter-2"]
 
 
+@pytest.mark.parametrize("out", ["runs/ppo-wander-1", None])
+def test_an_environment_that_changes_directory_does_not_move_its_run(
+    train, tmp_path, monkeypatch, out
+):
+    def wander():
+        os.chdir(tmp_path / "models")
+        return Counter()
+
+    (tmp_path / "models").mkdir()
+    monkeypatch.chdir(tmp_path)
+    run = train(wander, steps=64, out=out)
+    assert run.path == tmp_path / "runs/ppo-wander-1"
+    os.chdir(tmp_path)
+    run = tolman.resume("runs/ppo-wander-1", env=wander, steps=128, progress=False)
+    assert tolman.open_run(run.path).steps == 128
+    (tmp_path / "models").rmdir()
+    assert run.path == tmp_path / "runs/ppo-wander-1"
+
+
 def test_validation_has_its_own_arguments_and_can_stop_the_run(train):
     options = {"env_args": {"pay": 2.0}, "eval_env_args": {"length": 10}, "eval_every": 128}
     run = train(Counter, steps=10_000, target_return=20, **options)

@@ -13,7 +13,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import leaves, tree_map
 from tolman.training.callback import Callback
 from tolman.training.design import Design, Request
-from tolman.training.folder import Folder
+from tolman.training.folder import Folder, destination
 from tolman.training.launch import Out, plant, require_callable
 from tolman.training.run import Run
 
@@ -34,10 +34,11 @@ def start_seeds(
     require_callable(callback)
     if out is not None:
         Folder(out).require_unused()
+    place = destination(out)
     with joined(ray) as cluster, request.designed() as design:
         require_portable(design, callback, cluster)
         design.rehearse()
-        group = Folder.numbered(design.stem) if out is None else Folder(out)
+        group = place(design.stem)
         with group.held():
             seeds = range(design.plan.seed, design.plan.seed + count)
             runs = planted(design, group, seeds, callback)

@@ -21,8 +21,9 @@ from tolman.remote.cluster import joined
 from tolman.runtime.errors import TolmanError, warn
 from tolman.training import config
 from tolman.training.design import Design, Request
-from tolman.training.folder import STUDY, Folder
+from tolman.training.folder import STUDY, Folder, destination
 from tolman.training.launch import Out
+from tolman.training.plan import absolute
 from tolman.training.run import Run
 from tolman.training.signals import deferred_signals
 
@@ -40,13 +41,14 @@ class Effort(Settings):
 def run_study(
     request: Request, given: Any, effort: Effort, out: Out, progress: bool, ray: str | None
 ) -> Tuning:
+    place, given = destination(out), absolute(given)
     with joined(ray) as cluster, request.designed() as design:
         space, plan = Space(given, design.agent), design.plan
         if not plan.eval_every:
             raise TolmanError("A trial's score is its evaluation. Set eval_every above 0.")
         require_portable(design, None, cluster)
         design.rehearse()
-        folder = Folder.numbered(f"tune-{design.stem}") if out is None else Folder(out)
+        folder = place(f"tune-{design.stem}")
         most = max(effort.trials, 2 * effort.fresh_seeds)
         with folder.held(), deferred_signals() as signals:
             _claim(folder, design.table({}) | {"space": space.table, "seeds": effort.seeds})

@@ -6,8 +6,8 @@ import math
 import operator
 import os
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -37,18 +37,25 @@ class Checkpoint(NamedTuple):
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = expanded(path)
-        self._root = self.path.absolute()  # An environment may change the working directory.
+        self._named = expanded(path)
+        self._root = self._named.absolute()
         self.config, self.metrics = self._root / "config.toml", self._root / "metrics.jsonl"
         self.policy, self.best = self._root / "policy.npz", self._root / "best.npz"
         self.curve, self._checkpoints = self._root / "curve.png", self._root / "checkpoints"
         self.events = self._root / "tensorboard"
 
-    @classmethod
-    def numbered(cls, stem: str) -> "Folder":
-        """A new folder under `runs`, which no other process has taken."""
+    @property
+    def path(self) -> Path:
+        """As it was named while that leads here: an environment may change directory."""
+        with suppress(FileNotFoundError):  # And then delete the one that it went to.
+            if self._named.absolute() == self._root:
+                return self._named
+        return self._root
+
+    def numbered(self, stem: str) -> "Folder":
+        """A new folder inside, which no other process has taken."""
         for number in itertools.count(1):
-            folder = cls(Path("runs", f"{stem}-{number}"))
+            folder = Folder(self.path / f"{stem}-{number}")
             if not folder.path.exists() and folder._make():
                 return folder
         raise AssertionError
@@ -186,6 +193,12 @@ class Folder:
                 ) from None
             return False
         return True
+
+
+def destination(out: str | os.PathLike[str] | None) -> Callable[[str], Folder]:
+    """From a stem to `out`, or to a new numbered folder. Ask before any environment is made."""
+    folder = Folder("runs" if out is None else out)
+    return folder.numbered if out is None else lambda _: folder
 
 
 def _read_checkpoint(path: Path) -> Checkpoint | None:

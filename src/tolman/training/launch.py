@@ -1,7 +1,7 @@
 """Starting a run, or going on with one. What can be refused is, before the folder is touched."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from tolman.runtime.errors import TolmanError, warn
 from tolman.training import config
 from tolman.training.callback import Callback
 from tolman.training.design import Design, Request
-from tolman.training.folder import Folder
+from tolman.training.folder import Folder, destination
 from tolman.training.logs import row_log
 from tolman.training.machine import machine_facts
 from tolman.training.run import Run
@@ -27,10 +27,11 @@ def start(
     require_callable(callback)
     if out is not None:
         Folder(out).require_unused()
+    place = destination(out)
     with (
         joined(ray) as cluster,
         request.designed(cluster) as design,
-        _begun(design, out, callback, {"callback": callback is not None}) as trainer,
+        _begun(design, place, callback, {"callback": callback is not None}) as trainer,
     ):
         supervise(trainer, progress)
     return Run(trainer.folder.path, {**dict(design.plan), "agent": design.agent})
@@ -54,7 +55,7 @@ def plant(design: Design, folder: Folder, record: Mapping[str, Any]) -> None:
         config.write_config(folder.config, design.table(record))
         folder.begin()
     else:
-        with _begun(design, folder.path, None, record):
+        with _begun(design, lambda _: folder, None, record):
             pass
 
 
@@ -100,10 +101,11 @@ def require_callable(callback: Any) -> None:
 
 @contextmanager
 def _begun(
-    design: Design, out: Out, callback: Callback | None, record: Mapping[str, Any]
-) -> Iterator[Trainer]:
+    design: Design, place: Callable[[str], Folder], callback: Callback | None,
+    record: Mapping[str, Any],
+) -> Iterator[Trainer]:  # fmt: skip
     with design.assembled() as parts, ExitStack() as stack:
-        folder = Folder.numbered(design.stem) if out is None else Folder(out)
+        folder = place(design.stem)
         stack.enter_context(folder.held())
         folder.require_unused()
         config.write_config(folder.config, design.table({**machine_facts(), **record}))
