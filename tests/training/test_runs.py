@@ -14,6 +14,7 @@ from examples import torsos
 from tests.tasks import TINY, Counter, Growing, altered, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
 from tolman.agents import AGENTS
+from tolman.training.folder import Folder
 from tolman.training.presets import preset_file
 
 
@@ -54,12 +55,17 @@ def test_ctrl_c_saves_and_resuming_matches_an_unbroken_run(train, tmp_path, env,
 
     with pytest.raises(KeyboardInterrupt):
         train(env, steps=512, eval_every=200, callback=interrupt, out=tmp_path / "a")
-    assert f"tolman resume {tmp_path / 'a'}" in capsys.readouterr().err
+    assert f"tolman resume {(tmp_path / 'a').as_posix()}" in capsys.readouterr().err
     with pytest.warns(TolmanWarning, match="had a callback"):
         resumed = tolman.resume((tmp_path / "a").rename(tmp_path / "moved"), progress=False)
     whole = train(env, steps=512, eval_every=200)
     assert policy_bytes(resumed) == policy_bytes(whole)
     assert curve(resumed) == curve(whole)
+
+
+def test_the_resume_command_suits_cmd_as_well_as_a_posix_shell():
+    for name, word in {"runs/a": "runs/a", "Jo's runs": '"Jo\'s runs"', "$a b": "'$a b'"}.items():
+        assert Folder(name).resume_command == f"tolman resume {word}"
 
 
 def test_a_damaged_checkpoint_falls_back_and_no_row_repeats(train):

@@ -82,7 +82,12 @@ class Folder:
 
     @property
     def resume_command(self) -> str:
-        return f"tolman resume {shlex.quote(str(self.path))}"
+        """Forward slashes and double quotes mean the same to POSIX's shells and to Windows'."""
+        name = self.path.as_posix()
+        word = shlex.quote(name)
+        if word != name and not set(name) & set('"$`\\!'):  # Those are live in double quotes.
+            word = f'"{name}"'
+        return f"tolman resume {word}"
 
     def require_unused(self) -> None:
         if self.seeds() or (self.config.exists() and self._checkpoints.exists()):
