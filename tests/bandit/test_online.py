@@ -156,13 +156,25 @@ def test_a_loaded_bandit_carries_on_as_the_saved_one(kind, items, tmp_path):
     shape = {"actions": 3} if items is None else {"action_features": 2}
     saved = kind(**shape, features=2, epsilon=0.4, ridge=2.0, seed=7)
     saved.update(*history(), actions=items)
+    names = [name for name in vars(saved) if name[0] != "_"]
+    saved.note = "the user's own"
     saved.save(tmp_path / "bandit.npz")
     loaded = tolman.load(tmp_path / "bandit.npz", seed=7)
     assert type(loaded) is kind
+    assert list(read_file(tmp_path / "bandit.npz", "bandit")[1]["settings"]) == names
     for context, action, reward in zip(*history(20), strict=True):
         assert loaded.choose(context, actions=items) == saved.choose(context, actions=items)
         for bandit in saved, loaded:
             bandit.update(context, action, -reward, actions=items)
+
+
+def test_a_subclass_is_refused_when_saved_and_not_when_loaded(tmp_path):
+    class Mine(LinUCB):
+        pass
+
+    with pytest.raises(TolmanError, match="Cannot save a Mine"):
+        Mine(2).save(tmp_path / "bandit.npz")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_whose_matrices_do_not_fit_is_called_damaged(tmp_path):

@@ -14,10 +14,10 @@ from tolman.bandit import inputs as check
 from tolman.bandit.arms import Catalogue, Fixed, Items
 from tolman.bandit.inputs import Action
 from tolman.bandit.ridge import Posterior, from_factor, prior
+from tolman.bandit.saving import write_bandit
 from tolman.bandit.streams import Stream
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import expanded, write_file
 
 STATE_LIMIT = 2**30
 """The bytes that a bandit's matrices may take."""
@@ -37,6 +37,8 @@ class LinearBandit(ABC):
         ridge: The penalty on the weights, which is the precision of their prior.
         seed: Fixes the random choices.
     """
+
+    _SETTINGS: tuple[str, ...] = ("features", "actions", "action_features", "epsilon", "ridge")
 
     def __init__(
         self, actions: int | Sequence[Action] | None = None, *, features: int | Sequence[str] = 0,
@@ -105,10 +107,9 @@ class LinearBandit(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and all that was learned, for `tolman.load`."""
         posterior = self._posterior
-        settings = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        settings = {name: getattr(self, name) for name in self._SETTINGS}
         state = {"factor": posterior.factor, "rewards": posterior.rewards}
-        content = {"type": type(self).__name__, "settings": settings, **state}
-        write_file(expanded(path), "bandit", content)
+        write_bandit(path, type(self), {"settings": settings, **state})
 
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:

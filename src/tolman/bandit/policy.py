@@ -13,9 +13,9 @@ from tolman.bandit.features import Encoder
 from tolman.bandit.inputs import read_allowed, require
 from tolman.bandit.log import Log
 from tolman.bandit.models import RewardModel, Trees
+from tolman.bandit.saving import write_bandit
 from tolman.bandit.streams import Stream
 from tolman.runtime import Categorical, Decision, EpsilonGreedy
-from tolman.runtime.files import expanded, write_file
 from tolman.runtime.trees import leaves
 
 
@@ -76,11 +76,10 @@ class FittedPolicy:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy, for `tolman.load`."""
         content = {
-            "type": type(self).__name__, "actions": self.actions, "epsilon": self.epsilon,
+            "actions": self.actions, "epsilon": self.epsilon, "origin": self._origin,
             "columns": list(self._encoder.columns.items()), "model": self._model,
-            "origin": self._origin,
         }  # fmt: skip
-        write_file(expanded(path), "bandit", content)
+        write_bandit(path, type(self), content)
 
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:

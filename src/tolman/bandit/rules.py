@@ -37,6 +37,8 @@ class LinUCB(LinearBandit):
     about other policies.
     """
 
+    _SETTINGS = (*LinearBandit._SETTINGS, "alpha")
+
     def __init__(
         self, actions: int | Sequence[Action] | None = None, *, alpha: float = 0.5,
         **settings: Unpack[Settings],
@@ -58,6 +60,8 @@ class LinearThompson(LinearBandit):
     its probability is exact for any number of draws. `noise` is the reward's standard deviation.
     A choice has `explored` if it is not the action with the highest expected reward.
     """
+
+    _SETTINGS = (*LinearBandit._SETTINGS, "noise", "draws")
 
     def __init__(
         self, actions: int | Sequence[Action] | None = None, *, noise: float = 0.25,
