@@ -258,3 +258,28 @@ def test_forked_workers_do_not_explore_in_step(served):
     script = FORKED.format(served=served)
     first, second = subprocess.check_output([sys.executable, "-c", script]).splitlines()
     assert first != second
+
+
+FORKED_WHILE_BUSY = """
+import os, signal, sys, threading
+from tolman.bandit import DecisionLog, LinUCB, ridge
+bandit, log, inside = LinUCB(2), DecisionLog(sys.argv[1]), threading.Barrier(3)
+calls = [lambda: bandit.update((), 0, 1), lambda: log.reward("a", 1)]
+working = ridge.Posterior.learn, DecisionLog._new_path
+ridge.Posterior.learn = DecisionLog._new_path = lambda *_: (inside.wait(), signal.pause())
+for call in calls:
+    threading.Thread(target=call, daemon=True).start()
+inside.wait()
+ridge.Posterior.learn, DecisionLog._new_path = working
+if os.fork() == 0:
+    signal.alarm(30)
+    print([call() for call in calls], bandit.version, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_worker_forked_while_other_threads_learn_and_log_can_do_both(tmp_path):
+    said = subprocess.check_output([sys.executable, "-c", FORKED_WHILE_BUSY, tmp_path], text=True)
+    assert said == "[None, None] 1\n"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tolman.bandit.inputs import column_key, read_numbers, require
+from tolman.bandit.streams import Guard
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.files import expanded
@@ -18,7 +18,7 @@ from tolman.runtime.files import expanded
 RESERVED = {"tolman", "action", "propensity", "candidates", "reward", "context"}
 """Names that a context may not use, because its fields are read back as columns beside these."""
 
-_WRITING = threading.Lock()  # One for all logs, so that each can be sent to a worker.
+_WRITING = Guard()  # One for all logs, so that each can be sent to a worker.
 
 
 class DecisionLog:
@@ -78,7 +78,7 @@ class DecisionLog:
 
     def _write(self, line: str) -> None:
         # Opened for each line: nothing to close, nothing inherited by a fork, and safe to rotate.
-        with _WRITING:
+        with _WRITING.lock:
             path = self._paths.pop(os.getpid(), None) or self._new_path()
             try:
                 if not path.exists():

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -15,14 +14,14 @@ from tolman.bandit.arms import Catalogue, Fixed, Items
 from tolman.bandit.inputs import Action
 from tolman.bandit.ridge import Posterior, from_factor, prior
 from tolman.bandit.saving import write_bandit
-from tolman.bandit.streams import Stream
+from tolman.bandit.streams import Guard, Stream
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
 
 STATE_LIMIT = 2**30
 """The bytes that a bandit's matrices may take."""
 
-_UPDATING = threading.Lock()  # One for all bandits, so that each can be copied and pickled.
+_UPDATING = Guard()  # One for all bandits, so that each can be copied and pickled.
 
 
 class LinearBandit(ABC):
@@ -101,7 +100,7 @@ class LinearBandit(ABC):
                 return
             contexts, action = self._contexts(context, len(rewards)), list(action)
         models, inputs = self._arms.examples(contexts, action, actions)
-        with _UPDATING:
+        with _UPDATING.lock:
             self._posterior = self._posterior.learn(models, inputs, rewards)
 
     def save(self, path: str | os.PathLike[str]) -> None:

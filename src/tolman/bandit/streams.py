@@ -1,6 +1,7 @@
-"""Random streams that stay independent when a web server forks its workers."""
+"""Random streams that stay independent, and locks that stay free, when a web server forks its workers."""
 
 import os
+import threading
 import weakref
 
 import numpy as np
@@ -21,13 +22,24 @@ class Stream:
         _STREAMS.add(self)
 
 
+class Guard:
+    """Holds `lock`. In a forked child it is a fresh one: a thread that had it is not there."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        _GUARDS.append(self)
+
+
 _STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
+_GUARDS: list[Guard] = []
 
 
-def _reseed() -> None:
+def _renew() -> None:
     for stream in _STREAMS:
         stream.rng = np.random.default_rng()
+    for guard in _GUARDS:
+        guard.lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reseed)
+    os.register_at_fork(after_in_child=_renew)
