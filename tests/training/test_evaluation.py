@@ -56,6 +56,25 @@ def test_a_policy_and_a_rule_meet_the_same_episodes_and_statistics_stay_still(tr
     np.testing.assert_equal(moments, tolman.load(run).policy.params["normaliser"][0])
 
 
+def test_a_vector_to_evaluate_on_bounds_the_copies(train):
+    alive, most = set(), []
+
+    class Licensed(Counter):
+        def __init__(self):
+            super().__init__()
+            alive.add(self)
+            most.append(len(alive))
+
+        def close(self):
+            alive.discard(self)
+
+    one_copy = partial(gymnasium.vector.SyncVectorEnv, [Licensed])
+    run = train(Licensed, steps=128, eval_every=64, eval_env=one_copy)
+    assert (run.evaluate(20).returns, max(most), alive) == ([4] * 20, 2 + 1, set())
+    run.evaluate(32, env=Licensed)
+    assert max(most) == 16
+
+
 def test_another_environments_spaces_are_named(train):
     with pytest.raises(tolman.TolmanError, match=r"observation is Box.*\(4,\).*Acrobot-v1.*\(6,\)"):
         train("CartPole-v1").evaluate(env="Acrobot-v1")
