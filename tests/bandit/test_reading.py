@@ -71,7 +71,8 @@ def test_skipped_lines_are_counted_aloud(write):
 def test_every_format_gives_the_same_rows(tmp_path):
     frame = pd.DataFrame(ROWS, columns=COLUMNS)
     frame.to_json(tmp_path / "log.jsonl", orient="records", lines=True)
-    duckdb.connect().from_df(frame).to_parquet(str(tmp_path / "log.parquet"))
+    with duckdb.connect() as database:
+        database.from_df(frame).to_parquet(str(tmp_path / "log.parquet"))
     (tmp_path / "log.CSV.gz").write_bytes(gzip.compress(CLEAN.encode()))
     for log in frame, *tmp_path.iterdir():
         assert rows(log) == ROWS
@@ -145,7 +146,8 @@ def test_names_are_never_taken_for_sql_or_patterns(suffix, tmp_path):
     for stem, data in ("it's [1]", ROWS), ("it's 1", ROWS[:1]):
         frame, path = pd.DataFrame(data, columns=names), tmp_path / f"{stem}.{suffix}"
         if suffix == "parquet":
-            duckdb.connect().from_df(frame).to_parquet(str(path))
+            with duckdb.connect() as database:
+                database.from_df(frame).to_parquet(str(path))
         else:
             text = frame.to_json(orient="records", lines=True)
             path.write_text(frame.to_csv() if suffix == "csv" else text, encoding="utf-8")
