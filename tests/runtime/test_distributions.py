@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
-from tolman.ops import KeyStream
+from tolman.ops.draws import KeyStream, deal
 from tolman.runtime import Categorical, Gaussian, Joint, TanhGaussian, one_hot
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -107,8 +107,13 @@ def test_key_streams_are_independent_between_draws_positions_and_keys():
         assert stats.chisquare(np.histogram2d(a, b, 10)[0].ravel()).pvalue > 0.001
 
 
-def test_every_permutation_is_as_likely():
-    orders = np.array(KeyStream(jax.random.key(0)).permutations(12_000, 4))
-    kinds, counts = np.unique(orders, axis=0, return_counts=True)
-    assert_array_equal(np.sort(kinds), np.tile(np.arange(4), (24, 1)))
-    assert stats.chisquare(counts).pvalue > 0.001
+@pytest.mark.parametrize(("hands", "size"), [(2, 16), (5, 7), (32, 64)])
+def test_a_deal_gives_each_number_once_and_any_two_as_a_shuffle_would(hands, size):
+    dealt = np.array(deal(jax.random.key(0), 4000, hands, size)).reshape(4000, -1)
+    assert_array_equal(np.sort(dealt), np.tile(np.arange(hands * size), (4000, 1)))
+    hand_of = np.argsort(dealt) // size
+    assert stats.chisquare(np.bincount(hand_of[:, 0])).pvalue > 0.001
+    shares = np.array([size - 1, *[size] * (hands - 1)]) / (hands * size - 1)
+    for other in (1, size, size + 1):
+        gaps = np.bincount((hand_of[:, other] - hand_of[:, 0]) % hands)
+        assert stats.chisquare(gaps, 4000 * shares).pvalue > 0.001

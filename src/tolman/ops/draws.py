@@ -9,6 +9,8 @@ import numpy as np
 from tolman.core.protocols import Key
 from tolman.runtime.arrays import Array
 
+_ROUNDS = 6
+
 
 class KeyStream:
     """A JAX key as the `rng` of a `tolman.runtime` distribution. Each draw is a fresh one.
@@ -34,14 +36,28 @@ class KeyStream:
     def gumbel(self, *, size: tuple[int, ...]) -> Array:
         return -jnp.log(-jnp.log(self.random(size=size)))
 
-    def permutations(self, count: int, length: int) -> Array:
-        """`[count, length]` shuffles. The hash is one-to-one, so a single sort meets no ties."""
-        return jnp.argsort(self._bits((count, length)), axis=1, stable=False)
-
     def _bits(self, size: tuple[int, ...]) -> Array:
         first, self._drawn = self._drawn, self._drawn + math.prod(size)
         positions = jax.lax.iota(jnp.uint32, math.prod(size)).reshape(size) + np.uint32(first)
         return _mix(_mix(positions + self._words[0]) ^ self._words[-1])
+
+
+def deal(key: Key, times: int, hands: int, size: int) -> Array:
+    """`[times, hands, size]`: the numbers below `hands × size`, dealt at random each time.
+
+    It is a Feistel network over a number's hand and place (Black and Rogaway 2002). Sorting random
+    keys instead would take a fifth of a compiled PPO run.
+    """
+    secrets = KeyStream(key)._bits((_ROUNDS, times, 1, 1))
+    hand, place = (jax.lax.broadcasted_iota(jnp.uint32, (times, hands, size), x) for x in (1, 2))
+
+    def shifted(x: Array, by: Array, secret: Array, length: int) -> Array:
+        return jax.lax.rem(x + (_mix(by ^ secret) >> 1), np.uint32(length))
+
+    for first in range(0, _ROUNDS, 2):
+        hand = shifted(hand, place, secrets[first], hands)
+        place = shifted(place, hand, secrets[first + 1], size)
+    return (hand * size + place).astype(int)
 
 
 def _mix(x: Array) -> Array:
