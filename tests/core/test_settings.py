@@ -44,6 +44,11 @@ def test_a_schedule_is_a_line_that_then_stays():
     assert values == pytest.approx([1, 0.6, 0.2, 0.2])
 
 
+def test_a_schedule_refuses_a_fourth_number():
+    with pytest.raises(tolman.TolmanError, match="one line"):
+        tolman.Schedule(1.0, 0.5, 0.2, 0.1)
+
+
 def test_every_synonym_points_at_a_setting_that_exists():
     known = {name for kind in (*AGENTS.values(), Plan) for name in kind.model_fields}
     assert {name for names in SYNONYMS.values() for name in names} <= known

@@ -7,6 +7,7 @@ from pydantic import Field
 from tolman.core.records import Clock
 from tolman.core.settings import NonNegative, Settings
 from tolman.runtime.arrays import Array, namespace
+from tolman.runtime.errors import TolmanError
 
 
 class Schedule(Settings):
@@ -21,6 +22,8 @@ class Schedule(Settings):
     """The share of the run at which `end` is reached."""
 
     def __init__(self, *line: float, **named: Any) -> None:
+        if len(line) > 3:
+            raise TolmanError("A Schedule is one line. Give it start, end and until, and no more.")
         super().__init__(**dict(zip(("start", "end", "until"), line, strict=False)), **named)
 
 
