@@ -69,7 +69,7 @@ class QLearning:
             best = jax.lax.stop_gradient(jnp.where(allowed, later, -jnp.inf).max(axis=1))
             taken = jnp.take_along_axis(now, window.sample[:, None], axis=1)[:, 0]
             errors = window.reward + window.discount * best - taken
-            return window.mean(errors**2), errors
+            return window.loss(errors**2), errors
 
         (value, errors), grads = jax.value_and_grad(loss, has_aux=True)(policy.params["weights"])
         return _descend(policy, grads, optimiser, self.learning_rate), errors, {"value_loss": value}

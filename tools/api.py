@@ -10,8 +10,13 @@ import tolman
 from tolman.core.settings import Settings
 
 PACKAGES = ["tolman", *(f"tolman.{name}" for name in tolman._PACKAGES)]
-ONLY_GIVEN = ("Clock", "Comparison", "Progress", "Rollout", "Run", "Tuning", "Window")
+ONLY_GIVEN = (
+    "Clock", "Comparison", "Estimate", "Evaluation", "FittedPolicy", "Policy", "Progress",
+    "Rollout", "Run", "Tuning", "Window",
+)  # fmt: skip
 """The classes that users are handed, and never make."""
+
+_INTERNAL = {("Policy", "network"), ("Window", "sequences")}
 
 SETTINGS_METHODS = ("replace", "sample", "check", "init", "update")
 """The other methods of agents, samplers and optimisers are for Tolman itself to call."""
@@ -29,21 +34,29 @@ def reference() -> str:
     return "\n\n".join(parts)
 
 
+def is_public(kind: type, member: str) -> bool:
+    if issubclass(kind, Settings):
+        return member in SETTINGS_METHODS
+    return member[0] != "_" and (kind.__name__, member) not in _INTERNAL
+
+
 def _members(kind: Any, seen: set[tuple[type, str]]) -> Iterator[str]:
-    """One that several classes inherit is described under the first."""
+    """One that several classes inherit is described under the first, and named under the rest."""
     bases = [x for x in getattr(kind, "__mro__", ()) if x.__module__.startswith("tolman")]
     is_agent, plain = kind.__module__.startswith("tolman.agents"), []
+    listed = set[str]()
     for base in () if is_agent else bases:
         for name, shown, said in _declared(base):
-            is_public = name in SETTINGS_METHODS if issubclass(kind, Settings) else name[0] != "_"
-            if is_public and (base, name) not in seen:
-                seen.add((base, name))
-                if said:
-                    yield f"- `{shown}` {said}"
-                else:
-                    plain.append(f"`{shown}`")
+            if name in listed or not is_public(kind, name):
+                continue
+            if said and (base, name) not in seen:
+                yield f"- `{shown}` {said}"
+            else:
+                plain.append(f"`{shown}`")
+            seen.add((base, name))
+            listed.add(name)
     if plain:
-        yield f"- {', '.join(dict.fromkeys(plain))}"
+        yield f"- {', '.join(plain)}"
 
 
 def _declared(kind: type) -> Iterator[tuple[str, str, str]]:

@@ -184,7 +184,7 @@ class MeanReward:
         return tolman.DQN().policy(state, clock)
 
     def update(self, state, window, key, clock):
-        return state, window.reward, {"reward": window.average(window.reward)}
+        return state, window.reward, {"reward": window.mean(window.reward)}
 
 
 def test_a_users_learner_gets_the_replay(train):

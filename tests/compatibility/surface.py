@@ -12,7 +12,7 @@ import typer
 
 from tolman.cli import app
 from tolman.core.settings import Settings
-from tools.api import ONLY_GIVEN, PACKAGES, SETTINGS_METHODS
+from tools.api import ONLY_GIVEN, PACKAGES, SETTINGS_METHODS, is_public
 
 PINNED = Path(__file__).with_name("surface.txt")
 
@@ -53,7 +53,7 @@ def _members(name, kind):
         yield from _parameters(name, kind)
     for base in (base for base in kind.__mro__ if base.__module__.startswith("tolman")):
         for member in [*vars(base), *inspect.get_annotations(base)]:
-            if not member.startswith("_"):
+            if is_public(kind, member):
                 yield from _described(f"{name}.{member}", getattr(kind, member, None))
 
 

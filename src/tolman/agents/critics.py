@@ -126,7 +126,7 @@ class ActorAndCritics(LearnerSettings):
             targets = window.reward + window.discount * next_value(jax.lax.stop_gradient(later))
             values = model.values(features, actions)
             errors = targets[:, None] - values
-            total = window.mean(self.error_loss(errors)).sum()
+            total = window.loss(self.error_loss(errors)).sum()
             metrics = {"value_loss": total, "value": window.in_units(values[:, 0])}
             return total, (features, jnp.abs(errors).mean(axis=1), metrics)
 

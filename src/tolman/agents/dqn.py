@@ -87,7 +87,7 @@ class DQN(LearnerSettings):
             best = (chooser if self.double else later).greedy(window.next_mask)
             values = present.at(window.sample)
             errors = window.reward + window.discount * later.at(best) - values
-            total = window.mean(self.error_loss(errors))
+            total = window.loss(self.error_loss(errors))
             return total, (errors, {"value_loss": total, "value": window.in_units(values)})
 
         grads, (errors, metrics) = jax.grad(loss, has_aux=True)(weights)

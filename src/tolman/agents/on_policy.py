@@ -62,11 +62,11 @@ class OnPolicy(PolicySettings):
     ) -> tuple[ActorCritic, Tree, Metrics]:
         """The algorithm itself."""
 
+    @abstractmethod
     def improve_critic(
         self, model: ActorCritic, optimiser: Any, steps: Batch, key: Key, clock: Clock
     ) -> tuple[Tree, Tree]:
         """New weights and optimiser state, from `steps` whose `obs` are the trunk's features."""
-        raise NotImplementedError
 
     def init(self, key: Key, spaces: Spaces) -> State:
         rng = generator(key)
@@ -90,7 +90,7 @@ class OnPolicy(PolicySettings):
         return self._improve_critic(state, data, key, clock)[0], report | metrics
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
+    def learn_in_stages(self) -> tuple[Stage, ...]:
         return self._digest, self._improve, self._improve_critic
 
     def _digest(self, state: State, rollout: Rollout, key: Key, clock: Clock) -> Staged:

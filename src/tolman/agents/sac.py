@@ -59,8 +59,8 @@ class SAC(ActorAndCritics):
         def loss(model: Model) -> tuple[Array, Metrics]:
             actions, log_probs = _act(model, fit.features, rng)
             values = model.values(fit.features, actions).min(axis=1)
-            entropy = -window.average(log_probs)
-            return window.mean(temperature * log_probs - values), {"entropy": entropy}
+            entropy = -window.mean(log_probs)
+            return window.loss(temperature * log_probs - values), {"entropy": entropy}
 
         networks, metrics = self.improve_actor(fit.state, loss, clock)
         state = self._steer(state, metrics["entropy"] / taken.shape[1], clock)

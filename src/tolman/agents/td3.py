@@ -57,7 +57,7 @@ class TD3(ActorAndCritics):
         def loss(model: Model) -> tuple[Array, Metrics]:
             outputs = model.outputs(fit.features)
             values = model.values(fit.features, jnp.tanh(outputs), critics=1)[:, 0]
-            return window.mean(self.saturation_weight * jnp.mean(outputs**2, axis=1) - values), {}
+            return window.loss(self.saturation_weight * jnp.mean(outputs**2, axis=1) - values), {}
 
         def improve(state: State) -> State:
             return self.improve_actor(state, loss, clock)[0]

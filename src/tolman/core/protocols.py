@@ -23,16 +23,17 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 """The keys of a goal environment's observation."""
 
 Stage: TypeAlias = Callable[[Any, Any, Key, Clock], tuple[Any, Any, Metrics]]
-"""From (state, data, key, clock) to (state, data, metrics). The first one's data is the rollout."""
+"""From (state, data, key, clock) to (state, data, metrics). The first one's data is the rollout.
+
+A built-in agent's `learn_in_stages` together are its `learn`. The last changes no policy and
+reports nothing. The host loop compiles them one at a time, in less memory, and runs the last beside
+the next collection.
+"""
 
 
 @runtime_checkable
 class Agent(Protocol):
     """Frozen settings, with pure functions over one state pytree. It never steps an environment.
-
-    It may also have `stages`: `Stage`s that together are `learn`, of which the last changes no
-    policy and reports nothing. The host loop compiles them one at a time, in less memory, and runs
-    the last beside the next collection.
 
     It may also have `deployed(state)`: the policy to evaluate and export, where that explores
     otherwise than the one that collects. And `estimates(state)`: the part of its state that values

@@ -88,16 +88,17 @@ class Window(NamedTuple):
     sequences: Sequences | None = None
     """With `memory`, the same steps in order."""
 
-    def mean(self, per_step: Array) -> Array:
-        """A loss, from each step's. Importance weights may make it smaller than an average."""
+    def loss(self, per_step: Array) -> Array:
+        """A loss, from each step's. Importance weights may make it smaller than their mean."""
         return self.weight @ per_step
 
-    def average(self, per_step: Array) -> Array:
-        return self.mean(per_step) / (self.weight.sum() + 1e-12)
+    def mean(self, per_step: Array) -> Array:
+        """The weighted mean over the steps, for a metric."""
+        return self.loss(per_step) / (self.weight.sum() + 1e-12)
 
     def in_units(self, values: Array) -> Array:
-        """The average value, in the environment's own units of reward."""
-        return self.average(values) * self.reward_size
+        """The mean value, in the environment's own units of reward."""
+        return self.mean(values) * self.reward_size
 
 
 class Clock(NamedTuple):

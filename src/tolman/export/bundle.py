@@ -21,7 +21,7 @@ __version__ = "{version}"
 '''
 _README = """# A Tolman policy
 
-It needs Python 3.11 and NumPy 2.1, or newer. Work in this folder, or put it on `PYTHONPATH`.
+It needs Python 3.11 and NumPy 2.2, or newer. Work in this folder, or put it on `PYTHONPATH`.
 
 ```python
 import tolman

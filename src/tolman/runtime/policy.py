@@ -87,6 +87,9 @@ class Policy:
 class Actor:
     """A policy with its memory and its random stream, for one client or one batch of them."""
 
+    policy: Policy
+    """The part that never changes, for servers."""
+
     def __init__(self, policy: Policy, seed: int | None = None) -> None:
         self.policy = policy
         self._rng = np.random.default_rng(seed)

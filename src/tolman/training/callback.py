@@ -40,7 +40,7 @@ class Progress:
             self._logged[name] = read_number(value, f"The logged {name!r}")
 
     def stop(self) -> None:
-        """End the run here, as if it had reached its steps."""
+        """End the run here, with its last evaluation and checkpoint. `resume` can go on from it."""
         self._stopped = True
 
     def set_env(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:

@@ -31,7 +31,7 @@ class HostLoop:
         self._agent, self._pool, self._name = agent, pool, name
         self.restart(seed)
         self.state = on_device(init(pool.spaces))
-        if stages := getattr(agent, "stages", None):
+        if stages := getattr(agent, "learn_in_stages", None):
             *self._stages, self._last = map(_compile, stages)
         else:
             self._stages = [_compile(functools.partial(_whole, agent))]
