@@ -1,4 +1,4 @@
-"""Random streams that stay independent, and locks that stay free, when a web server forks its workers."""
+"""Random streams that stay independent, and locks that stay free, when a web server forks."""
 
 import os
 import threading
