@@ -55,7 +55,7 @@ class Source:
         self.cluster = cluster
         self.name = env if isinstance(env, str) else making.name_of(found)
         self._spare: list[Any] = []
-        self._compiled: dict[tuple[int | str, ...], JaxPool] = {}
+        self._compiled: dict[tuple[object, ...], JaxPool] = {}
         if self.args and not is_factory:
             raise TolmanError(
                 f"env_args go to a factory, and {self.name} is already made. Give its class."
