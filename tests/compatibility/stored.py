@@ -4,11 +4,13 @@ Once a format is released, its folder must never change: every later release has
 """
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
 import tolman
+from tests.compatibility.named import Line, Nested
 from tolman.runtime.files import FORMAT
 from tolman.runtime.trees import leaves, tree_map
 
@@ -24,7 +26,14 @@ RUNS = {
     "td3": (tolman.TD3(**REPLAY), "Pendulum-v1"),
     "sac": (tolman.SAC(**REPLAY), "Pendulum-v1"),
     "hiro": (tolman.HIRO(**REPLAY, period=2, subgoal=[0], subgoal_range=1), "Pendulum-v1"),
+    "nested": (tolman.A2C(**SMALL, memory="gru", memory_size=2), Nested),
+    "hindsight": (tolman.DQN(**REPLAY, hindsight="future"), Line),
 }
+ENV_ARGS = {Nested: {"shape": (3, 3, 1), "limit": None}}
+STUDY = {
+    "space": {"gamma": {"low": 0.5, "high": 1}}, "steps": 32, "seeds": 1, "fresh_seeds": 1,
+    "jobs": 1, "progress": False,
+}  # fmt: skip
 BANDITS = ["LinearEpsilonGreedy", "LinUCB", "LinearThompson"]
 
 
@@ -44,6 +53,20 @@ def behaviour(path):
     ]
 
 
+def logged_value(folder):
+    found = tolman.bandit.evaluate(folder, "uniform", estimators=["ips"])
+    return [found.rows, found.estimates["ips"].value]
+
+
+def write_log(rng):
+    bandit = tolman.bandit.LinUCB(["a", "b"], features=["x"], epsilon=0.5, seed=0)
+    log, time = tolman.bandit.DecisionLog(FOLDER / "log"), datetime(2020, 1, 1, tzinfo=UTC)
+    for x in rng.normal(size=20):
+        logged = log.record({"x": x}, bandit.choose({"x": x}), time=time)
+        if x > 0:
+            log.reward(logged, x, time=time)
+
+
 def write_bandits(rng):
     import pandas as pd
 
@@ -60,12 +83,18 @@ def write_bandits(rng):
 
 
 def main():
+    brief = {"steps": 32, "eval_every": 0, "progress": False}
     for name, (agent, env) in RUNS.items():
-        run = tolman.train(agent, env, steps=32, eval_every=0, out=FOLDER / name, progress=False)
-        for extra in ("curve.png", ".lock", "checkpoints/step-000000000000.npz"):
-            (run.path / extra).unlink(missing_ok=True)
+        tolman.train(agent, env, env_args=ENV_ARGS.get(env), out=FOLDER / name, **brief)
     write_bandits(np.random.default_rng(0))
     expected = {path.name: behaviour(path) for path in sorted(FOLDER.iterdir())}
+    tolman.train_seeds(*RUNS["a2c"], seeds=2, out=FOLDER / "seeds", **brief)
+    tolman.tune(*RUNS["trpo"], trials=1, out=FOLDER / "study", **STUDY)
+    write_log(np.random.default_rng(0))
+    for extra in ("*.png", ".lock", "step-000000000000.npz"):
+        for path in list(FOLDER.rglob(extra)):
+            path.unlink()
+    (FOLDER / "log.json").write_text(json.dumps(logged_value(FOLDER / "log")) + "\n")
     (FOLDER / "behaviour.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
