@@ -93,6 +93,11 @@ def test_the_units_of_reward_change_nothing_and_the_kl_is_the_real_one(train, al
     assert 0 < low - 1e-7 <= plain.metrics[-1]["kl"] <= high + 1e-6
 
 
+def test_acktr_comes_to_rest_where_no_action_is_better(train):
+    rows = train(Counter, tolman.ACKTR(**SHORT, max_kl=0.004), steps=12_000).metrics
+    assert np.mean([row["kl"] for row in rows[-30:]]) < 1e-5
+
+
 class Constant:
     """A user's baseline: one learned number."""
 

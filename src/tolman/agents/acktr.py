@@ -77,6 +77,11 @@ class ACKTR(OnPolicy):
             max_kl=now(self.critic_max_kl, clock), valid=steps.valid,
         )  # fmt: skip
 
+    @property
+    def _least_spread(self) -> float:
+        """Once a task is solved its advantages are noise, and full steps along that unlearn it."""
+        return 0.2 if self.normalise_returns else 0.0
+
 
 def _actions(model: ActorCritic, batch: Batch) -> Predict:
     return lambda weights, product: model.with_actor(weights).distribution(batch, product)

@@ -123,6 +123,11 @@ class OnPolicy(PolicySettings):
         """The length of the sequences in a batch."""
         return 1 if self.memory is None else min(self.sequence_length, self.rollout_steps)
 
+    @property
+    def _least_spread(self) -> float:
+        """Advantages are divided by their deviation, or by this if it is more."""
+        return 0.0
+
     def _prepare(
         self, model: ActorCritic, rollout: Rollout, reward_size: Array
     ) -> tuple[ActorCritic, Batch, Metrics]:
@@ -145,7 +150,8 @@ class OnPolicy(PolicySettings):
             "value_loss": error + mean**2,
             "explained_variance": jnp.where(total > 0, 1 - error / total, 0.0),
         }
-        batch = self._batch(rollout, obs, (advantages - mean) / (jnp.sqrt(error) + 1e-8), targets)
+        spread = jnp.maximum(jnp.sqrt(error) + 1e-8, self._least_spread)
+        batch = self._batch(rollout, obs, (advantages - mean) / spread, targets)
         return replace(model, critic=critic), batch, report
 
     def _batch(self, rollout: Rollout, obs: Tree, advantages: Array, targets: Array) -> Batch:
