@@ -12,6 +12,7 @@ from tolman.core.settings import NONE, Settings
 from tolman.envs import ids
 from tolman.envs.source import Source
 from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.spaces import Choice
 from tolman.runtime.trees import leaves
 
 
@@ -88,4 +89,6 @@ def _traits(source: Source) -> list[str]:
     from tolman.envs.goal_task import has_goals
 
     has_images = any(leaf.is_image for leaf in leaves(source.spaces.observation))
-    return ["images"] * has_images + ["goals"] * has_goals(source)
+    is_discrete = all(isinstance(leaf, Choice) for leaf in leaves(source.spaces.action))
+    traits = {"discrete_actions": is_discrete, "images": has_images, "goals": has_goals(source)}
+    return [name for name, holds in traits.items() if holds]
