@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from tolman.agents.learners import GAIN, LearnerSettings, require_actions
+from tolman.agents.learners import LearnerSettings, require_actions
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.schedules import Rate, now
 from tolman.core.settings import Few, Fraction
-from tolman.nets.initialisers import init_mlp
+from tolman.nets.initialisers import init_mlp, init_uniform
 from tolman.nets.policies import feature_size
 from tolman.nets.products import device_product
 from tolman.nets.sequences import window_features
@@ -109,7 +109,7 @@ class ActorAndCritics(LearnerSettings):
         rng = generator(key)
         policy = self.first_policy(as_key(key_bits(rng)), spaces, head, layer_norm=False)
         sizes = [feature_size(policy) + action_size(spaces), *self.hidden, 1]
-        critics = [init_mlp(rng, sizes, 0.1, GAIN) for _ in range(self.critics)]
+        critics = [init_mlp(rng, sizes, 0.1, init_uniform) for _ in range(self.critics)]
         model = Model(policy, critics, self.layer_norm)
         optimisers = map(self.descent.init, (model.actor_weights, model.critic_weights))
         return State(model, model, *optimisers, np.int32(0))  # type: ignore[call-arg]

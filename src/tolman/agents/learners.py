@@ -11,6 +11,7 @@ from tolman.core.protocols import Key
 from tolman.core.records import Clock
 from tolman.core.schedules import Rate, now
 from tolman.core.settings import Positive
+from tolman.nets.initialisers import init_uniform
 from tolman.nets.policies import PolicySettings, Widths, as_list, init_policy
 from tolman.optim.descent import Descent, adam
 from tolman.runtime.arrays import Array, namespace
@@ -23,7 +24,6 @@ from tolman.runtime.trees import leaves, named_leaves
 Amounts = Rate | Annotated[tuple[Rate, ...], BeforeValidator(as_list)]
 """How much to explore: the same in every environment, or an amount for each."""
 
-GAIN = 1.0
 LEAST_SPREAD = 1e-6
 """A deviation or a temperature of 0 has no log-probability."""
 
@@ -47,7 +47,9 @@ class LearnerSettings(ReplaySettings, PolicySettings):
         return Descent(adam(self.max_grad_norm, epsilon=1e-8))
 
     def first_policy(self, key: Key, spaces: Spaces, head: Head, layer_norm: bool) -> Policy:
-        return init_policy(self, key, spaces, head=head, layer_norm=layer_norm, gain=GAIN)
+        return init_policy(
+            self, key, spaces, head=head, layer_norm=layer_norm, init_hidden=init_uniform
+        )
 
     def error_loss(self, errors: Array) -> Array:
         if self.huber_delta is None:

@@ -1,14 +1,16 @@
 """First weights. They are drawn with NumPy, which spares every run a second of compilation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from tolman.runtime.trees import Tree
 
-HIDDEN_GAIN = math.sqrt(2)
+_HIDDEN_GAIN = math.sqrt(2)
+
+InitLayer = Callable[[np.random.Generator, int, int], Tree]
 
 
 def orthogonal(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> np.ndarray:
@@ -19,15 +21,23 @@ def orthogonal(rng: np.random.Generator, inputs: int, outputs: int, gain: float)
 
 
 def init_dense(
-    rng: np.random.Generator, inputs: int, outputs: int, gain: float = HIDDEN_GAIN
+    rng: np.random.Generator, inputs: int, outputs: int, gain: float = _HIDDEN_GAIN
 ) -> Tree:
     return {"weight": orthogonal(rng, inputs, outputs, gain), "bias": np.zeros(outputs, np.float32)}
 
 
+def init_uniform(rng: np.random.Generator, inputs: int, outputs: int) -> Tree:
+    """Within ±1/√inputs. An orthogonal layer shrinks a few inputs as it widens them, and bends
+    only at their origin; values are learned faster from this one."""
+    drawn = rng.uniform(-1, 1, (inputs + 1, outputs)).astype(np.float32) / math.sqrt(inputs)
+    return {"weight": drawn[:-1], "bias": drawn[-1]}
+
+
 def init_mlp(
-    rng: np.random.Generator, sizes: Sequence[int], output_gain: float, gain: float = HIDDEN_GAIN
-) -> list[Tree]:
-    hidden = [init_dense(rng, *pair, gain) for pair in pairwise(sizes[:-1])]
+    rng: np.random.Generator, sizes: Sequence[int], output_gain: float,
+    init_hidden: InitLayer = init_dense,
+) -> list[Tree]:  # fmt: skip
+    hidden = [init_hidden(rng, *pair) for pair in pairwise(sizes[:-1])]
     return [*hidden, init_dense(rng, sizes[-2], sizes[-1], output_gain)]
 
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from tolman.core.protocols import Key
 from tolman.core.settings import Settings
 from tolman.nets.images import init_image_torso
-from tolman.nets.initialisers import HIDDEN_GAIN, init_cell, init_mlp
+from tolman.nets.initialisers import InitLayer, init_cell, init_dense, init_mlp
 from tolman.nets.normalisers import init_normaliser
 from tolman.nets.torsos import TorsoSetting, init_torso
 from tolman.ops.draws import generator
@@ -53,7 +53,7 @@ class PolicySettings(Settings):
 
 def init_policy(
     settings: PolicySettings, key: Key, spaces: Spaces, log_std: float = 0.0,
-    head: Head = "stochastic", layer_norm: bool = False, gain: float = HIDDEN_GAIN,
+    head: Head = "stochastic", layer_norm: bool = False, init_hidden: InitLayer = init_dense,
 ) -> Policy:  # fmt: skip
     """A policy whose outputs start close to zero. `log_std` is for a `stochastic` head."""
     rng = generator(key)
@@ -73,7 +73,7 @@ def init_policy(
         weights["cell"] = init_cell(rng, settings.memory, size, settings.memory_size)
         size += settings.memory_size
     weights["layers"] = init_mlp(
-        rng, [size, *settings.hidden, output_size(spaces, head)], 0.01, gain
+        rng, [size, *settings.hidden, output_size(spaces, head)], 0.01, init_hidden
     )
     continuous = sum(leaf.size for leaf in leaves(spaces.action) if isinstance(leaf, Box))
     if continuous and head == "stochastic":
