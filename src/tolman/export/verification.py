@@ -60,8 +60,7 @@ def _scores_of(leaf: Choice, scores: np.ndarray, actions: np.ndarray) -> np.ndar
 
 
 def _span(leaf: Box) -> np.ndarray:
-    low, high = (np.where(leaf.bounded, x, end) for x, end in ((leaf.low, -1), (leaf.high, 1)))
-    return high.astype(float) - low
+    return np.where(leaf.bounded, leaf.high.astype(float) - leaf.low, 2.0)
 
 
 def _observations(policy: Policy, rng: np.random.Generator, batch: int) -> Tree:
