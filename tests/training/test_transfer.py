@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tolman
-from tests.compatibility.stored import FOLDER, RUNS
+from tests.compatibility.stored import ENV_ARGS, FOLDER, RUNS
 from tests.tasks import TINY, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
 from tolman.agents.off_policy import as_agent
@@ -20,7 +20,7 @@ from tolman.training.transfer import inherit
 def test_each_agent_begins_from_a_runs_policy_and_critics(name):
     (given, env), run = RUNS[name], FOLDER / name
     agent = as_agent(given)
-    fresh = agent.init(jax.random.key(1), Source(env).spaces)
+    fresh = agent.init(jax.random.key(1), Source(env, ENV_ARGS.get(env)).spaces)
     state = inherit(agent, fresh, str(run), env)
     stored, now = Folder(run).load_checkpoint().content["agent"], by_name(state)
     taken = {id(x) for x in jax.tree.leaves(agent.estimates(state))}
