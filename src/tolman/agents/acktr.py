@@ -10,7 +10,7 @@ from tolman.agents.on_policy import OnPolicy
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock
 from tolman.core.schedules import Rate, Schedule, now
-from tolman.core.settings import Count
+from tolman.core.settings import Count, NonNegative
 from tolman.nets.policies import feature_size
 from tolman.nets.products import device_product
 from tolman.ops import KeyStream
@@ -32,6 +32,8 @@ class ACKTR(OnPolicy):
     """The KL divergence that the Fisher may predict for one step of the critic."""
     entropy_weight: Rate = 0.0
     """The reward for keeping the policy random."""
+    advantage_floor: NonNegative = 0.0
+    """The least deviation that advantages are divided by. Try 0.2 if a solved task is unlearned."""
     kfac: KFAC = KFAC()
     """The settings of both optimisers."""
 
@@ -79,8 +81,7 @@ class ACKTR(OnPolicy):
 
     @property
     def _least_spread(self) -> float:
-        """Once a task is solved its advantages are noise, and full steps along that unlearn it."""
-        return 0.2 if self.normalise_returns else 0.0
+        return self.advantage_floor
 
 
 def _actions(model: ActorCritic, batch: Batch) -> Predict:
