@@ -27,8 +27,9 @@ HURRIED |= {
 }
 HURRIED["dqn"] |= HURRIED["ppo"]  # Its own rate falls to 0 as well.
 HURRIED["hiro"] |= {
-    "period": 2, "subgoal_range": 8, "high_updates_per_step": 0.25, "actor_learning_rate": 2e-3,
-    "warmup_steps": 500, "gamma": 0.5, "low_gamma": 0.5,
+    "learning_rate": tolman.Schedule(1e-2), "actor_learning_rate": tolman.Schedule(4e-3),
+    "period": 2, "subgoal_range": 8, "high_updates_per_step": 0.25, "warmup_steps": 500,
+    "gamma": 0.5, "low_gamma": 0.5,
 }  # fmt: skip
 
 
