@@ -33,17 +33,21 @@ def test_a_run_and_its_seeds_on_two_nodes_equal_local_ones_though_a_node_dies(
     sys.path.pop()  # No node can find the file for itself.
     options = {"steps": 256, "eval_every": 128, "eval_episodes": 1, "track": {"shipped": "last"}}
     local = [train(make, seed=seed, **options) for seed in (0, 1)]
-    killed = tmp_path / "killed"
+    (killed := tmp_path / "killed").mkdir()
 
     def wait_for_the_kill(progress):
-        while progress.steps == 192 and not killed.exists():
+        import ray
+
+        # A task outlives its node by a moment, in which it must not finish.
+        here = ray.get_runtime_context().get_node_id()
+        while progress.steps == 192 and all(x.name == here for x in killed.iterdir()):
             time.sleep(0.05)
 
     def kill_a_node():
         while len(list(out.glob("seed-*/checkpoints/step-*64.npz"))) < 2:
             time.sleep(0.05)
-        cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
-        killed.touch()
+        cluster.remove_node(node := next(iter(cluster.worker_nodes)), allow_graceful=False)
+        (killed / node.node_id).touch()
 
     with loopback.cluster(1, 1) as cluster:
         spread = train(make, ray=cluster.address, **options | {"eval_every": 0})
