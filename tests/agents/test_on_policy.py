@@ -93,10 +93,15 @@ def test_the_units_of_reward_change_nothing_and_the_kl_is_the_real_one(train, al
     assert 0 < low - 1e-7 <= plain.metrics[-1]["kl"] <= high + 1e-6
 
 
-def test_with_a_floor_acktr_comes_to_rest_where_no_action_is_better(train):
-    agent = tolman.ACKTR(**SHORT, max_kl=0.004, advantage_floor=0.2)
-    rows = train(Counter, agent, steps=12_000).metrics
+def test_acktr_comes_to_rest_where_no_action_is_better(train):
+    rows = train(Counter, tolman.ACKTR(**SHORT, max_kl=0.004), steps=12_000).metrics
     assert np.mean([row["kl"] for row in rows[-30:]]) < 1e-5
+
+
+def test_acktr_has_no_floor_under_advantages_in_the_rewards_own_units(train):
+    agent = tolman.ACKTR(**SHORT, normalise_returns=False)
+    none, huge = (train(Counter, agent.replace(advantage_floor=x)).metrics[0] for x in (0, 1e9))
+    assert huge["kl"] == none["kl"] > 0
 
 
 class Constant:

@@ -32,8 +32,8 @@ class ACKTR(OnPolicy):
     """The KL divergence that the Fisher may predict for one step of the critic."""
     entropy_weight: Rate = 0.0
     """The reward for keeping the policy random."""
-    advantage_floor: NonNegative = 0.0
-    """The least deviation that advantages are divided by. Try 0.2 if a solved task is unlearned."""
+    advantage_floor: NonNegative = 0.2
+    """With `normalise_returns`, the least deviation that advantages are divided by."""
     kfac: KFAC = KFAC()
     """The settings of both optimisers."""
 
@@ -81,7 +81,8 @@ class ACKTR(OnPolicy):
 
     @property
     def _least_spread(self) -> float:
-        return self.advantage_floor
+        """Rewards that are not normalised may be of any size, so no floor would suit them."""
+        return self.advantage_floor if self.normalise_returns else 0.0
 
 
 def _actions(model: ActorCritic, batch: Batch) -> Predict:
