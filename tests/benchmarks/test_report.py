@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,7 @@ def test_a_learning_row_shows_every_seed_and_judges_their_mean(tmp_path: Path) -
 
 
 def test_saved_seeds_are_not_trained_again(tmp_path: Path) -> None:
-    case = cases.learning_cases()["ppo-hopper"]
+    case = replace(cases.learning_cases()["ppo-hopper"], seeds=[0, 1, 2])
     save_seed(tmp_path, case.name, 1, 0)
     assert learning.unfinished([case], None, tmp_path) == [(case, 0), (case, 2)]
 
