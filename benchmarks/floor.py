@@ -15,7 +15,7 @@ import tolman
 from benchmarks import cases, curves, products, provenance, store
 from benchmarks.job import Job
 from benchmarks.trial import run_trial
-from tolman.agents.off_policy import as_agent
+from tolman.agents.off_policy.replay_agent import as_agent
 from tolman.envs.source import Source
 
 STEPS = {

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from tolman.core.records import Outcome, Rollout
-from tolman.replay.ring import Ring, Shown, Taken
+from tolman.replay.ring import Observation, Ring, Transition
 from tolman.runtime import Decision
 
 GOES_ON, TERMINATES, TRUNCATES, IS_RESET = range(4)
@@ -27,8 +27,8 @@ def rollout_of(obs, next_obs, reward, terminated, truncated, valid=None):
 
 
 def blank_ring(capacity, num_envs, obs=np.float32(0), notes=None):  # noqa: B008
-    taken = Taken(np.int32(0), np.float32(0), np.False_, notes)
-    return jax.device_put(Ring.blank(Shown(obs, None), taken, capacity, num_envs))
+    taken = Transition(np.int32(0), np.float32(0), np.False_, notes)
+    return jax.device_put(Ring.blank(Observation(obs, None), taken, capacity, num_envs))
 
 
 def scripted(events):

@@ -14,7 +14,7 @@ import tolman
 from tolman.envs.source import Source
 from tolman.export.interface import inputs_by_name, outputs_by_name
 from tolman.runtime import Policy
-from tolman.runtime.network import forget
+from tolman.runtime.model.network import forget
 from tolman.runtime.spaces import Box
 from tolman.runtime.trees import Tree, leaves, tree_map
 

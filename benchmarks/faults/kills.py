@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks import process
 from benchmarks.store import Result
-from tolman.runtime.files import read_file
-from tolman.training.folder import Folder
+from tolman.runtime.io.files import read_file
+from tolman.training.storage.folder import Folder
 
 ITERATIONS, STEPS_IN_EACH, KILLS_OF_EACH = 60, 64, 5
 SMALL = "num_envs=2 rollout_steps=32 hidden=16"

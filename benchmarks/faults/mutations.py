@@ -21,7 +21,7 @@ import tolman
 from benchmarks import process
 from benchmarks.faults import damage
 from benchmarks.store import Result
-from tolman.runtime.files import read_file, write_file
+from tolman.runtime.io.files import read_file, write_file
 from tolman.runtime.trees import leaves, tree_map
 
 COUNT, BATCH, SECONDS, BYTES = 1000, 250, 10, 4 * 10**9

@@ -12,7 +12,7 @@ import psutil
 
 import tolman
 from benchmarks.store import Result
-from tolman.training.plan import Plan
+from tolman.training.setup.options import Plan
 
 REPLAY, SAVES = 1_000_000, 5
 

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from tolman.core.records import Rollout as Rollout
     from tolman.core.records import Window as Window
     from tolman.core.schedules import Schedule as Schedule
-    from tolman.experiment.comparison import Comparison as Comparison
-    from tolman.experiment.verdict import Tuning as Tuning
+    from tolman.experiment.compare.comparison import Comparison as Comparison
+    from tolman.experiment.tune.verdict import Tuning as Tuning
     from tolman.loading import load as load
     from tolman.nets.baselines import LinearBaseline as LinearBaseline
     from tolman.nets.baselines import NetworkBaseline as NetworkBaseline
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from tolman.runtime.errors import TolmanError as TolmanError
     from tolman.runtime.errors import TolmanWarning as TolmanWarning
     from tolman.training.callback import Progress as Progress
-    from tolman.training.evaluation import Evaluation as Evaluation
+    from tolman.training.evaluation.play import Evaluation as Evaluation
     from tolman.training.run import Run as Run
 
 __version__ = "0.1.0"
@@ -50,14 +50,14 @@ _HOMES = {
     "core.protocols": ["Agent", "Baseline", "Learner"],
     "core.records": ["BaselineState", "Clock", "Outcome", "Rollout", "Window"],
     "core.schedules": ["Schedule"],
-    "experiment.comparison": ["Comparison"],
-    "experiment.verdict": ["Tuning"],
+    "experiment.compare.comparison": ["Comparison"],
+    "experiment.tune.verdict": ["Tuning"],
     "loading": ["load"],
     "nets.baselines": ["LinearBaseline", "NetworkBaseline"],
     "nets.torsos": ["Torso"],
     "runtime.errors": ["TolmanError", "TolmanWarning"],
     "training.callback": ["Progress"],
-    "training.evaluation": ["Evaluation"],
+    "training.evaluation.play": ["Evaluation"],
     "training.run": ["Run"],
 }
 _PACKAGES = ["bandit", "envs", "goals", "nets", "ops", "optim", "runtime"]

@@ -6,17 +6,17 @@ from contextlib import closing
 from typing import Any
 
 from tolman.core.protocols import Agent, Learner
-from tolman.envs.pool import WORKER_TIMEOUT
+from tolman.envs.pools.pool import WORKER_TIMEOUT
 from tolman.envs.source import Source
-from tolman.experiment.comparison import Comparison, compare_runs
-from tolman.experiment.verdict import Tuning
+from tolman.experiment.compare.comparison import Comparison, compare_runs
+from tolman.experiment.tune.verdict import Tuning
 from tolman.runtime.policy import Actor, Policy
 from tolman.training.callback import Callback
-from tolman.training.episodes import Reduction
-from tolman.training.evaluation import Evaluation, Trial, play
-from tolman.training.folder import Folder
-from tolman.training.presets import build_preset
+from tolman.training.evaluation.episodes import Reduction
+from tolman.training.evaluation.play import Evaluation, Trial, play
 from tolman.training.run import Run
+from tolman.training.setup.presets import build_preset
+from tolman.training.storage.folder import Folder
 
 
 def train(
@@ -104,7 +104,7 @@ def tune(
     `space` is a table, or a TOML file, of the settings to vary; by default the agent's own.
     `options` are those of `train`. The same call goes on with a study that `out` already holds.
     """
-    from tolman.experiment.tuning import Effort, run_study
+    from tolman.experiment.tune.tuning import Effort, run_study
 
     effort = Effort(trials=trials, seeds=seeds, fresh_seeds=fresh_seeds, jobs=jobs)
     return run_study(_request(agent, env, options), space, effort, out, progress, ray)
@@ -150,10 +150,10 @@ def resume(
         from tolman.experiment.seeds import resume_seeds
 
         return resume_seeds(Folder(run), given, steps, callback, progress, ray)
-    from tolman.training.launch import go_on
+    from tolman.training.launch import resume_run
 
     opened = Run(run.path, run._given | given) if isinstance(run, Run) else Run(run, given)
-    return go_on(opened, steps, callback, progress, ray)
+    return resume_run(opened, steps, callback, progress, ray)
 
 
 def open_run(path: str | os.PathLike[str], *, agent: Agent | Learner | None = None) -> Run:
@@ -211,6 +211,6 @@ def evaluate(
 
 
 def _request(agent: Any, env: Any, options: Mapping[str, Any]) -> Any:
-    from tolman.training.design import Request
+    from tolman.training.setup.design import Request
 
     return Request(agent, {}, {"env": env, **{k: x for k, x in options.items() if x is not None}})

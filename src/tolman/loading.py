@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from tolman.runtime.files import expanded, read_file, reading
+from tolman.runtime.io.files import expanded, read_file, reading
+from tolman.runtime.io.policy_file import require_torso, unpack_policy
 from tolman.runtime.policy import Actor
-from tolman.runtime.policy_file import require_torso, unpack_policy
 
 
 def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = None) -> Any:

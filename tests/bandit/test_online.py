@@ -14,7 +14,7 @@ from benchmarks.bandits.regret import mistakes
 from tolman import TolmanError
 from tolman.bandit import LinearEpsilonGreedy, LinearThompson, LinUCB
 from tolman.runtime import Categorical, EpsilonGreedy
-from tolman.runtime.files import read_file, write_file
+from tolman.runtime.io.files import read_file, write_file
 
 every_bandit = pytest.mark.parametrize("kind", [LinearEpsilonGreedy, LinUCB, LinearThompson])
 

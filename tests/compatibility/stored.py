@@ -11,7 +11,7 @@ import numpy as np
 
 import tolman
 from tests.compatibility.named import Line, Nested
-from tolman.runtime.files import FORMAT
+from tolman.runtime.io.files import FORMAT
 from tolman.runtime.trees import leaves, tree_map
 
 FOLDER = Path(__file__).with_name(f"format-{FORMAT}")

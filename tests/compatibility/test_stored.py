@@ -7,7 +7,7 @@ import pytest
 import tolman
 from tests.compatibility.stored import FOLDER, RUNS, STUDY, behaviour, logged_value
 from tests.tasks import Here
-from tolman.experiment import crews
+from tolman.experiment.executors import executor
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda x: x.name)
@@ -46,7 +46,7 @@ def test_stored_seeds_go_on(folder, tmp_path):
 @each_format
 @pytest.mark.filterwarnings("ignore:.*did not beat the start")
 def test_a_stored_study_takes_another_trial(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(crews, "_Processes", lambda _: Here())
+    monkeypatch.setattr(executor, "_Processes", lambda _: Here())
     copy = shutil.copytree(folder / "study", tmp_path / "study")
     tolman.tune(*RUNS["trpo"], trials=2, out=copy, **STUDY)
     assert sorted(x.name for x in copy.glob("trial-*")) == ["trial-0", "trial-1"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tolman.core.plain import from_plain, to_plain
-from tolman.runtime.files import read_file, write_file
+from tolman.runtime.io.files import read_file, write_file
 
 
 def test_values_come_back_from_a_file_as_the_same_types(tmp_path):

@@ -5,7 +5,7 @@ from tolman.agents import AGENTS
 from tolman.core.records import clock_at
 from tolman.core.schedules import now
 from tolman.core.synonyms import SYNONYMS
-from tolman.training.plan import Plan
+from tolman.training.setup.options import Plan
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ import typer
 import tolman
 from tests.docs import my_module
 from tolman.cli import app, main
-from tolman.experiment.space import Space
-from tolman.training.requests import combine
+from tolman.experiment.tune.search_space import Space
+from tolman.training.setup.requests import combine
 from tolman.training.trainer import Trainer
 from tools import reference
 

@@ -10,8 +10,8 @@ import pytest
 
 import tolman
 from tests.tasks import TINY, Counter, Here, curve, policy_bytes
-from tolman.envs.classic import CartPole
-from tolman.experiment import crews
+from tolman.envs.tasks.classic import CartPole
+from tolman.experiment.executors import executor
 
 AGENT = tolman.PPO(**TINY)
 QUIET = {"steps": 256, "eval_every": 0, "progress": False}
@@ -126,15 +126,15 @@ def test_a_resume_keeps_its_total_and_a_scripts_class_and_leaves_a_stopped_seed(
         return [tolman.open_run(tmp_path / f"seed-{x}").steps for x in range(2)]
 
     monkeypatch.setattr(sys.modules["__main__"], "Script", Script, raising=False)
-    monkeypatch.setattr(crews, "cores", lambda: 1)
-    monkeypatch.setattr(crews, "_Processes", lambda _: Here())
+    monkeypatch.setattr(executor, "cores", lambda: 1)
+    monkeypatch.setattr(executor, "_Processes", lambda _: Here())
     stop = {"callback": lambda x: x.seed or x.stop(), "progress": False}
     monkeypatch.chdir(tmp_path)
     tolman.train_seeds(AGENT, Script, seeds=2, out=".", **QUIET | stop | {"steps": 128})
     with pytest.warns(tolman.TolmanWarning, match="has finished"):
         tolman.resume(tmp_path, **stop)
     assert steps() == [64, 128]
-    monkeypatch.setattr(crews, "_Processes", lambda _: Stopped())
+    monkeypatch.setattr(executor, "_Processes", lambda _: Stopped())
     with pytest.raises(KeyboardInterrupt):
         tolman.resume(tmp_path, steps=192, **stop)
     assert tolman.open_run(tmp_path / "seed-1").config["steps"] == 192

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 import tolman
 from tests.replays import add, blank_ring, rollout_of
 from tests.tasks import Counter
-from tolman.envs.goal_task import with_goals
+from tolman.envs.adapters.goal_task import with_goals
 from tolman.envs.source import Source
 from tolman.goals import Replay
 from tolman.goals.hindsight import Hindsight
@@ -49,7 +49,7 @@ def relabelled(strategy, start, share=1.0):
     ends = np.isin(places[..., 0], (70, 2))
     rollout, source = rollout_of(obs, later, 0 * ends, ends & False, ends), Source(Walk)
     hindsight = Hindsight(with_goals(source.spaces, source), strategy, share, Replay())
-    ring = blank_ring(20, 1, jax.tree.map(lambda x: x[0, 0], obs), hindsight.blank_notes())
+    ring = blank_ring(20, 1, jax.tree.map(lambda x: x[0, 0], obs), hindsight.blank_extras())
     ring, starts = add(ring, rollout, {"failed": ends & False})[0], np.full(ROWS, 2 + start)
 
     def read(ring, key):

@@ -26,7 +26,7 @@ from tolman.goals import (
 )
 from tolman.goals.samplers import SamplerSetting
 from tolman.ops import KeyStream
-from tolman.training.config import plain_setting
+from tolman.training.setup.config import plain_setting
 
 PLANE, SPACE = Box(-10, 10, (2,)), Box(-10, 10, (3,))
 EVERY = [

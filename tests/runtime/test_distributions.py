@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
-from tolman.ops.draws import KeyStream, deal
+from tolman.ops.draws import KeyStream, shuffled_minibatches
 from tolman.runtime import Categorical, Gaussian, Joint, TanhGaussian, one_hot
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -109,7 +109,7 @@ def test_key_streams_are_independent_between_draws_positions_and_keys():
 
 @pytest.mark.parametrize(("hands", "size"), [(2, 16), (5, 7), (32, 64)])
 def test_a_deal_gives_each_number_once_and_any_two_as_a_shuffle_would(hands, size):
-    dealt = np.array(deal(jax.random.key(0), 4000, hands, size)).reshape(4000, -1)
+    dealt = np.array(shuffled_minibatches(jax.random.key(0), 4000, hands, size)).reshape(4000, -1)
     assert_array_equal(np.sort(dealt), np.tile(np.arange(hands * size), (4000, 1)))
     hand_of = np.argsort(dealt) // size
     assert stats.chisquare(np.bincount(hand_of[:, 0])).pvalue > 0.001

@@ -14,9 +14,9 @@ from tolman import TolmanError
 from tolman.envs.spaces import convert_spaces
 from tolman.nets.policies import init_policy
 from tolman.runtime import Actor
-from tolman.runtime.files import read_file, write_file
+from tolman.runtime.io.files import read_file, write_file
+from tolman.runtime.io.policy_file import save_policy
 from tolman.runtime.masks import read_mask
-from tolman.runtime.policy_file import save_policy
 from tolman.runtime.trees import leaves
 
 VECTOR = gym.Box(-1, 1, (3,))

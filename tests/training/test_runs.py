@@ -14,8 +14,8 @@ from examples import torsos
 from tests.tasks import TINY, Counter, Growing, altered, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
 from tolman.agents import AGENTS
-from tolman.training.folder import Folder
-from tolman.training.presets import preset_file
+from tolman.training.setup.presets import preset_file
+from tolman.training.storage.folder import Folder
 
 
 def test_a_run_is_a_folder_and_reports_its_true_steps(train):

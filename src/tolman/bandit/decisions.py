@@ -13,7 +13,7 @@ from tolman.bandit.inputs import column_key, read_numbers, require
 from tolman.bandit.streams import Guard
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import expanded
+from tolman.runtime.io.files import expanded
 
 RESERVED = {"tolman", "action", "propensity", "candidates", "reward", "context"}
 """Names that a context may not use, because its fields are read back as columns beside these."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import expanded, write_file
+from tolman.runtime.io.files import expanded, write_file
 
 
 def write_bandit(path: str | os.PathLike[str], kind: type, content: Mapping[str, Any]) -> None:

@@ -16,7 +16,7 @@ from tolman.bandit.features import Labels
 from tolman.bandit.inputs import column_key
 from tolman.bandit.sources import SUFFIXES, Source, open_file, open_frame, suffix
 from tolman.runtime.errors import TolmanError, import_extra, suggest
-from tolman.runtime.files import expanded
+from tolman.runtime.io.files import expanded
 
 
 class Field(NamedTuple):

@@ -13,7 +13,7 @@ from tolman.bandit.online import LinearBandit
 from tolman.bandit.policy import FittedPolicy
 from tolman.bandit.storage import unpack
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import expanded, read_file, reading
+from tolman.runtime.io.files import expanded, read_file, reading
 
 
 class Uniform:

@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tolman.runtime.files import replacing
+from tolman.runtime.io.files import replacing
 
 _LINES: dict[str, dict[str, Any]] = {
     "episode_return": {"label": "training episodes", "color": "#7aa6d6"},

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import replacing
+from tolman.runtime.io.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -34,8 +34,8 @@ def plot(
     html: Html = None,
 ) -> None:
     """Draw returns and training diagnostics, with bands over seeds."""
-    from tolman.experiment.families import find_families
-    from tolman.experiment.plots import write_page, write_plot
+    from tolman.experiment.compare.groups import find_families
+    from tolman.experiment.compare.plots import write_page, write_plot
 
     families = find_families(runs)
     if html is not None:
@@ -54,14 +54,14 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Say which group of runs is better, and how sure that is."""
-    from tolman.experiment.comparison import compare_families
-    from tolman.experiment.families import find_families
-    from tolman.experiment.tables import heading, tables
+    from tolman.experiment.compare.comparison import compare_families
+    from tolman.experiment.compare.groups import find_families
+    from tolman.experiment.compare.tables import heading, tables
 
     families = find_families(runs)
     comparison = compare_families(families, metric, None if steps is None else parse_value(steps))
     if html is not None:
-        from tolman.experiment.plots import write_page
+        from tolman.experiment.compare.plots import write_page
 
         write_page(families, comparison, (), html)
         say(f"Wrote {html}.")
@@ -104,7 +104,7 @@ def tune(
 ) -> None:
     """Search for better settings. The same command, with the same --out, goes on with a study."""
     request = flags.request_from(dict(locals()))
-    from tolman.experiment.tuning import Effort, run_study
+    from tolman.experiment.tune.tuning import Effort, run_study
 
     counts = {"trials": trials, "seeds": seeds, "fresh_seeds": fresh_seeds, "jobs": jobs}
     effort = Effort(**{name: text and parse_value(text) for name, text in counts.items()})

@@ -9,7 +9,7 @@ import typer
 from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_value
 
 if TYPE_CHECKING:
-    from tolman.training.design import Request
+    from tolman.training.setup.design import Request
 
 Text = str | None
 Texts = list[str] | None
@@ -43,8 +43,8 @@ _PAIRS = ("env_arg", "eval_env_arg", "track")
 
 def request_from(given: Mapping[str, Any]) -> "Request":
     """From a command's arguments by name. Those that are not a run's options are passed over."""
-    from tolman.training.plan import Plan
-    from tolman.training.requests import combine
+    from tolman.training.setup.options import Plan
+    from tolman.training.setup.requests import combine
 
     flags = {}
     for name, value in given.items():

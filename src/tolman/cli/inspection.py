@@ -16,7 +16,7 @@ def list_(
     as_json: JsonFlag = False,
 ) -> None:
     """List the algorithms and their presets, or one algorithm's settings."""
-    from tolman.training import catalogue
+    from tolman.training.setup import catalogue
 
     tables = catalogue.overview() if name is None else {"settings": catalogue.settings_of(name)}
     if as_json:
@@ -35,7 +35,7 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Try an environment with random actions, and report what training would meet."""
-    from tolman.training.checkup import check_up
+    from tolman.training.setup.check import check_up
 
     with only_results_on_stdout():
         report = check_up(env, parse_pairs("--env-arg", env_arg), wrapper or ())

@@ -11,7 +11,7 @@ from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json
 from tolman.cli.flags import Text
 from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_value
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.policy_file import load_policy
+from tolman.runtime.io.policy_file import load_policy
 
 Best = Annotated[bool, typer.Option("--best", help="The best evaluated policy, not the latest.")]
 Player = Annotated[Path, typer.Argument(metavar="RUN_OR_POLICY", help="A folder or an .npz file.")]

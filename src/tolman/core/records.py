@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tolman.runtime.arrays import Array
-from tolman.runtime.network import Decision
+from tolman.runtime.model.network import Decision
 from tolman.runtime.trees import Tree, merge_steps
 
 

@@ -8,6 +8,24 @@ from typing import Any
 
 from tolman.runtime.errors import TolmanError, suggest
 
+_MOVED = {
+    "agents": {
+        "on_policy": ["a2c", "acktr", "ppo", "trpo"],
+        "off_policy": ["dqn", "hiro", "sac", "td3"],
+    },
+    "envs": {
+        "adapters": ["goal_wrapper", "gymnasium_view"],
+        "tasks": ["ants", "classic", "point_maze"],
+    },
+}
+_NEW_MODULES = {
+    f"tolman.{package}.{module}": f"tolman.{package}.{folder}.{module}"
+    for package, folders in _MOVED.items()
+    for folder, modules in folders.items()
+    for module in modules
+}
+"""A stored run names a class by the module that defined it then, such as a `GoalWrapper`'s."""
+
 
 def resolve(reference: Any) -> Any:
     """The object that a `module:name` string names. Anything but a string is returned as it is."""
@@ -16,7 +34,7 @@ def resolve(reference: Any) -> Any:
     module_name, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in name.split(".")):
         raise TolmanError(f"{reference!r} is not of the form module:name, such as my_env:MyEnv.")
-    module = import_module(module_name)
+    module = import_module(_NEW_MODULES.get(module_name, module_name))
     try:
         return operator.attrgetter(name)(module)
     except AttributeError:

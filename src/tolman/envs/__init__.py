@@ -2,7 +2,7 @@
 
 import gymnasium
 
-from tolman.envs.goal_wrapper import GoalWrapper
+from tolman.envs.adapters.goal_wrapper import GoalWrapper
 
 __all__ = ["GoalWrapper"]
 
@@ -16,14 +16,14 @@ _PURE = {
 for _name, _pure in _PURE.items():
     gymnasium.register(
         f"tolman/{_name}",
-        entry_point="tolman.envs.gymnasium_view:built_in",
-        kwargs={"pure": f"tolman.envs.{_pure}"},
+        entry_point="tolman.envs.adapters.gymnasium_view:built_in",
+        kwargs={"pure": f"tolman.envs.tasks.{_pure}"},
     )
 
 for _name in ("Maze", "Push", "Fall"):
     gymnasium.register(
         f"tolman/Ant{_name}-v0",
-        entry_point="tolman.envs.ants:ant_task",
+        entry_point="tolman.envs.tasks.ants:ant_task",
         kwargs={"name": _name},
         max_episode_steps=500,
     )

@@ -8,12 +8,12 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tolman.core.references import import_module
-from tolman.envs.atari import make_atari
+from tolman.envs.adapters.atari import make_atari
 from tolman.runtime.errors import TolmanError, import_extra, suggest
 
 _EXTRAS = {
     "gymnasium.envs.mujoco": ("mujoco", "mujoco"),
-    "tolman.envs.ants": ("mujoco", "mujoco"),
+    "tolman.envs.tasks.ants": ("mujoco", "mujoco"),
     "gymnasium.envs.box2d": ("Box2D", "box2d"),
 }
 _ROBOTICS = ("PointMaze_", "AntMaze_", "Fetch", "HandManipulate", "HandReach")
@@ -63,7 +63,7 @@ def is_atari(spec: EnvSpec) -> bool:
 
 
 def draws_with_pygame(spec: EnvSpec) -> bool:
-    places = ("classic_control", "toy_text", "tolman.envs.classic")
+    places = ("classic_control", "toy_text", "tolman.envs.tasks.classic")
     return any(part in f"{spec.entry_point} {spec.kwargs.get('pure')}" for part in places)
 
 

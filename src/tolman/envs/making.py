@@ -48,11 +48,11 @@ def make(
 
 def wrap(env: Any, wrappers: Sequence[Any], name: str) -> Any:
     if isinstance(env, tuple) or hasattr(env, "default_params"):
-        from tolman.envs.gymnax import from_gymnax
+        from tolman.envs.adapters.gymnax import from_gymnax
 
         env = from_gymnax(env)
     if wrappers and kind_of(env, name) == "jax":
-        from tolman.envs.gymnasium_view import GymnasiumView
+        from tolman.envs.adapters.gymnasium_view import GymnasiumView
 
         env = GymnasiumView(env)
     for wrapper in wrappers:

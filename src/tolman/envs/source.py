@@ -11,20 +11,21 @@ from gymnasium import vector
 from gymnasium.envs.registration import EnvSpec
 
 from tolman.core.references import resolve
-from tolman.envs import atari, ids, making
-from tolman.envs.group import Group
+from tolman.envs import ids, making
+from tolman.envs.adapters import atari
 from tolman.envs.instances import faithful_copy
-from tolman.envs.pool import WORKER_TIMEOUT, Pool
-from tolman.envs.readings import SUCCESS
+from tolman.envs.pools.pool import WORKER_TIMEOUT, Pool
+from tolman.envs.pools.readings import SUCCESS
+from tolman.envs.pools.serial import Group
+from tolman.envs.pools.vector import Vector
+from tolman.envs.pools.workers import Workers
 from tolman.envs.spaces import convert_spaces
-from tolman.envs.vector import Vector
-from tolman.envs.workers import Workers
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.spaces import Spaces
 
 if TYPE_CHECKING:
-    from tolman.envs.jax_pool import JaxPool
+    from tolman.envs.pools.compiled import JaxPool
 
 _TRANSFORMING = (
     gymnasium.ObservationWrapper,
@@ -149,7 +150,7 @@ class Source:
                 f"{self.name} is not one. Give its class or factory, or leave workers and ray out."
             )
         if self.kind == "jax":
-            from tolman.envs.jax_pool import JaxPool
+            from tolman.envs.pools.compiled import JaxPool
 
             if (key := (size, *tracked)) not in self._compiled:  # Each holds its compiled code.
                 self._compiled[key] = JaxPool(self.example, size, tracked)

@@ -8,19 +8,19 @@ from contextlib import ExitStack
 from statistics import fmean
 
 from tolman.envs.source import Source
-from tolman.experiment.crews import crew_for
-from tolman.experiment.jobs import Job, Report
+from tolman.experiment.executors.executor import executor_for
+from tolman.experiment.executors.jobs import Job, Report
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError, warn
 from tolman.training.callback import Callback
-from tolman.training.config import write_config
-from tolman.training.design import Design
 from tolman.training.display import SHOWN, Show, display
-from tolman.training.folder import Folder, Row
-from tolman.training.lanes import rounds_together
 from tolman.training.launch import resumed
+from tolman.training.loops.lanes import rounds_together
 from tolman.training.run import Run
+from tolman.training.setup.config import write_config
+from tolman.training.setup.design import Design
 from tolman.training.signals import deferred_signals
+from tolman.training.storage.folder import Folder, Row
 from tolman.training.supervision import advised
 
 
@@ -122,10 +122,10 @@ def _apart(jobs: Mapping[int, Job], count: int, cluster: Cluster | None, board: 
 
         try:
             if not board.signals:
-                crew.train(jobs[place], watch)
+                executor.train(jobs[place], watch)
         except Exception as fault:
             if not board.signals:  # A second Ctrl-C ends the processes.
                 board.note(place, fault)
 
-    with crew_for(count, cluster) as crew:
-        crew.each(see_through, jobs)
+    with executor_for(count, cluster) as executor:
+        executor.each(see_through, jobs)

@@ -12,10 +12,10 @@ from tolman.remote.process import packed
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import leaves, tree_map
 from tolman.training.callback import Callback
-from tolman.training.design import Design, Request
-from tolman.training.folder import Folder, destination
-from tolman.training.launch import Out, plant, require_callable
+from tolman.training.launch import Out, create_run, require_callable
 from tolman.training.run import Run
+from tolman.training.setup.design import Design, Request
+from tolman.training.storage.folder import Folder, destination
 
 
 class _Count(Settings):
@@ -41,7 +41,7 @@ def start_seeds(
         group = place(design.stem)
         with group.held():
             seeds = range(design.plan.seed, design.plan.seed + count)
-            runs = planted(design, group, seeds, callback)
+            runs = create_seed_runs(design, group, seeds, callback)
             finish(group, runs, design, None, callback, progress, cluster)
     return runs
 
@@ -56,7 +56,7 @@ def resume_seeds(
     with joined(ray) as cluster, group.held(), closing(plan.source()) as source:
         # One that was cut short among its first files is made again.
         design = Design(plan, agent, source)
-        planted(design, group, _Listed(seeds=seeds or ()).seeds, callback)
+        create_seed_runs(design, group, _Listed(seeds=seeds or ()).seeds, callback)
         objects = _from_script(design) | {**given}
         runs = [Run(folder.path, objects) for folder in group.seeds()]
         finish(group, runs, design, steps, callback, progress, cluster)
@@ -77,7 +77,7 @@ def _from_script(design: Design) -> dict[str, Any]:
     )
 
 
-def planted(
+def create_seed_runs(
     design: Design, group: Folder, seeds: Sequence[int], callback: Callback | None = None
 ) -> list[Run]:
     """The run of each seed in `group`, made now if it is not there."""
@@ -85,7 +85,7 @@ def planted(
     for seed in seeds:
         own, folder = design.with_seed(seed), group.for_seed(seed)
         if not folder.config.exists():
-            plant(own, folder, record)
+            create_run(own, folder, record)
         runs.append(Run(folder.path, {**dict(own.plan), "agent": own.agent}))
     return runs
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.io.policy_file import save_policy
 from tolman.runtime.policy import Policy
-from tolman.runtime.policy_file import save_policy
 
 _PACKAGE = Path(__file__).parents[1]
 _INIT = '''"""The part of Tolman {version} that runs a policy."""

@@ -10,7 +10,7 @@ from tolman.export.interface import inputs_by_name, outputs_by_name
 from tolman.export.verification import require_same_actions
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.errors import TolmanError, import_extra
-from tolman.runtime.files import replacing
+from tolman.runtime.io.files import replacing
 from tolman.runtime.layers import patches
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Box, Choice

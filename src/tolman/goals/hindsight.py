@@ -22,7 +22,7 @@ class Hindsight:
     share: float
     sampler: Sampler
 
-    def blank_notes(self) -> dict[str, Tree]:
+    def blank_extras(self) -> dict[str, Tree]:
         space = self.spaces.observation[DESIRED]
         self.sampler.check(space, int(np.prod(space.shape)))
         return {"failed": np.False_}

@@ -12,7 +12,7 @@ from tolman.ops.draws import KeyStream
 from tolman.replay.ring import Ring
 from tolman.replay.windows import Reader, Shape, draw_uniformly, read_window
 from tolman.runtime.arrays import Array
-from tolman.runtime.hierarchy import Hierarchy
+from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.trees import Tree, leaves, merge_steps
 
 GAUSSIAN_CANDIDATES = 8

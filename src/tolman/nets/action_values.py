@@ -14,8 +14,8 @@ from tolman.core.records import Window
 from tolman.nets.products import device_product
 from tolman.nets.sequences import window_features
 from tolman.runtime.arrays import Array
-from tolman.runtime.heads import greedy
-from tolman.runtime.network import Network
+from tolman.runtime.model.heads import greedy
+from tolman.runtime.model.network import Network
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree, leaves

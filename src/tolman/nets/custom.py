@@ -9,7 +9,7 @@ from tolman.nets.products import device_product
 from tolman.nets.sequences import cell_state, to_sequences, unroll, window_features
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Distribution
-from tolman.runtime.heads import Head
+from tolman.runtime.model.heads import Head
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import merge_steps, split_steps, tree_map

@@ -9,7 +9,7 @@ from tolman.core.records import Rollout
 from tolman.ops.moments import Moments, no_moments, update_moments
 from tolman.ops.returns import running_returns
 from tolman.runtime.arrays import Array
-from tolman.runtime.encoding import channels_last
+from tolman.runtime.model.encoders import channels_last
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Box, Choice
 from tolman.runtime.trees import Tree, leaves

@@ -14,8 +14,8 @@ from tolman.nets.initialisers import InitLayer, init_cell, init_dense, init_mlp
 from tolman.nets.normalisers import init_normaliser
 from tolman.nets.torsos import TorsoSetting, init_torso
 from tolman.ops.draws import generator
-from tolman.runtime.heads import Head, output_size
-from tolman.runtime.network import Network
+from tolman.runtime.model.heads import Head, output_size
+from tolman.runtime.model.network import Network
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves

@@ -7,7 +7,7 @@ from tolman.core.records import Rollout, Window
 from tolman.nets.products import device_product
 from tolman.runtime.arrays import Array
 from tolman.runtime.layers import Product
-from tolman.runtime.network import Network, forget
+from tolman.runtime.model.network import Network, forget
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, merge_steps, split_steps, where
 

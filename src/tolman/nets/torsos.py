@@ -15,7 +15,7 @@ from tolman.core.references import resolve
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.layers import Product
-from tolman.runtime.network import Network
+from tolman.runtime.model.network import Network
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, unflatten
 

@@ -42,7 +42,7 @@ class KeyStream:
         return _mix(_mix(positions + self._words[0]) ^ self._words[-1])
 
 
-def deal(key: Key, times: int, hands: int, size: int) -> Array:
+def shuffled_minibatches(key: Key, times: int, hands: int, size: int) -> Array:
     """`[times, hands, size]`: the numbers below `hands × size`, dealt at random each time.
 
     It is a Feistel network over a number's hand and place (Black and Rogaway 2002). Sorting random

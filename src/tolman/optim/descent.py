@@ -11,7 +11,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from tolman.core.protocols import Key, Metrics
-from tolman.ops.draws import deal
+from tolman.ops.draws import shuffled_minibatches
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import Tree, where
 
@@ -88,7 +88,7 @@ class Descent(NamedTuple):
             return self.epochs, lambda _: batch
         # Parts are of equal size, so that none is a noisy remnant. Spare places are not valid.
         size = -(-rows // parts)
-        order = deal(key, self.epochs, parts, size).reshape(-1, size)
+        order = shuffled_minibatches(key, self.epochs, parts, size).reshape(-1, size)
 
         def minibatch(update: Array) -> Tree:
             chosen = jax.tree.map(lambda x: x.at[order[update]].get(mode="clip"), batch)

@@ -19,14 +19,14 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.trees import Tree, where
 
 
-class Shown(NamedTuple):
+class Observation(NamedTuple):
     """What every slot holds."""
 
     obs: Tree
     mask: Array | None
 
 
-class Taken(NamedTuple):
+class Transition(NamedTuple):
     """What a slot holds unless it is an episode's last."""
 
     sample: Tree
@@ -44,8 +44,8 @@ class Written(NamedTuple):
 
 
 class Ring(NamedTuple):
-    shown: Shown
-    taken: Taken
+    shown: Observation
+    taken: Transition
     episodes: Array
     """`[capacity, N]`: the row of `firsts` and `lasts` for each slot's episode."""
     firsts: Array
@@ -59,7 +59,7 @@ class Ring(NamedTuple):
     """The `[N]` observations that go on with the episodes under way."""
 
     @classmethod
-    def blank(cls, shown: Shown, taken: Taken, capacity: int, num_envs: int) -> "Ring":
+    def blank(cls, shown: Observation, taken: Transition, capacity: int, num_envs: int) -> "Ring":
         """An empty ring for slots like these examples. Its memory is not touched yet."""
 
         def zeros(like: Tree, *rows: int) -> Tree:
@@ -72,7 +72,7 @@ class Ring(NamedTuple):
         )  # fmt: skip
 
     @staticmethod
-    def bytes_per_slot(shown: Shown, taken: Taken) -> int:
+    def bytes_per_slot(shown: Observation, taken: Transition) -> int:
         parts = jax.tree.leaves((shown, taken, np.zeros(2, np.int32)))
         return sum(math.prod(x.shape) * x.dtype.itemsize for x in parts)
 
@@ -100,11 +100,11 @@ class Ring(NamedTuple):
         is_last = valid & (outcome.done | (positions + 1 == after.cursor))
         both = jax.tree.map(
             lambda *pair: jnp.concatenate(pair),
-            (positions, (Shown(rollout.obs, rollout.mask), episodes), valid),
-            (positions + 1, (Shown(*outcome[:2]), episodes), is_last),
+            (positions, (Observation(rollout.obs, rollout.mask), episodes), valid),
+            (positions + 1, (Observation(*outcome[:2]), episodes), is_last),
         )
         shown, numbers = put((self.shown, self.episodes), *both)
-        taken = Taken(rollout.decision.sample, outcome.reward, outcome.terminated, notes)
+        taken = Transition(rollout.decision.sample, outcome.reward, outcome.terminated, notes)
         firsts, lasts = put((self.firsts, self.lasts), episodes, (firsts, positions + 1), is_last)
         ring = Ring(shown, put(self.taken, positions, taken), numbers, firsts, lasts, *after[5:])
         return ring, Written(positions, valid)

@@ -19,7 +19,7 @@ from tolman.runtime.layers import (
     sigmoid_derivative,
     softmax,
 )
-from tolman.runtime.network import Decision
+from tolman.runtime.model.network import Decision
 from tolman.runtime.policy import Actor, Policy
 from tolman.runtime.trees import where
 

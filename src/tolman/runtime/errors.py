@@ -15,7 +15,7 @@ class TolmanWarning(UserWarning):
     """Work goes on, but not quite as asked."""
 
 
-class Misfit(TolmanError):
+class SpaceError(TolmanError):
     """A value that does not fit its space, raised by code that cannot know where it came from."""
 
     def __init__(self, problem: str, detail: str) -> None:
@@ -25,8 +25,8 @@ class Misfit(TolmanError):
     def __str__(self) -> str:
         return f"{self.problem}. {self.detail}"
 
-    def at(self, place: str) -> "Misfit":
-        return Misfit(f"{self.problem} {place}", self.detail)
+    def at(self, place: str) -> "SpaceError":
+        return SpaceError(f"{self.problem} {place}", self.detail)
 
 
 def warn(message: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tolman.runtime.errors import Misfit
+from tolman.runtime.errors import SpaceError
 from tolman.runtime.spaces import Box, Choice, Spaces
 from tolman.runtime.trees import Tree
 
@@ -13,7 +13,9 @@ from tolman.runtime.trees import Tree
 def read_mask(spaces: Spaces, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
     """`[*batch, options]` booleans, from a flat mask or from one nested as the action is."""
     if not spaces.options:
-        raise Misfit("An action mask came with continuous actions", "Only discrete ones take one.")
+        raise SpaceError(
+            "An action mask came with continuous actions", "Only discrete ones take one."
+        )
     flat = (*batch, spaces.options)
     if isinstance(spaces.action, Choice) or _shape(mask) != flat:
         return np.concatenate(list(_parts(spaces.action, mask, batch, "Action mask")), axis=-1)
@@ -30,7 +32,7 @@ def leaves_no_choice(spaces: Spaces, mask: np.ndarray) -> np.ndarray:
 def require_choice(spaces: Spaces, mask: np.ndarray) -> np.ndarray:
     if leaves_no_choice(spaces, mask).any():
         cure = "Allow at least one option of each discrete action, or end the episode."
-        raise Misfit("The action mask allows no action", cure)
+        raise SpaceError("The action mask allows no action", cure)
     return mask
 
 
@@ -44,7 +46,7 @@ def _shape(mask: Any) -> tuple[int, ...] | None:
 def _booleans(mask: Any, name: str) -> np.ndarray:
     array = np.asarray(mask)
     if array.dtype != bool and not ((array == 0) | (array == 1)).all():
-        raise Misfit(f"{name} is {mask!r:.60}", "Expected only 1 (allowed) and 0 (forbidden).")
+        raise SpaceError(f"{name} is {mask!r:.60}", "Expected only 1 (allowed) and 0 (forbidden).")
     return array.astype(bool)
 
 
@@ -57,7 +59,7 @@ def _parts(space: Tree, mask: Any, batch: tuple[int, ...], name: str) -> Iterato
         if mask is not None and not (isinstance(given, Mapping) and given.keys() <= set(keys)):
             came = f"has the keys {list(mask)}" if isinstance(mask, Mapping) else _described(mask)
             expected = f"Expected the action's parts {keys}, or one flat array of every option."
-            raise Misfit(f"{name} {came}", expected)
+            raise SpaceError(f"{name} {came}", expected)
         for key in keys:
             part = None if mask is None else given.get(key)
             yield from _parts(space[key], part, batch, f"{name}[{key!r}]")
@@ -77,7 +79,7 @@ def _leaf(leaf: Choice, mask: Any, batch: tuple[int, ...], name: str) -> np.ndar
         # Gymnasium's form for MultiBinary: 0 and 1 force that value, 2 leaves the bit free.
         return np.stack([mask != 1, mask != 0], axis=-1).reshape(flat)
     expected = f"Expected shape {flat}: one entry for each option of {leaf}."
-    raise Misfit(f"{name} {_described(mask)}", expected)
+    raise SpaceError(f"{name} {_described(mask)}", expected)
 
 
 def _described(mask: Any) -> str:

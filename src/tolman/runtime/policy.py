@@ -10,7 +10,7 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.masks import read_mask, require_choice
-from tolman.runtime.network import Decision, Proposal, forget
+from tolman.runtime.model.network import Decision, Proposal, forget
 from tolman.runtime.spaces import member, read
 from tolman.runtime.trees import Tree, same_form, tree_map
 

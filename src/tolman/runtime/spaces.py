@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tolman.runtime.arrays import Array, clip, namespace
-from tolman.runtime.errors import Misfit
+from tolman.runtime.errors import SpaceError
 from tolman.runtime.trees import Tree, leaves, tree_map
 
 _MATCH = "Make the value and its space agree."
@@ -55,7 +55,7 @@ class Box:
         if self.stored_dtype is np.uint8 and (value := np.asarray(value)).dtype != np.uint8:
             whole = (value >= 0) & (value <= 255) & (value % 1 == 0)
             if not whole.all():
-                raise Misfit(
+                raise SpaceError(
                     f"{name} is not all whole numbers to 255", f"Expected {self}. {_MATCH}"
                 )
         array: np.ndarray = np.array(value, dtype=self.stored_dtype)
@@ -63,7 +63,7 @@ class Box:
             index = np.argwhere(~np.isfinite(array))[0]
             what = "NaN" if np.isnan(array[tuple(index)]) else "infinite"
             where = index.tolist() if array.ndim else ""
-            raise Misfit(f"{name}{where} is {what}", "Every value must be a finite float32.")
+            raise SpaceError(f"{name}{where} is {what}", "Every value must be a finite float32.")
         return array
 
     def restore(self, stored: Array) -> Array:
@@ -135,7 +135,7 @@ class Choice:
         """The checked distance of `value` from `start`, as experience holds it."""
         index = np.asarray(value) - self.start.astype(np.int64)
         if not ((index >= 0) & (index < self.counts) & (index % 1 == 0)).all():
-            raise Misfit(f"{name} is {value}", f"Expected a member of {self}. {_MATCH}")
+            raise SpaceError(f"{name} is {value}", f"Expected a member of {self}. {_MATCH}")
         return np.asarray(index, dtype=np.int32)
 
     def restore(self, stored: Array) -> Array:
@@ -200,24 +200,26 @@ def read(space: Tree, value: Any, batch: tuple[int, ...] = (), name: str = "Obse
         shape = value.shape if type(value) is np.ndarray else np.shape(value)
         if shape == batch + space.shape:
             return space.store(value, name)
-    except Misfit:
+    except SpaceError:
         raise
     except (TypeError, ValueError, OverflowError):
-        raise Misfit(f"{name} is {value!r:.60}", f"Expected {space}. {_MATCH}") from None
+        raise SpaceError(f"{name} is {value!r:.60}", f"Expected {space}. {_MATCH}") from None
     came = f"has shape {shape}" if shape or np.isscalar(value) else f"is {value!r:.60}"
-    raise Misfit(f"{name} {came}", f"Expected shape {batch + space.shape}. {_MATCH}")
+    raise SpaceError(f"{name} {came}", f"Expected shape {batch + space.shape}. {_MATCH}")
 
 
 def _read_nest(space: Tree, value: Any, batch: tuple[int, ...], name: str) -> Tree:
     if isinstance(space, tuple):
         if not hasattr(value, "__len__") or isinstance(value, dict) or len(value) != len(space):
-            raise Misfit(f"{name} is {value!r:.60}", f"Expected a tuple of {len(space)}. {_MATCH}")
+            raise SpaceError(
+                f"{name} is {value!r:.60}", f"Expected a tuple of {len(space)}. {_MATCH}"
+            )
         return tuple(read(part, value[i], batch, f"{name}[{i}]") for i, part in enumerate(space))
     expected = f"Expected a dictionary with the keys {list(space)}. {_MATCH}"
     if not hasattr(value, "keys"):
-        raise Misfit(f"{name} is {value!r:.60}", expected)
+        raise SpaceError(f"{name} is {value!r:.60}", expected)
     if missing := [key for key in space if key not in value]:
-        raise Misfit(f"{name} has the keys {list(value)} but no {missing[0]!r}", expected)
+        raise SpaceError(f"{name} has the keys {list(value)} but no {missing[0]!r}", expected)
     return {key: read(part, value[key], batch, f"{name}[{key!r}]") for key, part in space.items()}
 
 

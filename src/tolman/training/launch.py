@@ -8,13 +8,13 @@ from typing import Any
 from tolman.envs.source import Source
 from tolman.remote.cluster import Cluster, joined
 from tolman.runtime.errors import TolmanError, warn
-from tolman.training import config
 from tolman.training.callback import Callback
-from tolman.training.design import Design, Request
-from tolman.training.folder import Folder, destination
-from tolman.training.logs import row_log
-from tolman.training.machine import machine_facts
+from tolman.training.loops.machine import machine_facts
 from tolman.training.run import Run
+from tolman.training.setup import config
+from tolman.training.setup.design import Design, Request
+from tolman.training.storage.folder import Folder, destination
+from tolman.training.storage.logs import row_log
 from tolman.training.supervision import draw, supervise
 from tolman.training.trainer import Trainer
 
@@ -37,7 +37,7 @@ def start(
     return Run(trainer.folder.path, {**dict(design.plan), "agent": design.agent})
 
 
-def go_on(
+def resume_run(
     run: Run, steps: float | None, callback: Callback | None, progress: bool, ray: str | None
 ) -> Run:
     require_callable(callback)
@@ -49,7 +49,7 @@ def go_on(
     return run
 
 
-def plant(design: Design, folder: Folder, record: Mapping[str, Any]) -> None:
+def create_run(design: Design, folder: Folder, record: Mapping[str, Any]) -> None:
     """Make a run that has taken no step, for any process on any machine to resume."""
     if design.plan.start_from is None:
         config.write_config(folder.config, design.table(record))

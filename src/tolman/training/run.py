@@ -13,13 +13,13 @@ from tolman.envs.source import Source
 from tolman.export.bundle import write_bundle
 from tolman.export.onnx import write_onnx
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.files import expanded
+from tolman.runtime.io.files import expanded
+from tolman.runtime.io.policy_file import load_policy, save_policy
 from tolman.runtime.policy import Actor, Policy
-from tolman.runtime.policy_file import load_policy, save_policy
-from tolman.training import config, presets
-from tolman.training.evaluation import Evaluation, Trial, play
-from tolman.training.folder import STOPPED, Folder
-from tolman.training.plan import Plan
+from tolman.training.evaluation.play import Evaluation, Trial, play
+from tolman.training.setup import config, presets
+from tolman.training.setup.options import Plan
+from tolman.training.storage.folder import STOPPED, Folder
 
 Which = Literal["latest", "best"]
 _WRITERS: dict[str, Any] = {".npz": save_policy, ".onnx": write_onnx}

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from tolman.envs.pool import SEEDS
+from tolman.envs.pools.pool import SEEDS
 
 
 class Stream(IntEnum):

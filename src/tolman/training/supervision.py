@@ -8,24 +8,24 @@ from contextlib import suppress
 
 from tolman.runtime.errors import TolmanError
 from tolman.training.display import display
-from tolman.training.folder import Folder, Row
-from tolman.training.machine import settled_heap
+from tolman.training.loops.machine import settled_heap
 from tolman.training.signals import deferred_signals
+from tolman.training.storage.folder import Folder, Row
 from tolman.training.trainer import Trainer
 
 
 def supervise(trainer: Trainer, visible: bool) -> None:
-    tally, command = trainer.tally, trainer.folder.resume_command
+    counters, command = trainer.counters, trainer.folder.resume_command
     with deferred_signals() as signals:
         try:
-            with display(tally.steps, trainer.plan.steps, visible) as show:
+            with display(counters.steps, trainer.plan.steps, visible) as show:
                 for row in rounds(trainer, signals):
                     show(row)
         except Exception as fault:
             saved = f"The run is safe up to step {trainer.saved_steps:,}."
             raise advised(fault, f"{saved} Afterwards, go on with: {command}") from fault.__cause__
         if trainer.going:
-            print(f"Stopped at step {tally.steps:,}. Go on with: {command}", file=sys.stderr)
+            print(f"Stopped at step {counters.steps:,}. Go on with: {command}", file=sys.stderr)
 
 
 def rounds(trainer: Trainer, stop: Sized) -> Iterator[Row]:

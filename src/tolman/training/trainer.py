@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tolman.envs.pool import WorkerLost
+from tolman.envs.pools.pool import WorkerLost
 from tolman.envs.source import Source
 from tolman.runtime.errors import warn
-from tolman.runtime.policy_file import save_policy
+from tolman.runtime.io.policy_file import save_policy
 from tolman.training.callback import Callback, Progress
-from tolman.training.evaluation import Trial, play
-from tolman.training.folder import STOPPED, Folder, Row
+from tolman.training.evaluation.play import Trial, play
 from tolman.training.learning import Learning
-from tolman.training.plan import Plan
 from tolman.training.seeds import Stream
+from tolman.training.setup.options import Plan
+from tolman.training.storage.folder import STOPPED, Folder, Row
 
 
 @dataclass
@@ -36,9 +36,9 @@ class Trainer:
     log: Callable[[Row], None]
 
     def __post_init__(self) -> None:
-        self.tally, self.going, self._restarts = self.learning.tally, True, 0
-        self.saved_steps, self._saved_at = self.tally.steps, time.monotonic()
-        self._began = self._saved_at - self.tally.seconds
+        self.counters, self.going, self._restarts = self.learning.counters, True, 0
+        self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
+        self._began = self._saved_at - self.counters.seconds
 
     def step(self) -> Row:
         """One iteration, and a checkpoint if one is due. It gives the metrics to show."""
@@ -52,7 +52,7 @@ class Trainer:
 
     def rescue(self, fault: Exception) -> None:
         """Save the last whole iteration, if `fault` has left it as it was."""
-        is_new = self.tally.steps > self.saved_steps
+        is_new = self.counters.steps > self.saved_steps
         if is_new and self.learning.is_sound and not isinstance(fault, WorkerLost):
             with suppress(Exception):  # The fault is what the user must see.
                 self._save()
@@ -62,57 +62,59 @@ class Trainer:
         # The policy first: were the process killed between the two, a finished run would be left
         # with an old policy and no reason to write it again.
         self._save_policy(self.folder.policy)
-        self.folder.save_checkpoint(self.tally.steps, content)
-        self.saved_steps, self._saved_at = self.tally.steps, time.monotonic()
+        self.folder.save_checkpoint(self.counters.steps, content)
+        self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
 
     def _iterate(self) -> Row:
         """After a fault in a review, this takes that review up again."""
-        tally = self.tally
-        if tally.unreviewed is None:
-            tally.unreviewed = self.learning.iterate()
-        row = self._review(tally.unreviewed)
-        tally.unreviewed, tally.reviewed_steps = None, tally.steps
-        return row | tally.evaluation
+        counters = self.counters
+        if counters.unreviewed is None:
+            counters.unreviewed = self.learning.iterate()
+        row = self._review(counters.unreviewed)
+        counters.unreviewed, counters.reviewed_steps = None, counters.steps
+        return row | counters.evaluation
 
     def _review(self, row: Row) -> Row:
         """Evaluate, call back and write a row, whichever are due."""
-        plan, tally = self.plan, self.tally
-        going, logged = tally.steps < plan.steps, {}
+        plan, counters = self.plan, self.counters
+        going, logged = counters.steps < plan.steps, {}
 
         def passed(interval: int | None) -> bool:
-            return bool(interval and tally.steps // interval > tally.reviewed_steps // interval)
+            return bool(
+                interval and counters.steps // interval > counters.reviewed_steps // interval
+            )
 
         evaluated = passed(plan.eval_every) and not self.validation.only_at_end
         if evaluated:
             going &= self._evaluate()
         if self.callback is not None:
-            progress = self._call(self.callback, self._timed(row) | tally.evaluation)
+            progress = self._call(self.callback, self._timed(row) | counters.evaluation)
             going, logged = going and not progress._stopped, progress._logged
         if not going and not evaluated and plan.eval_every:
             evaluated = True
             self._evaluate()
-        is_early = not going and tally.steps < plan.steps
+        is_early = not going and counters.steps < plan.steps
         row = self._timed(row) | logged | ({STOPPED: 1} if is_early else {})
         if evaluated or logged or not going or passed(plan.log_every):
-            self.log(row | tally.evaluation if evaluated else row)
+            self.log(row | counters.evaluation if evaluated else row)
         self.going = going
         return row
 
     def _evaluate(self) -> bool:
         """Evaluate, keep the policy if it is the best, and say whether the target is unmet."""
-        plan, tally, source = self.plan, self.tally, self.validation.source
+        plan, counters, source = self.plan, self.counters, self.validation.source
         trial = Trial(
             episodes=plan.eval_episodes, seed=plan.seed, stream=Stream.VALIDATION, track=plan.track,
             max_steps=plan.eval_max_steps, workers=plan.workers if source.suits_workers else 0,
             worker_timeout=plan.worker_timeout,
         )  # fmt: skip
         means = play(self.learning.deployed(), source, trial).means
-        tally.evaluation = {f"eval_{name}": value for name, value in means.items()}
+        counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
         if plan.best_by not in means:
             warn(f"best.npz was not updated: evaluation's info never had the key {plan.best_by!r}.")
-        elif means[plan.best_by] >= tally.best:
+        elif means[plan.best_by] >= counters.best:
             self._save_policy(self.folder.best)
-            tally.best = means[plan.best_by]
+            counters.best = means[plan.best_by]
         return plan.target_return is None or means["return"] < plan.target_return
 
     def _call(self, callback: Callback, metrics: Row) -> Progress:
@@ -135,8 +137,8 @@ class Trainer:
                 self.learning.restart_episodes(self._restarts)
 
     def _save_policy(self, path: Any) -> None:
-        save_policy(self.learning.deployed(), path, {**self.origin, "steps": self.tally.steps})
+        save_policy(self.learning.deployed(), path, {**self.origin, "steps": self.counters.steps})
 
     def _timed(self, row: Row) -> Row:
-        self.tally.seconds = time.monotonic() - self._began
-        return row | {"seconds": round(self.tally.seconds, 3)}
+        self.counters.seconds = time.monotonic() - self._began
+        return row | {"seconds": round(self.counters.seconds, 3)}

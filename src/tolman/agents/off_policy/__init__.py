@@ -1,0 +1,1 @@
+"""Algorithms that learn from a replay, and what they share."""

@@ -1,0 +1,1 @@
+"""What makes an environment of another form fit: Atari, Gymnax, JAX environments and goals."""

@@ -1,0 +1,1 @@
+"""Batches of environments that step together, each kind behind the one `Pool` interface."""

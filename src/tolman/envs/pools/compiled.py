@@ -1,0 +1,147 @@
+"""Batches of a pure JAX environment: as functions to compile into a loop, and to evaluate."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tolman.core.protocols import JaxEnv, Key
+from tolman.core.records import Outcome
+from tolman.envs.pools.pool import SEEDS, Record, Step, View
+from tolman.envs.pools.readings import SUCCESS
+from tolman.envs.spaces import convert_spaces
+from tolman.runtime.arrays import Array
+from tolman.runtime.errors import SpaceError, TolmanError
+from tolman.runtime.spaces import Choice
+from tolman.runtime.trees import Tree, leaves, named_leaves, stack, unflatten
+
+
+class Running(NamedTuple):
+    state: Tree
+    obs: Tree
+    mask: Array | None
+
+
+class JaxPool:
+    """`begin` and `advance` are pure, and are all that the compiled loop uses.
+
+    It steps as a `Pool` does, but has no snapshots: that loop holds the state itself.
+    """
+
+    def __init__(self, env: JaxEnv, size: int, tracked: Sequence[str]) -> None:
+        self.env, self.size, self._tracked = env, size, tracked
+        self.spaces = convert_spaces(env.observation_space, env.action_space)
+        first = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
+        if not isinstance(first, tuple) or len(first) != 3:
+            raise TolmanError("A JAX environment's reset must return (state, observation, mask).")
+        self.spaces = replace(self.spaces, masked=self._find(*first[1:]) is not None)
+        self._begin = jax.jit(self._begin_episodes, static_argnums=1)
+        self._advance = jax.jit(self._advance_episodes)
+
+    def begin(self, keys: Key, evaluating: bool = False) -> Running:
+        """A fresh episode for each key."""
+        reset = reset_of(self.env, evaluating)
+
+        def one(key: Key) -> Running:
+            state, obs, mask = reset(key)
+            return Running(state, self._store(obs), self._flatten(self._find(obs, mask)))
+
+        return jax.vmap(one)(keys)
+
+    def advance(
+        self, running: Running, actions: Tree, keys: Key, fresh: Running
+    ) -> tuple[Running, Outcome]:
+        """One step of each, which goes on from `fresh` where it ends an episode."""
+        state, outcome = jax.vmap(self._step)(running.state, actions, keys)
+        going_on = Running(state, outcome.next_obs, outcome.next_mask)
+
+        def choose(new: Array, old: Array) -> Array:
+            return jax.vmap(jax.lax.select)(outcome.done, new, old.astype(new.dtype))
+
+        return jax.tree.map(choose, fresh, going_on), outcome
+
+    def start(self, seed: int, once: bool = False) -> View:
+        self._seeds, self._time = (seed + np.arange(self.size)) % SEEDS, 0
+        self._rows: list[Record] = []
+        self._running = self._begin(self._seeds, once)
+        return jax.tree.map(np.array, View(*self._running[1:]))
+
+    def step(self, actions: Tree) -> Step:
+        self._time += 1
+        self._running, outcome = self._advance(self._running, actions, self._seeds, self._time)
+        outcome, view = jax.tree.map(np.array, (outcome, View(*self._running[1:])))
+        self._rows.append(Record(outcome, np.ones(self.size, bool)))
+        return Step(view, outcome.done)
+
+    def drain(self) -> Record:
+        rows, self._rows = self._rows, []
+        return stack(rows)
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        raise TolmanError(
+            "set_env cannot reach a compiled environment, whose attributes are fixed when it "
+            "compiles. Give any wrapper, such as gymnasium.Wrapper, to step it from Python."
+        )
+
+    def close(self) -> None:
+        pass
+
+    def _begin_episodes(self, seeds: Array, evaluating: bool) -> Running:
+        return self.begin(_keys(seeds, 0), evaluating)
+
+    def _advance_episodes(
+        self, running: Running, actions: Tree, seeds: Array, time: Array
+    ) -> tuple[Running, Outcome]:
+        # Evaluation plays one episode in each, so what follows an end is never looked at.
+        return self.advance(running, actions, _keys(seeds, time), running)
+
+    def _step(self, state: Tree, action: Tree, key: Key) -> tuple[Tree, Outcome]:
+        state, outcome = self.env.step(state, action, key)
+        if not isinstance(outcome, Outcome):
+            raise TolmanError("A JAX environment's step must return (state, tolman.Outcome(...)).")
+        given = outcome.tracked or {}
+        given = {SUCCESS: given.get("is_success", np.nan), **given}
+        reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
+        ends = [jnp.asarray(x, bool).reshape(()) for x in (outcome.terminated, outcome.truncated)]
+        tracked = {key: jnp.float32(given.get(key, np.nan)).reshape(()) for key in self._tracked}
+        obs, mask = self._store(outcome.next_obs), self._flatten(self._find(*outcome[:2]))
+        return state, Outcome(obs, mask, reward, ends[0], ends[1], tracked)
+
+    def _store(self, obs: Tree) -> Tree:
+        stored, given = [], dict(named_leaves(obs))
+        for path, leaf in named_leaves(self.spaces.observation):
+            if path not in given or jnp.shape(given[path]) != leaf.shape:
+                came = f"has shape {jnp.shape(given[path])}" if path in given else "is missing"
+                raise SpaceError(
+                    f"Observation{path} {came}", f"Expected an array of shape {leaf.shape}."
+                )
+            value = given[path] - leaf.start if isinstance(leaf, Choice) else given[path]
+            stored.append(jnp.asarray(value).astype(leaf.stored_dtype))
+        return unflatten(self.spaces.observation, stored)
+
+    def _find(self, obs: Tree, mask: Tree) -> Tree:
+        in_obs = mask is None and self.spaces.mask_in_observation and self.spaces.options
+        return obs["action_mask"] if in_obs else mask
+
+    def _flatten(self, mask: Tree) -> Array | None:
+        if mask is None:
+            return None
+        if isinstance(mask, dict):
+            mask = [mask.get(key) for key in self.spaces.action]
+        flat = jnp.concatenate([jnp.ravel(part) for part in leaves(mask)]).astype(bool)
+        if len(flat) != self.spaces.options:
+            expected = f"Expected {self.spaces.options}: one for each discrete option."
+            raise SpaceError(f"The action mask has {len(flat)} entries", expected)
+        return flat
+
+
+def reset_of(env: JaxEnv, evaluating: bool) -> Callable[[Key], tuple[Any, Tree, Array | None]]:
+    return getattr(env, "reset_for_evaluation", env.reset) if evaluating else env.reset
+
+
+def _keys(seeds: Array, time: Array) -> Key:
+    """An episode's draws depend on its seed alone, however many run beside it."""
+    return jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), time))(seeds)

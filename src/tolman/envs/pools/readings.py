@@ -1,0 +1,106 @@
+"""Checked readings of what a Gymnasium environment, single or vector, hands back."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tolman.runtime.errors import SpaceError
+from tolman.runtime.masks import read_mask, require_choice
+from tolman.runtime.spaces import Spaces
+
+SUCCESS = "success"
+"""Always tracked, from this `info` key or from `is_success`."""
+
+LARGEST = float(np.finfo(np.float32).max)
+
+MaskSource = Callable[[Any, Mapping[str, Any]], Any]
+
+
+def for_each(numbers: range, call: Callable[[int], Any]) -> list[Any]:
+    """`call` on each row of a batch. A `SpaceError` is told which environment it came from."""
+    results: list[Any] = []
+    try:
+        for row in range(len(numbers)):
+            results.append(call(row))
+    except SpaceError as error:
+        raise error.at(f"in environment {numbers[len(results)]}") from None
+    return results
+
+
+def unpack_reset(result: Any) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        expected = "Expected (observation, info), as Gymnasium's reset returns."
+        raise SpaceError(f"reset returned {result!r:.60}", expected)
+    return result
+
+
+def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:
+    if not isinstance(result, (tuple, list)) or len(result) != 5:
+        came = f"{len(result)} values" if isinstance(result, tuple) else f"{result!r:.60}"
+        raise SpaceError(
+            f"step returned {came}",
+            "Expected 5: (observation, reward, terminated, truncated, info). The old Gym's `done` "
+            "is `truncated` at a time limit, and `terminated` otherwise.",
+        )
+    if not isinstance(result[4], dict):
+        raise SpaceError(f"step returned the info {result[4]!r:.60}", "Expected a dictionary.")
+    return tuple(result)
+
+
+def read_number(value: Any, name: str) -> float:
+    """A finite number, from a Python or NumPy one or an array of size 1."""
+    try:
+        number = float(value if isinstance(value, float) else np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise SpaceError(f"{name} is {value!r:.60}", "Expected one number.") from None
+    if not abs(number) <= LARGEST:
+        raise SpaceError(
+            f"{name} is {'NaN' if math.isnan(number) else number}", "It must be finite."
+        )
+    return number
+
+
+def read_tracked(info: Mapping[str, Any], key: str) -> float:
+    """One tracked value, or NaN if this step has none."""
+    value = info.get(key)
+    if value is None and key == SUCCESS:
+        value = info.get("is_success")
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return math.nan
+    if key == SUCCESS and not (np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf"):
+        return math.nan  # Nobody asked for this key, so it may mean something else.
+    return read_number(value, f"info[{key!r}]")
+
+
+def find_mask(
+    obs: Any, info: Mapping[str, Any], method: Callable[[], Any] | None
+) -> MaskSource | None:
+    """Where an environment keeps its mask, judging by one reset."""
+    if "action_mask" in info:
+        return _mask_in_info
+    if isinstance(obs, Mapping) and "action_mask" in obs:
+        return lambda obs, _: obs["action_mask"]
+    return None if method is None else lambda *_: method()
+
+
+def usable_mask(spaces: Spaces, find: Callable[[], Any], ended: bool) -> np.ndarray:
+    """The mask that `find` gives. No action follows an episode's end, so then any will do."""
+    try:
+        return require_choice(spaces, read_mask(spaces, find()))
+    except SpaceError:
+        if not ended:
+            raise
+        return np.ones(spaces.options, bool)
+
+
+def refuse_late_mask(info: Mapping[str, Any]) -> None:
+    if "action_mask" in info:
+        raise SpaceError("step gave an action mask but reset did not", "Put it in both infos.")
+
+
+def _mask_in_info(_: Any, info: Mapping[str, Any]) -> Any:
+    if "action_mask" not in info:
+        raise SpaceError("info has no 'action_mask'", "Put it in the info of every reset and step.")
+    return info["action_mask"]

@@ -1,0 +1,206 @@
+"""One Gymnasium environment, seeded episode by episode so that it can be restored."""
+
+import inspect
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tolman.core.plain import from_plain, to_plain
+from tolman.envs.pools import readings
+from tolman.envs.pools.pool import EVALUATION_OPTIONS, SEEDS, Inexact
+from tolman.envs.spaces import convert_spaces
+from tolman.runtime.errors import SpaceError, TolmanError, suggest
+from tolman.runtime.spaces import Box, Choice, member, read
+from tolman.runtime.trees import Tree, leaves, stack, unflatten
+
+REPLAY_LIMIT = 100_000
+"""The longest episode whose actions are kept for a restore."""
+
+
+Row = tuple[Tree, np.ndarray | None, float, bool, bool, list[float] | None, bool]
+"""The fields of an `Outcome`, and whether the step is valid. A plain tuple is quickest."""
+
+
+@dataclass
+class _Episode:
+    """What it takes to play an episode again, and to know that it came out the same."""
+
+    seed: int
+    attributes: dict[str, Any]
+    state: Any
+    """The environment's own `get_state()` from just before the reset, if it has one."""
+    actions: list[tuple[Tree, int]] = field(default_factory=list)
+    length: int = 0
+    reward: float = 0.0
+
+
+class Slot:
+    """Each episode's seed is `stride` more than the last one's, so no two in a pool share one."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], stride: int, tracked: Sequence[str]) -> None:
+        self.env, self._stride, self._tracked = env, stride, tracked
+        self.spaces = convert_spaces(env.observation_space, env.action_space)
+        self.mask: np.ndarray | None = None
+        self._attributes: dict[str, Any] = {}
+        self._options: dict[str, Any] = {}
+        self._find: readings.MaskSource | None = None
+        self._episodes: list[_Episode] = []  # The last two: one that has just begun proves nothing.
+        self._keeps_state = _keeps_state(env)
+
+    def start(self, seed: int, evaluating: bool = False) -> None:
+        self._episodes = []
+        if evaluating and self.env.has_wrapper_attr(EVALUATION_OPTIONS):
+            self._options = {"options": self.env.get_wrapper_attr(EVALUATION_OPTIONS)}
+        try:
+            state = self._state()
+        except (AttributeError, TypeError):  # Much of an environment's state is made by its reset.
+            state = None
+        self._begin(_Episode(seed % SEEDS, self._attributes, state))
+        space, action = self.spaces.observation, self.spaces.action
+        is_plain = isinstance(space, Box) and not space.is_image and not self.spaces.masked
+        self._plain_shape = space.shape if is_plain else None
+        self._is_discrete = isinstance(action, Choice) and not action.shape
+        self.mark()
+
+    def next_episode(self) -> None:
+        seed = (self._episodes[-1].seed + self._stride) % SEEDS
+        self._begin(_Episode(seed, self._attributes, self._state()))
+
+    def step(self, actions: Tree, row: int) -> Row:
+        """Take one row of a batch of actions.
+
+        This runs once for each step of a run, so the usual case of each check is made in line.
+        """
+        action = actions[row] if self._is_discrete else member(self.spaces.action, actions, row)
+        result = self.env.step(action)
+        if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
+            result = readings.unpack_step(result)
+        obs, reward, terminated, truncated, info = result
+        if type(reward) is not float or not -readings.LARGEST <= reward <= readings.LARGEST:
+            reward = readings.read_number(reward, "The reward")
+        terminated, truncated = bool(terminated), bool(truncated)
+        is_plain = type(obs) is np.ndarray and obs.shape == self._plain_shape
+        if is_plain and not (terminated or truncated or "action_mask" in info):
+            self.obs = obs.astype(np.float32)  # The group checks that the whole batch is finite.
+        else:
+            self._look(obs, info, ended=terminated or truncated)
+        episode = self._episodes[-1]
+        episode.length += 1
+        episode.reward += reward
+        if episode.length <= REPLAY_LIMIT:
+            episode.actions.append((actions, row))
+        tracked = [readings.read_tracked(info, x) for x in self._tracked] if info else None
+        return self.obs, self.mask, reward, terminated, truncated, tracked, True
+
+    def idle(self) -> Row:
+        """A step that did not happen."""
+        return self.obs, self.mask, 0.0, False, False, None, False
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        """Have these, in their plain form, set at the next reset."""
+        for name in attributes:
+            if not self.env.has_wrapper_attr(name):
+                nearest = suggest(name, (x for x in vars(self.env.unwrapped) if x[0] != "_"))
+                raise TolmanError(f"set_env: the environment has no attribute {name!r}. {nearest}")
+        self._attributes = {**self._attributes, **attributes}
+
+    def mark(self) -> None:
+        """Note the point that `snapshot` describes. An episode only grows, so nothing is copied."""
+        latest = self._episodes[-1]
+        self._marked = self._episodes, latest.length, latest.reward, (self.obs, self.mask)
+
+    def snapshot(self) -> Tree:
+        def pack(episode: _Episode) -> Tree:
+            taken = [member(self.spaces.action, *x) for x in episode.actions[: episode.length]]
+            columns = leaves(stack(taken), like=self.spaces.action) if taken else []
+            return {**vars(episode), "actions": columns}
+
+        (*earlier, latest), length, reward, shown = self._marked
+        episodes = [pack(x) for x in (*earlier, replace(latest, length=length, reward=reward))]
+        return {"episodes": episodes, "attributes": self._attributes, "digest": _digest(shown)}
+
+    def restore(self, snapshot: Tree) -> None:
+        self._attributes = {**snapshot["attributes"]}
+        try:
+            for stored in snapshot["episodes"]:
+                self._replay(stored)
+        except Inexact:
+            raise
+        except Exception as error:  # An episode that strays may meet an action that it forbids.
+            raise Inexact(f"the same seed and actions raised {error!r:.100}") from error
+        self._episodes = self._episodes[-len(snapshot["episodes"]) :]
+        if _digest((self.obs, self.mask)) != snapshot["digest"]:
+            raise Inexact("the same seed and actions gave another observation")
+        self.mark()
+
+    def _replay(self, stored: Tree) -> None:
+        if stored["length"] > REPLAY_LIMIT:
+            raise Inexact(f"an episode ran for more than {REPLAY_LIMIT:,} steps")
+        if stored["state"] is not None:
+            self._call("set_state", from_plain(stored["state"]))
+        self._begin(_Episode(stored["seed"], stored["attributes"], stored["state"]))
+        for row in range(stored["length"]):
+            ended = any(self.step(unflatten(self.spaces.action, stored["actions"]), row)[3:5])
+            if ended and row + 1 < stored["length"]:
+                raise Inexact("the same seed and actions ended an episode sooner")
+        if self._episodes[-1].reward != stored["reward"]:
+            raise Inexact("the same seed and actions gave other rewards")
+
+    def _begin(self, episode: _Episode) -> None:
+        for name, value in episode.attributes.items():
+            self.env.set_wrapper_attr(name, from_plain(value))
+        obs, info = readings.unpack_reset(self._reset(episode.seed))
+        if not self._episodes and self.spaces.options:
+            has_method = self.env.has_wrapper_attr("action_masks")
+            method = self.env.get_wrapper_attr("action_masks") if has_method else None
+            self._find = readings.find_mask(obs, info, method)
+            self.spaces = replace(self.spaces, masked=self._find is not None)
+        self._episodes = [*self._episodes[-1:], episode]
+        self._look(obs, info, ended=False)
+
+    def _reset(self, seed: int) -> Any:
+        try:
+            return self.env.reset(seed=seed, **self._options)
+        except TypeError as error:
+            if "reset() got an unexpected keyword" not in str(error):
+                raise
+            cure = "Define it as reset(self, *, seed=None, options=None), as Gymnasium does."
+            raise SpaceError(str(error), cure) from None
+
+    def _look(self, obs: Any, info: Mapping[str, Any], ended: bool) -> None:
+        self.obs = read(self.spaces.observation, obs)
+        if (find := self._find) is not None:
+            self.mask = readings.usable_mask(self.spaces, lambda: find(obs, info), ended)
+        elif info and self.spaces.options:
+            readings.refuse_late_mask(info)
+
+    def _state(self) -> Any:
+        if not self._keeps_state:
+            return None
+        state = self._call("get_state")
+        try:
+            return to_plain(state)
+        except TypeError as error:
+            cure = "Return numbers, text and arrays, in lists, tuples, sets and dictionaries."
+            raise SpaceError(f"In what get_state returned, {error}", cure) from None
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return self.env.get_wrapper_attr(method)(*arguments)
+
+
+def _digest(shown: Tree) -> int:
+    return zlib.crc32(b"".join(x.tobytes() for x in leaves(shown)))
+
+
+def _keeps_state(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether it has `get_state()` and `set_state(state)`. MuJoCo's takes two arguments."""
+    try:
+        inspect.signature(env.get_wrapper_attr("get_state")).bind()
+        inspect.signature(env.get_wrapper_attr("set_state")).bind(None)
+    except (AttributeError, TypeError):
+        return False
+    return True

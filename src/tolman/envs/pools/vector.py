@@ -1,0 +1,161 @@
+"""A user's Gymnasium vector environment, in any of its three autoreset modes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from tolman.core.plain import from_plain
+from tolman.core.records import Outcome
+from tolman.envs.pools import readings
+from tolman.envs.pools.pool import EVALUATION_OPTIONS, SEEDS, Inexact, Record, Step, View
+from tolman.envs.spaces import convert_spaces
+from tolman.runtime.errors import SpaceError, TolmanError
+from tolman.runtime.spaces import read
+from tolman.runtime.trees import Tree, stack, tree_map, where
+
+
+class Vector:
+    """A `Pool` over a vector environment. It is seeded once, so it cannot be restored."""
+
+    def __init__(self, env: Any, tracked: Sequence[str], borrowed: bool) -> None:
+        self._env, self._tracked, self._borrowed = env, tracked, borrowed
+        self.size = env.num_envs
+        self.spaces = convert_spaces(env.single_observation_space, env.single_action_space)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._find: readings.MaskSource | None = None
+
+    def start(self, seed: int, once: bool = False) -> View:
+        self._ended = np.zeros(self.size, bool)
+        self._rows: list[Record] = []
+        asked = {"options": x[0]} if once and (x := self._call(EVALUATION_OPTIONS)) else {}
+        obs, info = readings.unpack_reset(self._env.reset(seed=seed % (SEEDS - self.size), **asked))
+        if self.spaces.options:
+            self._find = readings.find_mask(obs, info, self._mask_method())
+            self.spaces = replace(self.spaces, masked=self._find is not None)
+        return self._look(obs, info, ended=self._ended)
+
+    def step(self, actions: Tree) -> Step:
+        result = readings.unpack_step(self._env.step(tree_map(np.array, actions)))
+        obs, info, valid = result[0], result[4], ~self._ended
+        rewards = self._by_row(lambda row: readings.read_number(result[1][row], "The reward"))
+        terminated, truncated = (np.array(x, bool).reshape(self.size) & valid for x in result[2:4])
+        done = terminated | truncated
+        same_step = self._mode is AutoresetMode.SAME_STEP
+        view = after = self._look(obs, info, ended=done & (not same_step))
+        tracked = self._read_tracked(info)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._ended = done
+        elif done.any() and same_step:
+            after = self._final(view, info, done)
+            tracked = where(done, self._read_tracked(info.get("final_info", {})), tracked)
+        elif done.any():
+            view = self._reset(after, done)
+        reward = np.where(valid, rewards, 0.0)
+        self._rows.append(Record(Outcome(*after, reward, terminated, truncated, tracked), valid))
+        return Step(view, done | ~valid)
+
+    def drain(self) -> Record:
+        rows, self._rows = self._rows, []
+        return stack(rows)
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        base = self._env.unwrapped
+        if not hasattr(base, "set_attr"):
+            raise TolmanError("set_env needs set_attr, which this vector environment lacks.")
+        for name, value in attributes.items():
+            if not all(base.call("has_wrapper_attr", name)):
+                raise TolmanError(f"set_env: the environments have no attribute {name!r}.")
+            base.set_attr(name, [from_plain(value) for _ in range(self.size)])
+
+    def snapshot(self) -> Tree:
+        return None
+
+    def restore(self, snapshot: Tree) -> View:
+        raise Inexact("a vector environment seeds its own episodes")
+
+    def close(self) -> None:
+        if not self._borrowed:
+            self._env.close()
+
+    def _final(self, view: View, info: Mapping[str, Any], done: np.ndarray) -> View:
+        """The true successors, where the environment has already reset."""
+        space, finals = self.spaces.observation, info["final_obs"]
+        rows = self._by_row(lambda i: read(space, finals[i]) if done[i] else _row(view.obs, i))
+        if self._find is None:
+            return View(stack(rows), None)
+
+        def final_mask(row: int) -> np.ndarray:
+            if not done[row]:
+                return _row(view.mask, row)
+            seen = _row(info.get("final_info", {}), row)
+            find = readings.find_mask(finals[row], seen, None) or (lambda *_: None)
+            return readings.usable_mask(self.spaces, lambda: find(finals[row], seen), ended=True)
+
+        return View(stack(rows), stack(self._by_row(final_mask)))
+
+    def _reset(self, before: View, done: np.ndarray) -> View:
+        obs, info = readings.unpack_reset(self._env.reset(options={"reset_mask": done.copy()}))
+        fresh = self._look(obs, info, ended=~done)
+        kept: list[bool] = []
+        tree_map(
+            lambda a, b: kept.append(np.array_equal(a[~done], b[~done])), before.obs, fresh.obs
+        )
+        if not all(kept):
+            raise TolmanError(
+                "The vector environment has autoreset disabled but ignores reset_mask, so one "
+                "episode's end resets them all. Make it with another autoreset_mode."
+            )
+        return View(*where(done, fresh, before))
+
+    def _look(self, obs: Any, info: Mapping[str, Any], ended: np.ndarray) -> View:
+        space = self.spaces.observation
+        try:
+            stored = read(space, obs, (self.size,))
+        except SpaceError:
+            self._by_row(lambda row: read(space, _row(obs, row)))  # To name the environment.
+            raise
+        if self._find is None:
+            if self.spaces.options:
+                readings.refuse_late_mask(info)
+            return View(stored, None)
+        found = None if ended.all() else self._find(obs, info)
+        masks = self._by_row(
+            lambda row: readings.usable_mask(self.spaces, lambda: _row(found, row), ended[row])
+        )
+        return View(stored, stack(masks))
+
+    def _mask_method(self) -> Callable[[], Any] | None:
+        base = self._env.unwrapped
+        if hasattr(base, "action_masks"):
+            return base.action_masks
+        return (lambda: list(base.call("action_masks"))) if self._call("action_masks") else None
+
+    def _call(self, name: str) -> Sequence[Any]:
+        """An attribute of each environment, or a method's result; nothing unless all have it."""
+        base = self._env.unwrapped
+        has_it = hasattr(base, "call") and all(base.call("has_wrapper_attr", name))
+        return base.call(name) if has_it else ()
+
+    def _read_tracked(self, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        wanted = [key for key in (*self._tracked, "is_success") if key in info]
+
+        def of(row: int) -> list[float]:
+            given = {k: info[k][row] for k in wanted if f"_{k}" not in info or info[f"_{k}"][row]}
+            return [readings.read_tracked(given, key) for key in self._tracked]
+
+        return dict(zip(self._tracked, np.array(self._by_row(of)).T, strict=True))
+
+    def _by_row(self, call: Callable[[int], Any]) -> list[Any]:
+        return readings.for_each(range(self.size), call)
+
+
+def _row(batch: Any, row: int) -> Any:
+    """One environment's share of a batch. Gymnasium marks who has a key under `_key`."""
+    if isinstance(batch, Mapping):
+        return {k: _row(x, row) for k, x in batch.items() if not str(k).startswith("_")}
+    if isinstance(batch, tuple):
+        return tuple(_row(part, row) for part in batch)
+    return None if batch is None else batch[row]

@@ -1,0 +1,146 @@
+"""Groups of environments in other processes, for simulators that are slow enough to need them."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tolman.envs.pools.pool import Record, Step, View, WorkerLost
+from tolman.envs.pools.serial import Group
+from tolman.remote.cluster import Cluster
+from tolman.remote.host import Ended, Remote, Reply
+from tolman.remote.process import Process, packed
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import Tree, tree_map
+
+_CLOSING_SECONDS = 5
+_OPENING_SECONDS = 60
+_Arguments = Callable[[range], tuple[Any, ...]]
+"""From a worker's environments to its share of a request."""
+
+
+class _Worker:
+    """The process that holds the environments `numbers`."""
+
+    def __init__(self, numbers: range, remote: Remote) -> None:
+        self.numbers, self._remote, self.is_lost, self._is_busy = numbers, remote, False, False
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._is_busy = True
+        self._remote.send(method, *arguments)
+
+    def receive(self, since: float, seconds: float) -> Reply:
+        try:
+            reply = self._remote.receive(max(0.0, since + seconds - time.monotonic()))
+        except TimeoutError:
+            cure = "If its steps really take so long, raise worker_timeout."
+            return False, self._lose(f"gave no answer in {seconds:g} s", cure)
+        except Ended as how:
+            cure = "Train with workers=0 to see a crash in place, or allow worker_restarts."
+            return False, self._lose(str(how), cure)
+        self._is_busy = False
+        return reply
+
+    def ask_to_end(self) -> None:
+        if not self._is_busy:
+            self._remote.send("close")
+
+    def end(self) -> None:
+        """Wait for the process to close its environments. Kill one that is busy, or slow to."""
+        self._remote.end(0 if self._is_busy else _CLOSING_SECONDS)
+
+    def _lose(self, how: str, cure: str) -> WorkerLost:
+        self.end()
+        self.is_lost, first, last = True, self.numbers[0], self.numbers[-1]
+        return WorkerLost(f"The worker for environments {first} to {last} {how}.", cure)
+
+
+class Workers:
+    """A `Pool` that gives what one `Group` of the same environments would."""
+
+    spaces: Spaces
+
+    def __init__(
+        self, make: Callable[[], Any], size: int, workers: int, tracked: Sequence[str],
+        timeout: float, cluster: Cluster | None = None,
+    ) -> None:  # fmt: skip
+        recipe, count = packed(functools.partial(Group, make)), min(workers, size)
+        self._launch = Process if cluster is None else lambda: cluster.actor(count)
+        edges = np.linspace(0, size, count + 1).round().astype(int).tolist()
+        self._workers = [_Worker(range(*ends), self._launch()) for ends in pairwise(edges)]
+        self.size, self._timeout = size, timeout
+        self._opening = lambda numbers: (recipe, numbers, size, tracked)
+        try:
+            self._open(self._workers)
+            self.spaces = self._ask("spaces", lambda _: ())[0]
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self, seed: int, once: bool = False) -> View:
+        self._replace_lost()
+        view = _join(self._ask("start", lambda _: (seed, once)))
+        self.spaces = self._ask("spaces", lambda _: ())[0]
+        return view
+
+    def step(self, actions: Tree) -> Step:
+        steps = self._ask("step", lambda r: (tree_map(lambda x: x[r.start : r.stop], actions),))
+        ends = [
+            np.zeros(len(worker.numbers), bool) if step.ends is None else step.ends
+            for worker, step in zip(self._workers, steps, strict=True)
+        ]
+        return Step(_join([step.view for step in steps]), _join(ends))
+
+    def drain(self) -> Record:
+        return _join(self._ask("drain", lambda _: ()), axis=1)
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        self._replace_lost()
+        self._ask("set_attributes", lambda _: (attributes,))
+
+    def snapshot(self) -> Tree:
+        return [slot for part in self._ask("snapshot", lambda _: ()) for slot in part]
+
+    def restore(self, snapshot: Tree) -> View:
+        """Each step that is played again has the time of any other."""
+        steps = max(sum(x["length"] for x in slot["episodes"]) for slot in snapshot)
+        seconds = min(self._timeout * (steps + 1), threading.TIMEOUT_MAX)
+        return _join(
+            _ask(self._workers, "restore", lambda r: (snapshot[r.start : r.stop],), seconds)
+        )
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.ask_to_end()
+        for worker in self._workers:
+            worker.end()
+
+    def _replace_lost(self) -> None:
+        lost = {x: _Worker(x.numbers, self._launch()) for x in self._workers if x.is_lost}
+        self._workers = [lost.get(x, x) for x in self._workers]
+        self._open(list(lost.values()))
+
+    def _open(self, workers: list[_Worker]) -> None:
+        _ask(workers, "open", self._opening, self._timeout + _OPENING_SECONDS)
+
+    def _ask(self, method: str, arguments: _Arguments) -> list[Any]:
+        return _ask(self._workers, method, arguments, self._timeout)
+
+
+def _ask(workers: list[_Worker], method: str, arguments: _Arguments, seconds: float) -> list[Any]:
+    for worker in workers:
+        worker.send(method, *arguments(worker.numbers))
+    sent = time.monotonic()
+    replies = [worker.receive(sent, seconds) for worker in workers]
+    for succeeded, result in replies:
+        if not succeeded:
+            raise result
+    return [result for _, result in replies]
+
+
+def _join(parts: list[Tree], axis: int = 0) -> Any:
+    return tree_map(lambda *pieces: np.concatenate(pieces, axis), *parts)

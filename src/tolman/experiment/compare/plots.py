@@ -1,0 +1,114 @@
+"""Runs' curves as a picture, and with their comparison as one page that needs nothing else."""
+
+import base64
+import io
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+from typing import Literal
+
+from matplotlib.figure import Figure
+
+from tolman.charts.bands import band_chart
+from tolman.charts.files import require_picture, save_figure
+from tolman.experiment.compare.comparison import Comparison
+from tolman.experiment.compare.groups import Family, metric_names, require_metric
+from tolman.experiment.compare.tables import Table, heading, tables
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.io.files import replacing
+from tolman.training.storage.folder import STOPPED
+
+Axis = Literal["steps", "seconds"]
+
+_LABELS = {"steps": "environment steps", "seconds": "seconds"}
+_RETURNS = ["eval_return", "episode_return", "eval_success"]
+_COUNTS = ("steps", "seconds", "iteration", "episodes", "updates", STOPPED)
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>Tolman report</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #1c2126; background: #fff;
+        max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }}
+h1 {{ font-size: 1.5rem; overflow-wrap: anywhere; }}
+h2 {{ font-size: 1.15rem; margin-top: 2rem; }}
+div {{ overflow-x: auto; margin: 1rem 0; }}
+table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
+th, td {{ text-align: left; padding: .3rem 1.2rem .3rem 0; border-bottom: 1px solid #dde1e5; }}
+img {{ max-width: 100%; }}
+.warning {{ border-left: 3px solid #c2491d; padding-left: .7rem; overflow-wrap: anywhere; }}
+</style>
+{body}
+</html>
+"""
+_KEY = (
+    "<p>IQM is the mean of the middle half of the runs' scores. P(beats first) is the chance that "
+    "a run of this group scores above a run of the first. Intervals are stratified bootstraps.</p>"
+)
+
+
+def write_plot(families: list[Family], metrics: Sequence[str], axis: Axis, path: Path) -> None:
+    """By default, the returns and then every other metric."""
+    require_picture(path)
+    returns, diagnostics = _split(families, metrics)
+    save_figure(_chart(families, returns + diagnostics, axis), path)
+
+
+def write_page(
+    families: list[Family], comparison: Comparison | None, metrics: Sequence[str], path: Path
+) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise TolmanError(f"Cannot write a page to {path}. End its name in .html.")
+    parts = [f"<h1>{'Learning curves' if comparison is None else escape(heading(comparison))}</h1>"]
+    if comparison is not None:
+        parts += [f'<p class="warning">{escape(text)}</p>' for text in comparison.warnings]
+        scores, *others = map(_table, tables(comparison))
+        parts += [scores, _KEY, *(f"<h2>Settings that differ</h2>{x}" for x in others)]
+    returns, diagnostics = _split(families, metrics)
+    sections: list[tuple[str, list[str], Axis]] = [
+        ("By steps", returns, "steps"),
+        ("By seconds", returns, "seconds"),
+        ("Diagnostics", diagnostics, "steps"),
+    ]
+    for title, names, axis in (section for section in sections if section[1]):
+        parts += [f"<h2>{title}</h2>", _image(_chart(families, names, axis), ", ".join(names))]
+    with replacing(path) as file:
+        file.write(_PAGE.format(body="\n".join(parts)).encode(errors="backslashreplace"))
+
+
+def _split(families: list[Family], metrics: Sequence[str]) -> tuple[list[str], list[str]]:
+    """What is wanted of the runs, and what tells how their training went."""
+    for metric in metrics:
+        require_metric(metric, families)
+    if metrics:
+        return list(dict.fromkeys(metrics)), []
+    known = [name for name in metric_names(families) if name not in _COUNTS]
+    returns = [name for name in _RETURNS if name in known]
+    if not known:
+        raise TolmanError("These runs have nothing to draw yet. Wait for an episode to end.")
+    return returns, [name for name in known if name not in returns]
+
+
+def _chart(families: list[Family], metrics: list[str], axis: Axis) -> Figure:
+    panels = {metric: [family.series(metric, axis) for family in families] for metric in metrics}
+    counts = [len(family.curves) for family in families]
+    names = [f"{x.name} ({n} seed{'s' * (n > 1)})" for x, n in zip(families, counts, strict=True)]
+    return band_chart(panels, names, _LABELS[axis])
+
+
+def _image(figure: Figure, description: str) -> str:
+    figure.savefig(picture := io.BytesIO(), format="png")
+    data = base64.b64encode(picture.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/png;base64,{data}">'
+
+
+def _table(table: Table) -> str:
+    rows = (
+        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line)
+        for number, line in enumerate(table)
+        for tag in ["td" if number else "th"]
+    )
+    return f"<div><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table></div>"

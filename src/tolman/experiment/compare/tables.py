@@ -1,0 +1,40 @@
+"""A comparison as text, for a terminal or a page. A table's first line is its headings."""
+
+import json
+import math
+from typing import Any
+
+from tolman.experiment.compare.comparison import Comparison
+from tolman.experiment.compare.statistics import Estimate
+
+Table = list[list[str]]
+
+
+def heading(comparison: Comparison) -> str:
+    scaled = ", each scaled from its worst run to its best" * (len(comparison.tasks) > 1)
+    return f"{comparison.metric} on {', '.join(comparison.tasks)}{scaled}"
+
+
+def tables(comparison: Comparison) -> list[Table]:
+    """The statistics and, if any do, the settings that differ."""
+    rows = comparison.rows
+    scores = [["group", "runs", "steps", "IQM", "95% interval", "P(beats first)", "95% interval"]]
+    for row in rows:
+        counts = [row["name"], str(row["runs"]), f"{row['steps']:,}"]
+        scores.append([*counts, *_cells(row["iqm"], ".5g"), *_cells(row["improvement"], ".2f")])
+    names = dict.fromkeys(name for row in rows for name in row["settings"])
+    lines = [[name, *(_text(row["settings"].get(name)) for row in rows)] for name in names]
+    return [scores, [["setting", *(row["name"] for row in rows)], *lines]] if lines else [scores]
+
+
+def _cells(estimate: dict[str, float] | None, style: str) -> list[str]:
+    if estimate is None:
+        return ["", ""]
+    value, low, high = Estimate(**estimate)
+    return [f"{value:{style}}", "–" if math.isnan(low) else f"{low:{style}} to {high:{style}}"]
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return "–" if value is None else value
+    return json.dumps(value, default=str, ensure_ascii=False)

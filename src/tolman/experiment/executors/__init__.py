@@ -1,0 +1,1 @@
+"""Where runs are trained: in local processes, or as tasks on a Ray cluster."""

@@ -1,0 +1,72 @@
+"""Finishing one run in another process, and what that process says as it goes."""
+
+import gc
+import math
+import time
+import warnings
+from collections.abc import Callable, Generator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gymnasium.envs.registration import EnvSpec
+
+from tolman.envs import ids
+from tolman.runtime.errors import TolmanWarning
+from tolman.training.callback import Callback
+from tolman.training.launch import resumed
+from tolman.training.run import Run
+from tolman.training.storage.folder import Row
+from tolman.training.supervision import rounds
+
+
+class Report(NamedTuple):
+    row: Row
+    """The latest metrics, with those of the latest evaluation."""
+    evaluated: bool
+    """Whether that evaluation is new."""
+    warnings: list[str]
+
+
+Watch = Callable[[Report], bool]
+"""It is given each report, and says whether the run is to go on."""
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    given: Mapping[str, Any]
+    """The Python objects that the folder cannot hold."""
+    callback: Callback | None = None
+    specs: Sequence[EnvSpec] = ()
+
+    @classmethod
+    def of(cls, run: Run, specs: Sequence[EnvSpec], callback: Callback | None = None) -> "Job":
+        return cls(Path(run), run._given, callback, specs)
+
+    def reports(self, stop: Sized, seconds: float) -> Generator[Report, None, None]:
+        """Train, with a report at each evaluation, every so many `seconds`, and at the end."""
+        gc.set_threshold(50_000)  # The process is this job's alone.
+        ids.register(self.specs)
+        run = Run(self.path, self.given)
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            resumed(run, None, self.callback, is_elsewhere=True) as trainer,
+        ):
+            if trainer is None:
+                return
+            told_at, told = -math.inf, trainer.counters.evaluation
+            for row in rounds(trainer, stop):
+                evaluated, told = (
+                    trainer.counters.evaluation is not told,
+                    trainer.counters.evaluation,
+                )
+                if evaluated or not trainer.going or time.monotonic() - told_at >= seconds:
+                    yield Report(row, evaluated, [_text(x) for x in caught])
+                    caught.clear()
+                    told_at = time.monotonic()
+
+
+def _text(caught: warnings.WarningMessage) -> str:
+    is_ours = caught.category is TolmanWarning
+    return str(caught.message) if is_ours else f"{caught.category.__name__}: {caught.message}"

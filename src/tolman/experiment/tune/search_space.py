@@ -1,0 +1,104 @@
+"""The settings that a study varies, and the values that each may take."""
+
+import json
+import operator
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import Any
+
+from tolman.core.schedules import Schedule
+from tolman.core.settings import Settings, changed, field_names
+from tolman.core.synonyms import suggest_setting
+from tolman.runtime.errors import TolmanError, import_extra
+from tolman.runtime.trees import leaves
+from tolman.training.setup.config import plain_setting, read_toml
+from tolman.training.setup.presets import agent_name
+
+_FORMS = "Give a list of choices, or a range such as { low = 1e-5, high = 1e-2, log = true }."
+
+
+class Range(Settings):
+    low: int | float
+    high: int | float
+    log: bool = False
+
+
+class Space:
+    """Names may be dotted, as `kfac.damping` is. A number for a schedule sets its start."""
+
+    def __init__(
+        self, given: Mapping[str, Any] | str | os.PathLike[str] | None, agent: Any
+    ) -> None:
+        self._agent, self._kinds = agent, import_extra("optuna.distributions", "tune")
+        if given is None:
+            given = _default(agent_name(agent))
+        self.table = dict(_dotted(given if isinstance(given, Mapping) else read_toml(given)))
+        if not self.table:
+            raise TolmanError(f"The search space is empty. Name a setting. {_FORMS}")
+        self.distributions = {name: self._distribution(name, x) for name, x in self.table.items()}
+
+    def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """A trial's parameters. Optuna holds a choice as JSON, because it may be a list."""
+        return {name: json.loads(x) if isinstance(x, str) else x for name, x in params.items()}
+
+    def agent(self, settings: Mapping[str, Any]) -> Any:
+        return _with(self._agent, settings)
+
+    def _distribution(self, name: str, values: Any) -> Any:
+        try:
+            if isinstance(values, list) and values:
+                self._try(name, values)
+                return self._kinds.CategoricalDistribution([json.dumps(x) for x in values])
+            if not isinstance(values, dict):
+                self._try(name, [values])
+                raise TolmanError(f"It is {values!r:.60}. {_FORMS}")
+            return self._range(name, Range(**values))
+        except ValueError as error:  # Optuna's too.
+            raise TolmanError(f"In the search space, at {name}: {error}") from None
+
+    def _range(self, name: str, span: Range) -> Any:
+        taken = self._try(name, [span.low, span.high])
+        present = operator.attrgetter(name)(self._agent)
+        stays_whole = all(type(x) is int for x in leaves(taken)) and type(present) is not float
+        if stays_whole or type(present) is int:
+            return self._kinds.IntDistribution(int(span.low), int(span.high), span.log)
+        return self._kinds.FloatDistribution(span.low, span.high, span.log)
+
+    def _try(self, name: str, values: list[Any]) -> list[Any]:
+        """What each value becomes in the agent, which refuses any that it cannot take."""
+        return [operator.attrgetter(name)(self.agent({name: value})) for value in values]
+
+
+def _default(algorithm: str) -> dict[str, Any]:
+    known = tomllib.loads(
+        (resources.files("tolman.experiment.tune") / "spaces.toml").read_text("utf-8")
+    )
+    if algorithm not in known:
+        raise TolmanError(f"{algorithm} has no search space of its own. Give one, with --space.")
+    return known[algorithm]
+
+
+def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, Mapping) and not value.keys() & Range.model_fields.keys():
+            yield from _dotted(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", plain_setting(value)
+
+
+def _with(record: Any, settings: Mapping[str, Any]) -> Any:
+    changes, inner = {}, dict[str, dict[str, Any]]()
+    for dotted, value in settings.items():
+        name, _, rest = dotted.partition(".")
+        if name not in (known := field_names(record)):
+            cure = suggest_setting(name, known) if known else _FORMS
+            raise TolmanError(f"There is no setting {name!r}. {cure}")
+        if isinstance(getattr(record, name), Schedule) and isinstance(value, (int, float)):
+            rest = rest or "start"
+        if rest:
+            inner.setdefault(name, {})[rest] = value
+        else:
+            changes[name] = value
+    return changed(record, **changes, **{k: _with(getattr(record, k), x) for k, x in inner.items()})

@@ -1,0 +1,71 @@
+"""A study's trials, in Optuna's journal, so that a study that was killed goes on."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from tolman.training.storage.folder import Folder
+
+_UNPRUNED_TRIALS = 5
+
+
+class _Held:
+    """The study's folder is locked already. Optuna's own lock would outlive a killed process."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Study:
+    def __init__(
+        self, folder: Folder, distributions: Mapping[str, Any], seed: int, warmup: int
+    ) -> None:
+        """No trial is pruned in its first `warmup` evaluations."""
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._folder, self._distributions, self._lock = folder, distributions, threading.Lock()
+        journal = JournalFileBackend(str(folder.path.absolute() / "journal.log"), _Held())  # type: ignore[arg-type]
+        pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, warmup)
+        self._study = optuna.create_study(
+            storage=JournalStorage(journal), pruner=pruner, study_name="tolman",
+            direction="maximize", load_if_exists=True,
+        )  # fmt: skip
+        for trial in self._trials(TrialState.RUNNING):  # Its runs are taken up by a new one.
+            self._study.enqueue_trial(trial.params, {"folder": _name(trial)})
+            self._study.tell(trial.number, state=TrialState.FAIL)
+        # With the seed alone, a study that goes on would draw its first trials again.
+        seed = (seed + len(self._study.trials)) % 2**32
+        self._study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+
+    @property
+    def ended(self) -> int:
+        names = set(map(_name, self._study.trials))
+        return len(names - set(map(_name, self._trials(TrialState.WAITING, TrialState.RUNNING))))
+
+    @property
+    def best(self) -> FrozenTrial | None:
+        return self._study.best_trial if self._trials(TrialState.COMPLETE) else None
+
+    def ask(self) -> tuple[optuna.Trial, Folder]:
+        with self._lock:
+            trial = self._study.ask(dict(self._distributions))
+        return trial, Folder(self._folder.path / _name(trial))
+
+    def tell(self, trial: optuna.Trial, score: float | None = None, failed: bool = False) -> None:
+        """Without a score, it was pruned."""
+        state = TrialState.FAIL if failed else TrialState.PRUNED if score is None else None
+        with self._lock:
+            self._study.tell(trial, score, state)
+
+    def _trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self._study.get_trials(deepcopy=False, states=states)
+
+
+def _name(trial: Any) -> str:
+    return trial.user_attrs.get("folder", f"trial-{trial.number}")

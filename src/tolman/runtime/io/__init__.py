@@ -1,0 +1,1 @@
+"""The file format, and policies as files."""

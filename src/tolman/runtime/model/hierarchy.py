@@ -1,0 +1,76 @@
+"""A policy of two levels: one sets a subgoal every few steps, and the other acts to reach it.
+
+`params` holds each level's own as `"high"` and `"low"`. It may also hold `"given"`: `[N, k]`
+`"subgoals"`, which replace the high level's choice while `"used"` is true.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tolman.runtime.arrays import Array, namespace
+from tolman.runtime.distributions import Randomness
+from tolman.runtime.layers import Product, affine
+from tolman.runtime.model.network import Decision, Network, Proposal, Stepping
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import Tree, where
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy(Stepping):
+    """Memory is the `subgoal`, as a place, and a `clock` of the steps since it was set.
+
+    Keeping the place is the goal transition of Nachum et al. (2018): the low level sees the offset
+    to it, which moves as g′ = s + g − s′.
+    """
+
+    spaces: Spaces
+    high: Network
+    """From observations to offsets."""
+    low: Network
+    """From `"state"`, and `"subgoal"` as a share of the offsets' range, to actions."""
+    period: int
+    key: str | None
+    """The part of a `Dict` observation that holds the place."""
+    coordinates: Sequence[int]
+
+    torso = None
+    convolutions = ()
+
+    def initial_memory(self, batch: int) -> Tree:
+        subgoal = np.zeros((batch, len(self.coordinates)), np.float32)
+        return {"subgoal": subgoal, "clock": np.zeros(batch, np.int32)}
+
+    def propose(
+        self, params: Tree, obs: Tree, mask: Array | None, memory: Tree, rng: Randomness | None,
+        product: Product = affine,
+    ) -> tuple[Proposal, Tree]:  # fmt: skip
+        offset = self.high.propose(params["high"], obs, None, {}, rng, product)[0].action
+        if "given" in params:
+            offset = where(params["given"]["used"], params["given"]["subgoals"], offset)
+        subgoal = where(memory["clock"] == 0, self.place(obs) + offset, memory["subgoal"])
+        proposal, _ = self.low.propose(
+            params["low"], self.view(obs, subgoal), None, {}, rng, product
+        )
+        memory = {"subgoal": subgoal, "clock": (memory["clock"] + 1) % self.period}
+        return proposal._replace(extras={"subgoal": subgoal}), memory
+
+    def score(self, params: Tree, proposal: Proposal, mask: Array | None) -> Decision:
+        """The log-probability is that of the action, given the subgoal."""
+        return self.low.score(params["low"], proposal, mask)
+
+    def place(self, obs: Tree) -> Array:
+        """The `[..., k]` coordinates that subgoals are set in."""
+        state = obs if self.key is None else obs[self.key]
+        xp = namespace(state)
+        return xp.take(state, xp.asarray(self.coordinates), axis=-1)
+
+    def view(self, obs: Tree, subgoal: Array) -> Tree:
+        """What the low level sees."""
+        offset = (subgoal - self.place(obs)) / self.high.spaces.action.high
+        return {"state": self.seen_below(obs), "subgoal": offset}
+
+    def seen_below(self, obs: Tree) -> Tree:
+        state = self.low.spaces.observation["state"]
+        return {name: obs[name] for name in state} if isinstance(state, dict) else obs

@@ -1,0 +1,92 @@
+"""What the host loop and the compiled loop have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tolman.core.protocols import UNMEASURED, Agent, Key, Metrics
+from tolman.core.records import Clock, Rollout
+from tolman.envs.adapters.goal_task import with_goals
+from tolman.envs.source import Source
+from tolman.runtime.arrays import Array
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.policy import Policy
+from tolman.runtime.spaces import Spaces, all_finite
+from tolman.runtime.trees import Tree, leaves, tree_map
+from tolman.training.evaluation.episodes import Steps
+
+Init = Callable[[Spaces], Tree]
+"""An agent's first state. Whether the spaces are masked is known only once a loop has reset."""
+
+
+def first_state(agent: Agent, source: Source, key: Key, spaces: Spaces) -> Tree:
+    needs_goals = getattr(agent, "hindsight", None) is not None
+    return agent.init(key, with_goals(spaces, source) if needs_goals else spaces)
+
+
+class Loop(Protocol):
+    state: Tree
+    """The agent's."""
+    moves: int
+    """How often the state and the snapshot have moved on. A fault in collection may not count."""
+
+    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list["Packed"]]:
+        """Collect one rollout and learn from it.
+
+        Learning may still be under way afterwards: unpacking the metrics waits for it.
+        """
+
+    def settle(self) -> None:
+        """Bring all of `state` up to date. Until then, only its policy is."""
+
+    def set_env(self, attributes: Mapping[str, Any]) -> None: ...
+
+    def snapshot(self) -> Tree:
+        """Everything but `state` that it takes to go on from here."""
+
+    def restore(self, snapshot: Tree) -> None:
+        """Raises `Inexact` if the environments did not come back as they were."""
+
+    def restart(self, seed: int) -> None:
+        """Begin fresh episodes."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    """Metrics as one array, which leaves the device in one transfer."""
+
+    values: Array
+    names: tuple[str, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, metrics: Metrics) -> "Packed":
+        return cls(jnp.array([jnp.float32(x) for x in metrics.values()]), tuple(metrics))
+
+    def unpack(self) -> dict[str, float]:
+        pairs = zip(self.names, np.asarray(self.values).tolist(), strict=True)
+        return {name: value for name, value in pairs if value != UNMEASURED}
+
+
+def on_host(policy: Policy, steps: int) -> Policy:
+    """A checked NumPy copy. A view would stop JAX reusing the buffers."""
+    params = tree_map(np.array, policy.params)
+    if not all(map(all_finite, leaves(params))):
+        raise diverged("the policy", steps)
+    return Policy(policy.network, params)
+
+
+def diverged(what: str, steps: int) -> TolmanError:
+    return TolmanError(
+        f"Learning made {what} NaN or infinite by step {steps:,}. Lower learning_rate or "
+        "max_kl in config.toml, or train anew with normalisation on."
+    )
+
+
+def steps_of(rollout: Rollout) -> Steps:
+    outcome = rollout.outcome
+    return Steps(outcome.reward, outcome.done, rollout.valid, outcome.tracked or {})

@@ -1,0 +1,94 @@
+"""Agents by name, with the settings that suit an environment."""
+
+import dataclasses
+import functools
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+from tolman.core.references import reference_to, resolve
+from tolman.core.settings import NONE, Settings
+from tolman.envs import ids
+from tolman.envs.source import Source
+from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.spaces import Choice
+from tolman.runtime.trees import leaves
+
+
+def agent_class(name: str) -> Any:
+    """A built-in agent, or the user's own as `module:Class`."""
+    from tolman.agents import AGENTS
+
+    if ":" in name:
+        return resolve(name)
+    if name.lower() not in AGENTS:
+        raise TolmanError(f"There is no algorithm {name!r}. {suggest(name, AGENTS)}")
+    return AGENTS[name.lower()]
+
+
+def make_agent(name: str, settings: Mapping[str, Any]) -> Any:
+    """From settings as TOML holds them. A user's dataclass does not read those for itself."""
+    kind = agent_class(name)
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+        settings = {key: _from_toml(x, defaults.get(key)) for key, x in settings.items()}
+    return kind(**settings)
+
+
+def _from_toml(value: Any, default: Any = None) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_from_toml, value))
+    if isinstance(value, dict) and isinstance(default, Settings):
+        return type(default)(**{k: _from_toml(x, getattr(default, k)) for k, x in value.items()})
+    if isinstance(value, str) and value == NONE:
+        return None
+    return resolve(value) if callable(default) else value
+
+
+def agent_name(agent: Any) -> str:
+    from tolman.agents import AGENTS
+
+    names = {kind: name for name, kind in AGENTS.items()}
+    return names.get(type(agent)) or reference_to(type(agent)) or type(agent).__name__
+
+
+@functools.cache
+def preset_file(name: str) -> dict[str, Any]:
+    """`defaults` by kind of spaces, and `tuned`: a list of `envs`, `steps` and `settings`.
+
+    An entry's `measured` are those of its `envs` that the published results cover.
+    """
+    file = resources.files("tolman.training.setup") / "tuned" / f"{name.lower()}.toml"
+    return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
+
+
+def tuned_for(name: str, source: Source | None) -> Mapping[str, Any]:
+    if source is None or source.id is None:
+        return {}
+    is_atari = source.spec and ids.is_atari(source.spec)
+    keys = {"atari"} if is_atari else {source.id, source.id.removeprefix("tolman/")}
+    return next((x for x in preset_file(name).get("tuned", []) if keys & set(x["envs"])), {})
+
+
+def build_preset(name: str, source: Source | None, overrides: Mapping[str, Any]) -> Any:
+    """The class's defaults, then those for the kind of spaces, the tuned ones, and `overrides`."""
+    agent_class(name)  # An unknown name is refused before the environment is made.
+    settings: dict[str, Any] = {}
+    for trait in () if source is None else _traits(source):
+        settings |= preset_file(name).get("defaults", {}).get(trait, {})
+    agent = make_agent(name, settings | tuned_for(name, source).get("settings", {}) | {**overrides})
+    size = None if source is None else source.fixed_size
+    if size is None or not isinstance(agent, Settings) or "rollout_steps" in overrides:
+        return agent
+    batch = dict(agent)["num_envs"] * dict(agent)["rollout_steps"]
+    return agent.replace(num_envs=size, rollout_steps=max(1, round(batch / size)))
+
+
+def _traits(source: Source) -> list[str]:
+    from tolman.envs.adapters.goal_task import has_goals
+
+    has_images = any(leaf.is_image for leaf in leaves(source.spaces.observation))
+    is_discrete = all(isinstance(leaf, Choice) for leaf in leaves(source.spaces.action))
+    traits = {"discrete_actions": is_discrete, "images": has_images, "goals": has_goals(source)}
+    return [name for name, holds in traits.items() if holds]

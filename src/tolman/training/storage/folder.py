@@ -1,0 +1,214 @@
+"""The folder that holds a run."""
+
+import itertools
+import json
+import math
+import operator
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import filelock
+
+from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.io.files import expanded, read_file, reading, write_file
+from tolman.runtime.trees import Tree
+
+CHECKPOINTS_KEPT = 2
+SEED = "seed-"
+STUDY = "study.toml"
+STOPPED = "stopped"
+"""In the last row of a run that was ended on purpose, short of its steps."""
+
+Row = dict[str, Any]
+"""A line of `metrics.jsonl`."""
+
+
+class Checkpoint(NamedTuple):
+    path: Path
+    content: Tree
+    steps: int
+    """Those whose evaluations and rows are done, which after a fault may not be all."""
+    rows_size: int
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._named = expanded(path)
+        self._root = self._named.absolute()
+        self.config, self.metrics = self._root / "config.toml", self._root / "metrics.jsonl"
+        self.policy, self.best = self._root / "policy.npz", self._root / "best.npz"
+        self.curve, self._checkpoints = self._root / "curve.png", self._root / "checkpoints"
+        self.events = self._root / "tensorboard"
+
+    @property
+    def path(self) -> Path:
+        """As it was named while that leads here: an environment may change directory."""
+        with suppress(FileNotFoundError):  # And then delete the one that it went to.
+            if self._named.absolute() == self._root:
+                return self._named
+        return self._root
+
+    def numbered(self, stem: str) -> "Folder":
+        """A new folder inside, which no other process has taken."""
+        for number in itertools.count(1):
+            folder = Folder(self.path / f"{stem}-{number}")
+            if not folder.path.exists() and folder._make():
+                return folder
+        raise AssertionError
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "Folder":
+        folder = cls(path)
+        if folder.config.is_file():
+            return folder
+        if seeds := folder.seeds():
+            raise TolmanError(f"{path} holds several seeds. Give one, such as {seeds[0].path}.")
+        if (folder.path / STUDY).is_file():
+            raise TolmanError(f"{path} holds a study. To go on with it, repeat its tune command.")
+        raise TolmanError(f"{path} holds no run: it has no config.toml. Give a run's folder.")
+
+    def for_seed(self, seed: int) -> "Folder":
+        return Folder(self.path / f"{SEED}{seed}")
+
+    def seeds(self) -> list["Folder"]:
+        """The runs inside, if this is a folder of several seeds."""
+        names = (x.parent.name.removeprefix(SEED) for x in self._root.glob(f"{SEED}*/config.toml"))
+        numbers = [] if self.config.exists() else [int(x) for x in names if x.isdecimal()]
+        return [self.for_seed(number) for number in sorted(numbers)]
+
+    @property
+    def resume_command(self) -> str:
+        """Forward slashes and double quotes mean the same to POSIX's shells and to Windows'."""
+        name = self.path.as_posix()
+        word = shlex.quote(name)
+        if word != name and not set(name) & set('"$`\\!'):  # Those are live in double quotes.
+            word = f'"{name}"'
+        return f"tolman resume {word}"
+
+    def require_unused(self) -> None:
+        if self.seeds() or (self.config.exists() and self._checkpoints.exists()):
+            raise TolmanError(
+                f"{self.path} already holds a run. Choose another folder, or go on with that one: "
+                f"{self.resume_command}"
+            )
+        files = self.config, self.metrics, self.policy, self.best, self.curve
+        for path in (*files, self.events, self._checkpoints):
+            if path.exists():
+                raise TolmanError(
+                    f"A run would overwrite {self.path / path.name}. Choose another folder."
+                )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other processes out. The system lets go if this one dies."""
+        self._make()
+        try:
+            lock = filelock.FileLock(self._root / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise TolmanError(
+                f"Another process is training {self.path}. Stop it, or wait."
+            ) from None
+        except OSError as error:
+            raise TolmanError(f"Cannot write in {self.path}: {error.strerror}.") from None
+        with lock:
+            for remnant in [*self._root.glob(".*.partial"), *self._checkpoints.glob(".*.partial")]:
+                remnant.unlink()
+            yield
+
+    def begin(self) -> None:
+        """An empty checkpoint, which says that the run may be started again from nothing."""
+        self.save_checkpoint(0, None)
+
+    def save_checkpoint(self, steps: int, content: Tree) -> None:
+        path = self._checkpoints / f"step-{steps:012d}.npz"
+        write_file(path, "checkpoint", content and {**content, "rows_size": self._sync_rows()})
+        for old in [x for x in self._newest_first() if x <= path][CHECKPOINTS_KEPT:]:
+            old.unlink()
+
+    def load_checkpoint(self) -> Checkpoint | None:
+        """The newest that can be read; `None` if that is the one that `begin` wrote."""
+        paths = self._newest_first()
+        if not paths and self.policy.exists():
+            raise TolmanError(f"{self.path} has lost its checkpoints. Restore them, or train anew.")
+        for path in paths:
+            try:
+                return _read_checkpoint(path)
+            except TolmanError as error:
+                if path == paths[-1]:
+                    raise
+                warn(f"{error} Going on from the checkpoint before it.")
+        return None
+
+    @property
+    def saved_steps(self) -> int:
+        return next((int(x.stem.removeprefix("step-")) for x in self._newest_first()), 0)
+
+    def drop_checkpoints(self) -> None:
+        for path in self._newest_first():
+            path.unlink()
+
+    def append_row(self, row: Mapping[str, Any]) -> None:
+        known = {k: x for k, x in row.items() if not isinstance(x, float) or math.isfinite(x)}
+        with self._appending() as file:
+            file.write(json.dumps(known).encode() + b"\n")
+
+    def rows(self) -> list[Row]:
+        """The whole lines of `metrics.jsonl`: a live run may be in the middle of one."""
+        lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
+        try:
+            return [json.loads(line) for line in lines if line.strip()]
+        except ValueError as error:
+            raise TolmanError(
+                f"{self.metrics} is damaged ({error}). Restore or delete it."
+            ) from None
+
+    def cut_rows(self, size: int) -> None:
+        """Drop a torn row, and those after a checkpoint, which will be written again."""
+        if self.metrics.exists():
+            os.truncate(self.metrics, self.metrics.read_bytes()[:size].rfind(b"\n") + 1)
+
+    def _sync_rows(self) -> int:
+        """The size of `metrics.jsonl`, once all of it is on the disk."""
+        with self._appending() as file:
+            os.fsync(file.fileno())
+            return file.tell()
+
+    @contextmanager
+    def _appending(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.metrics.open("ab") as file:
+                yield file
+        except OSError as error:
+            raise TolmanError(f"Cannot write {self.metrics}: {error.strerror}.") from None
+
+    def _newest_first(self) -> list[Path]:
+        return sorted(self._checkpoints.glob(f"step-{'[0-9]' * 12}.npz"), reverse=True)
+
+    def _make(self) -> bool:
+        try:
+            self._root.mkdir(parents=True)
+        except OSError as error:
+            if not self._root.is_dir():
+                raise TolmanError(
+                    f"Cannot make the folder {self.path}: {error.strerror}."
+                ) from None
+            return False
+        return True
+
+
+def destination(out: str | os.PathLike[str] | None) -> Callable[[str], Folder]:
+    """From a stem to `out`, or to a new numbered folder. Ask before any environment is made."""
+    folder = Folder("runs" if out is None else out)
+    return folder.numbered if out is None else lambda _: folder
+
+
+def _read_checkpoint(path: Path) -> Checkpoint | None:
+    with reading(path, "checkpoint"):
+        if (content := read_file(path, "checkpoint")[1]) is None:
+            return None
+        numbers = content["tally"]["reviewed_steps"], content["rows_size"]
+        return Checkpoint(path, content, *map(operator.index, numbers))

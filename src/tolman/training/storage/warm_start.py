@@ -1,0 +1,84 @@
+"""Beginning a new run from a trained policy.
+
+An agent's first state holds the very arrays that its first policy does, and so do its target
+networks. Replacing those by identity suits any agent, with no knowledge of how it keeps them.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from tolman.core.protocols import Agent
+from tolman.core.records import START
+from tolman.envs.spaces import require_same_spaces
+from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.io.policy_file import load_policy, pack_network
+from tolman.runtime.policy import Policy
+from tolman.runtime.trees import Tree, named_leaves
+from tolman.training.storage.checkpoints import by_name
+from tolman.training.storage.folder import Folder
+
+
+def inherit(agent: Agent, state: Tree, start_from: str, env_name: str) -> Tree:
+    """`state`, with the policy in a file or a run's folder, and with a run's critics too."""
+    path = Path(start_from)
+    trained, _ = load_policy(Folder(path).policy if path.is_dir() else path)
+    fresh = agent.policy(state, START)
+    require_same_spaces(trained.network.spaces, fresh.network.spaces, env_name)
+    _require_same_network(trained, fresh)
+    theirs = _learned(trained)
+    given = {id(leaf): theirs[name] for name, leaf in _learned(fresh).items()}
+    if not given.keys() <= set(map(id, jax.tree.leaves(state))):
+        raise TolmanError("start_from needs an agent whose state holds its policy's own arrays.")
+    if path.is_dir() and hasattr(agent, "estimates"):
+        given |= _estimates(agent.estimates(state), state, Folder(path))
+    return jax.tree.map(lambda leaf: given.get(id(leaf), leaf), state)
+
+
+def _estimates(wanted: Tree, state: Tree, folder: Folder) -> dict[int, Any]:
+    checkpoint = folder.load_checkpoint()
+    stored = {} if checkpoint is None else checkpoint.content["agent"]
+    # A trained network comes before its target, which began as the same arrays.
+    names = {id(leaf): name for name, leaf in reversed(by_name(state).items())}
+    pairs = [(leaf, stored.get(names[id(leaf)])) for leaf in jax.tree.leaves(wanted)]
+    if all(new is not None and new.shape == np.shape(old) for old, new in pairs):
+        return {id(old): new for old, new in pairs}
+    warn(f"The critics of {folder.path} do not fit this agent, so only its policy is taken.")
+    return {}
+
+
+def _learned(policy: Policy) -> dict[str, Any]:
+    named = named_leaves(policy.params)
+    return {name: x for name, x in named if "['weights']" in name or "['normaliser']" in name}
+
+
+def _require_same_network(trained: Policy, fresh: Policy) -> None:
+    theirs, ours = _shape(trained), _shape(fresh)
+    if theirs.keys() != ours.keys() or theirs["head"] != ours["head"]:
+        raise TolmanError(
+            "start_from's policy chooses its actions otherwise than this agent does. Use the "
+            "algorithm that trained it; ppo, a2c, trpo and acktr can take each other's."
+        )
+    if differing := [
+        f"{name} is {x}, not {ours[name]}" for name, x in theirs.items() if x != ours[name]
+    ]:
+        raise TolmanError(f"In start_from's policy, {'; '.join(differing)}. Set the same here.")
+    shapes = [{name: x.shape for name, x in _learned(each).items()} for each in (trained, fresh)]
+    if shapes[0] != shapes[1]:
+        raise TolmanError("start_from's policy has weights of other shapes. Give the same torso.")
+
+
+def _shape(policy: Policy) -> dict[str, Any]:
+    """The settings that shape a policy, by their names."""
+    packed, params = pack_network(policy.network), policy.params
+    if "low" in packed:
+        own = {"period": packed["period"], "subgoal": list(packed["coordinates"])}
+        return own | _shape(Policy(policy.network.low, params["low"]))
+    names = ["head", "activation", "memory", "frame_stack", "layer_norm", "torso"]
+    return {name: packed[name] for name in names} | {
+        "memory_size": packed["memory"] and packed["memory_size"],
+        "hidden": [len(layer["bias"]) for layer in params["weights"]["layers"][:-1]],
+        "normalise_observations": any(x is not None for x in params["normaliser"]),
+    }

@@ -1,0 +1,136 @@
+import json
+from html.parser import HTMLParser
+from itertools import product
+
+import numpy as np
+import pytest
+import tomli_w
+
+import tolman
+from tests.tasks import Counter, Still
+from tolman.cli import main
+from tolman.experiment.compare.statistics import interquartile_mean, probability_of_improvement
+
+
+@pytest.fixture
+def group(tmp_path):
+    """A folder of seeds whose last evaluations are `scores`."""
+
+    def group(name, scores, env="CartPole-v1", steps=100, **agent):
+        for seed, score in enumerate(scores):
+            (folder := tmp_path / name / f"seed-{seed}").mkdir(parents=True)
+            table = {"algorithm": "ppo", "env": env, "steps": 100, "seed": seed, "agent": agent}
+            (folder / "config.toml").write_text(tomli_w.dumps(table))
+            rows = [
+                {"steps": at, "seconds": at / 7, "eval_return": score * at / steps, "kl": 0.1}
+                for at in (steps // 2, steps)
+            ]
+            (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in rows))
+        return tmp_path / name
+
+    return group
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert interquartile_mean([np.array([-900, 0, 1, 2, 3, 10, 11, 900])]).value == 4
+
+
+def test_the_interval_is_that_of_every_resample_within_each_task():
+    tasks = [np.array([0.0, 1, 5]), np.array([10.0, 11, 30])]
+    resamples = product(*(product(x, repeat=3) for x in tasks))
+    means = np.array([np.mean(sorted(a + b)[1:-1]) for a, b in resamples])
+    _, low, high = interquartile_mean(tasks)
+    for beyond, at_or_beyond in ((means < low, means <= low), (means > high, means >= high)):
+        assert beyond.mean() - 0.005 <= 0.025 <= at_or_beyond.mean() + 0.005
+    assert interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
+
+
+def test_improvement_counts_pairs_within_a_task_and_half_of_each_tie():
+    ours, theirs = [np.array([1.0, 3]), np.array([9.0, 9])], [np.array([1.0, 2]), np.array([0, 8])]
+    assert probability_of_improvement(ours, theirs).value == (2.5 / 4 + 1) / 2
+
+
+def test_a_comparison_gives_the_statistics_and_only_the_settings_that_differ(group):
+    first = group("a", [1, 2, 3, 4, 5], gamma=0.9, epochs=4)
+    found = tolman.compare(first, group("b", [6, 7, 8, 9, 100], gamma=0.99, epochs=4))
+    assert [row["iqm"]["value"] for row in found.rows] == [3, 8]
+    assert [row["settings"] for row in found.rows] == [{"gamma": 0.9}, {"gamma": 0.99}]
+    assert found.rows[1]["improvement"] == {"value": 1, "low": 1, "high": 1}
+    assert found.warnings == []
+    assert tolman.compare(*first.iterdir()).rows[0]["runs"] == 5
+
+
+def test_few_seeds_overlap_and_live_runs_are_warned_of(group):
+    live = group("live", [1, 4], steps=50)
+    with (live / "seed-0" / "metrics.jsonl").open("a") as file:
+        file.write('{"steps": 60, "eval_ret')
+    done = group("done", [2, 3])
+    said = " ".join(tolman.compare(done, live).warnings)
+    for words in ("Too few seeds", "cannot tell", "2 unfinished", "50 to 100 steps"):
+        assert words in said
+    assert tolman.compare(done, live, steps=50).rows[0]["scores"] == {"CartPole-v1": [1, 1.5]}
+
+
+def test_suites_are_compared_task_by_task_on_one_scale(group, tmp_path):
+    for name, small, large in (("a", [0, 1], [0, 1000]), ("b", [3, 4], [3000, 4000])):
+        group(f"{name}/x", small, env="Small-v0")
+        group(f"{name}/y", large, env="Large-v0")
+    found = tolman.compare(tmp_path / "a", tmp_path / "b")
+    assert [row["iqm"]["value"] for row in found.rows] == [0.125, 0.875]
+
+
+def test_what_cannot_be_compared_is_named(group, tmp_path):
+    first = group("a", [1, 2])
+    with pytest.raises(tolman.TolmanError, match=r"CartPole-v1, and .*b on Acrobot-v1"):
+        tolman.compare(first, group("b", [1, 2], env="Acrobot-v1"))
+    with pytest.raises(tolman.TolmanError, match="Did you mean 'eval_return'"):
+        tolman.compare(first, metric="eval_retrun")
+    with pytest.raises(tolman.TolmanError, match="holds no run"):
+        tolman.compare(first, tmp_path / "missing")
+
+
+def test_markup_in_names_and_settings_stays_text_in_the_page_and_the_terminal(
+    group, tmp_path, capsys, monkeypatch
+):
+    name, page, seen = "<img src=x onerror=alert(1)> $\\bad{$ [red]&amp;", tmp_path / "r.html", []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    group("a", [1, 2], note="plain"), group(name, [3, 4], note="</td><script>x</script>")
+    with pytest.raises(SystemExit, match="0"):
+        main(["compare", "a", name, "--html", str(page)])
+    assert name in capsys.readouterr().out
+    parser, texts = HTMLParser(), []
+    parser.handle_starttag = lambda tag, attributes: seen.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed(page.read_text())
+    assert {name, "</td><script>x</script>"} <= set(texts)
+    assert not {"script", "link"} & {tag for tag, _ in seen}
+    assert [x["src"][:15] for tag, x in seen if tag == "img"] == ["data:image/png;"] * 3
+
+
+def test_a_plot_takes_its_format_from_its_name(group, tmp_path, capsys):
+    words = ["plot", str(group("a", [1, 2])), "--metric=kl", "--out"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*words, str(tmp_path / "plot.PDF")])
+    assert (tmp_path / "plot.PDF").read_bytes().startswith(b"%PDF")
+    with pytest.raises(SystemExit, match="2"):
+        main([*words, str(tmp_path / "plot.bmp")])
+    assert "ending in .png or .svg or .pdf" in capsys.readouterr().err
+
+
+def test_a_band_runs_from_the_lowest_seed_to_the_highest_and_holds_a_short_ones_last_value():
+    from tolman.charts.bands import band_chart
+
+    curves = [np.array([[0, 0], [2, 4], [4, 8]]), np.array([[0, 2], [2, 2]])]
+    (axes,) = band_chart({"return": [curves]}, ["a"], "steps").axes
+    assert axes.lines[0].get_xydata().tolist() == [[0, 1], [2, 3], [4, 5]]
+    corners = set(map(tuple, axes.collections[0].get_paths()[0].vertices.tolist()))
+    assert corners == {(0, 0), (0, 2), (2, 2), (2, 4), (4, 2), (4, 8)}
+
+
+def test_runs_named_one_by_one_are_a_group_unless_their_environment_objects_differ(train):
+    envs = [lambda: Counter(), lambda: Counter(), lambda: Still()]
+    runs = [train(env, seed=seed, steps=64) for seed, env in enumerate(envs)]
+    assert [row["runs"] for row in tolman.compare(*runs[:2]).rows] == [2]
+    with pytest.raises(tolman.TolmanError, match=r"on Counter, and .* on Still"):
+        tolman.compare(*runs)

@@ -1,0 +1,67 @@
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import tolman
+from tests.compatibility.stored import ENV_ARGS, FOLDER, RUNS
+from tests.tasks import TINY, curve, policy_bytes
+from tolman import TolmanError, TolmanWarning
+from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.envs.source import Source
+from tolman.runtime.trees import leaves
+from tolman.training.storage.checkpoints import by_name
+from tolman.training.storage.folder import Folder
+from tolman.training.storage.warm_start import inherit
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_each_agent_begins_from_a_runs_policy_and_critics(name):
+    (given, env), run = RUNS[name], FOLDER / name
+    agent = as_agent(given)
+    fresh = agent.init(jax.random.key(1), Source(env, ENV_ARGS.get(env)).spaces)
+    state = inherit(agent, fresh, str(run), env)
+    stored, now = Folder(run).load_checkpoint().content["agent"], by_name(state)
+    taken = {id(x) for x in jax.tree.leaves(agent.estimates(state))}
+    names = [x for x in now if id(now[x]) in taken and ".target" not in x]
+    assert names
+    np.testing.assert_equal([now[x] for x in names], [stored[x] for x in names])
+    policy = getattr(agent, "deployed", lambda x: x.model.policy)(state)
+    np.testing.assert_equal(
+        leaves(policy.params), leaves(tolman.load(run).policy.params, like=policy.params)
+    )
+    assert not any(np.any(x) for name, x in now.items() if ".mu" in name or ".ring" in name)
+
+
+def test_a_new_run_has_new_settings_and_no_need_of_the_old(train, tmp_path):
+    old = train("CartPole-v1")
+    frozen = tolman.PPO(**TINY, learning_rate=0.0)
+    new = train("tolman/CartPole-v1", frozen, start_from=old.export(tmp_path / "old.npz"))
+    assert new.steps == 256
+    np.testing.assert_equal(*(x.actor().policy.params["weights"] for x in (new, old)))
+    whole = train("CartPole-v1", start_from=old, seed=1)
+    with pytest.raises(ZeroDivisionError):
+        train("CartPole-v1", start_from=old, seed=1, out=tmp_path / "a", callback=lambda _: 1 / 0)
+    shutil.rmtree(old.path)
+    resumed = tolman.resume(tmp_path / "a", callback=lambda _: None, progress=False)
+    assert (policy_bytes(resumed), curve(resumed)) == (policy_bytes(whole), curve(whole))
+
+
+def test_critics_that_do_not_fit_are_left_with_a_warning(train):
+    with pytest.warns(TolmanWarning, match="only its policy"):
+        train("CartPole-v1", RUNS["ppo"][0].replace(baseline="linear"), start_from=FOLDER / "ppo")
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "message"),
+    [
+        ("Acrobot-v1", RUNS["ppo"][0], r"observation is Box.*\(4,\).*in Acrobot-v1 it is .*\(6,\)"),
+        ("CartPole-v1", tolman.PPO(), r"memory is lstm, not None.*hidden is \[4\], not \[64, 64\]"),
+        ("CartPole-v1", tolman.DQN(), "algorithm that trained it"),
+    ],
+)
+def test_what_does_not_fit_is_named_before_training(train, tmp_path, env, agent, message):
+    with pytest.raises(TolmanError, match=message):
+        train(env, agent, start_from=FOLDER / "ppo")
+    assert not list(tmp_path.iterdir())
