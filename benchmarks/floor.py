@@ -16,7 +16,7 @@ from benchmarks import cases, curves, products, provenance, store
 from benchmarks.job import Job
 from benchmarks.trial import run_trial
 from tolman.agents.off_policy.replay_agent import as_agent
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 
 STEPS = {
     "cartpole": 100_000, "halfcheetah": 60_000, "acktr-cost": 80_000, "dqn": 16_000, "sac": 1600,
@@ -73,8 +73,8 @@ def _update_program(given: Any, env: str) -> str:
 
 
 def _env_seconds(name: str, size: int) -> float:
-    if (source := Source(name)).kind == "jax":
-        return _compiled_env_seconds(source.example, size)
+    if (source := EnvSource(name)).kind == "jax":
+        return _compiled_env_seconds(source.first_env, size)
     env = gymnasium.make(name, disable_env_checker=True)
     env.reset(seed=0)
     actions, total = [env.action_space.sample() for _ in range(ENV_STEPS)], 0.0

@@ -95,10 +95,10 @@ def vector_of(make, mode, size=2):
 
 def play(pool, steps, action=0, seed=0):
     """The observations before each step, and the pool's record of them."""
-    views = [pool.start(seed)]
+    views = [pool.reset(seed)]
     for _ in range(steps):
-        views.append(pool.step(np.array([action] * pool.size)).view)
-    return views[:-1], pool.drain()
+        views.append(pool.step(np.array([action] * pool.size)).observations)
+    return views[:-1], pool.take_transitions()
 
 
 def policy_bytes(run):

@@ -11,7 +11,7 @@ import tolman
 from benchmarks.conformance.exports import require_same_actions
 from benchmarks.conformance.features import FEATURES, Feature
 from tolman.agents import AGENTS
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.training.setup.check import fits
 
 STEPS = 6000
@@ -49,7 +49,9 @@ def env_for(algorithm: str, feature: Feature) -> Callable[[], Any] | None:
     """The form of the task that the agent plays, if the feature applies to it at all."""
     if not set(feature.settings) <= set(AGENTS[algorithm].model_fields):
         return None
-    return next((x for x in feature.envs if fits(algorithm, Source(x), Source(x).spaces)), None)
+    return next(
+        (x for x in feature.envs if fits(algorithm, EnvSource(x), EnvSource(x).spaces)), None
+    )
 
 
 def conform(algorithm: str, feature: Feature, folder: Path, seed: int = 0) -> float:

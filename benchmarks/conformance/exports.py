@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 import tolman
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.export.interface import inputs_by_name, outputs_by_name
 from tolman.runtime import Policy
 from tolman.runtime.model.network import forget
@@ -72,9 +72,9 @@ def by_bundle(folder: Path, steps: list[Step]) -> list[Tree]:
 
 
 def _played(trained: Policy, env: Any) -> list[Step]:
-    network, pool, steps = trained.network, Source(env).open(ENVS), []
+    network, pool, steps = trained.network, EnvSource(env).open_pool(ENVS), []
     decide = jax.jit(lambda view, memory: network.step(trained.params, *view, memory, None))
-    view, memory = pool.start(seed=1), network.initial_memory(pool.size)
+    view, memory = pool.reset(seed=1), network.initial_memory(pool.size)
     for _ in range(STEPS):
         decision, memory = tree_map(np.array, decide(view, memory))
         obs = tree_map(lambda leaf, x: leaf.restore(x), network.spaces.observation, view.obs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tolman.core.protocols import Agent, Learner
 from tolman.envs.pools.pool import WORKER_TIMEOUT
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.experiment.compare.comparison import Comparison, compare_runs
 from tolman.experiment.tune.verdict import Tuning
 from tolman.runtime.policy import Actor, Policy
@@ -176,7 +176,7 @@ def preset(
     """
     if env is None:
         return build_preset(name, None, settings)
-    with closing(Source(env, env_args, wrappers)) as source:
+    with closing(EnvSource(env, env_args, wrappers)) as source:
         try:
             _ = source.spaces
         except Exception:  # `train` will report whatever its own arguments do not cure.
@@ -207,7 +207,7 @@ def evaluate(
     files = {"paths": paths, "video": video}
     trial = Trial(episodes=episodes, seed=seed, track=track or {}, max_steps=max_steps, **files)
     player = actor.policy if isinstance(actor, Actor) else actor
-    return play(player, Source(env, env_args, wrappers, trial.render_mode(render)), trial)
+    return play(player, EnvSource(env, env_args, wrappers, trial.render_mode(render)), trial)
 
 
 def _request(agent: Any, env: Any, options: Mapping[str, Any]) -> Any:

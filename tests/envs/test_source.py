@@ -8,7 +8,7 @@ import pytest
 import tolman
 from tests.tasks import Counter, play
 from tolman import TolmanError
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 
 
 @pytest.mark.parametrize(
@@ -28,33 +28,33 @@ from tolman.envs.source import Source
 )
 def test_a_bad_environment_gets_a_cure(env, args, message):
     with pytest.raises(TolmanError, match=message):
-        Source(env, args).open(1)
+        EnvSource(env, args).open_pool(1)
 
 
 def test_a_factory_is_found_in_the_working_directory(tmp_path, monkeypatch):
     (tmp_path / "local_task.py").write_text("from tests.tasks import Counter as make\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    assert Source("local_task:make", {"length": 9}).example.length == 9
+    assert EnvSource("local_task:make", {"length": 9}).first_env.length == 9
 
 
 def test_only_a_tolman_id_is_compiled():
-    assert type(Source("CartPole-v1").example.unwrapped).__module__.startswith("gymnasium.")
-    assert Source("tolman/CartPole-v1").kind == "jax"
-    assert Source("tolman/CartPole-v1", wrappers=[gymnasium.Wrapper]).kind == "single"
+    assert type(EnvSource("CartPole-v1").first_env.unwrapped).__module__.startswith("gymnasium.")
+    assert EnvSource("tolman/CartPole-v1").kind == "jax"
+    assert EnvSource("tolman/CartPole-v1", wrappers=[gymnasium.Wrapper]).kind == "single"
 
 
 def test_an_instance_is_copied_with_its_changes():
     env = Counter()
     env.pay = 5.0
-    assert play(Source(env).open(3), 1)[1].outcome.reward.tolist() == [[5, 5, 5]]
+    assert play(EnvSource(env).open_pool(3), 1)[1].outcome.reward.tolist() == [[5, 5, 5]]
 
 
 def test_a_simulator_that_a_copy_would_rebuild_stands_alone():
     env = gymnasium.make("Hopper-v5")
-    assert Source(env).fixed_size is None
+    assert EnvSource(env).fixed_num_envs is None
     env.unwrapped.model.opt.gravity[2] = -1
-    assert Source(env).fixed_size == 1
+    assert EnvSource(env).fixed_num_envs == 1
 
 
 def test_a_lone_instance_keeps_the_presets_batch_and_is_evaluated_at_the_end(train):
@@ -81,11 +81,11 @@ def test_wrappers_keep_an_ids_preset_and_export_says_what_it_lacks(train, tmp_pa
 def test_a_factory_that_gives_one_object_again_is_refused():
     env = Counter()
     with pytest.raises(TolmanError, match="same environment twice"):
-        Source(lambda: gymnasium.Wrapper(env)).open(2)
+        EnvSource(lambda: gymnasium.Wrapper(env)).open_pool(2)
 
 
 def test_a_wrappers_time_limit_is_seen_and_a_wrapper_with_arguments_is_explained():
     limit = gymnasium.wrappers.TimeLimit
-    assert Source(Counter, wrappers=[lambda env: limit(env, 17_520)]).time_limit == 17_520
+    assert EnvSource(Counter, wrappers=[lambda env: limit(env, 17_520)]).time_limit == 17_520
     with pytest.raises(TolmanError, match="function of one argument"):
-        Source(Counter, wrappers=[limit]).open(1)
+        EnvSource(Counter, wrappers=[limit]).open_pool(1)

@@ -10,7 +10,7 @@ import tolman
 from tests.replays import add, blank_ring, rollout_of
 from tests.tasks import Counter
 from tolman.envs.adapters.goal_task import with_goals
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.goals import Replay
 from tolman.goals.hindsight import Hindsight
 from tolman.ops import KeyStream
@@ -47,7 +47,7 @@ def relabelled(strategy, start, share=1.0):
     places = np.float32([70, 0, 1, 2, 80, 81])[:, None, None]
     obs, later = ({"achieved_goal": x, "desired_goal": 0 * x + 50} for x in (places, places + 1))
     ends = np.isin(places[..., 0], (70, 2))
-    rollout, source = rollout_of(obs, later, 0 * ends, ends & False, ends), Source(Walk)
+    rollout, source = rollout_of(obs, later, 0 * ends, ends & False, ends), EnvSource(Walk)
     hindsight = Hindsight(with_goals(source.spaces, source), strategy, share, Replay())
     ring = blank_ring(20, 1, jax.tree.map(lambda x: x[0, 0], obs), hindsight.blank_extras())
     ring, starts = add(ring, rollout, {"failed": ends & False})[0], np.full(ROWS, 2 + start)

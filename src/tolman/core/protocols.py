@@ -77,7 +77,7 @@ class Learner(Protocol):
 
 
 class GoalTask(Protocol):
-    def judge(self, achieved: Array, desired: Array) -> tuple[Array, Array]:
+    def reward_and_termination(self, achieved: Array, desired: Array) -> tuple[Array, Array]:
         """The reward for `[M, ...]` stored goals, and whether they end an episode. It traces."""
 
 

@@ -16,7 +16,7 @@ _PURE = {
 for _name, _pure in _PURE.items():
     gymnasium.register(
         f"tolman/{_name}",
-        entry_point="tolman.envs.adapters.gymnasium_view:built_in",
+        entry_point="tolman.envs.adapters.jax_to_gymnasium:make_built_in",
         kwargs={"pure": f"tolman.envs.tasks.{_pure}"},
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Sized
 from contextlib import ExitStack
 from statistics import fmean
 
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.experiment.executors.executor import executor_for
 from tolman.experiment.executors.jobs import Job, Report
 from tolman.remote.cluster import Cluster
@@ -24,7 +24,7 @@ from tolman.training.storage.folder import Folder, Row
 from tolman.training.supervision import advised
 
 
-def is_one_program(source: Source, cluster: Cluster | None) -> bool:
+def is_one_program(source: EnvSource, cluster: Cluster | None) -> bool:
     return source.kind == "jax" and cluster is None
 
 
@@ -96,7 +96,7 @@ def _steps(rows: Sequence[Row]) -> int:
 
 
 def _in_lanes(
-    runs: Mapping[int, Run], width: int, source: Source,
+    runs: Mapping[int, Run], width: int, source: EnvSource,
     callback: Callback | None, board: _Board,
 ) -> None:  # fmt: skip
     with ExitStack() as stack:

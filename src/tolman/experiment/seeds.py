@@ -91,7 +91,7 @@ def create_seed_runs(
 
 
 def require_portable(design: Design, callback: Callback | None, cluster: Cluster | None) -> None:
-    if design.source.is_alone:
+    if design.source.is_only_instance:
         raise TolmanError(
             f"This {design.source.name} cannot be copied faithfully, so it cannot serve several "
             "runs. Give its class or a factory."

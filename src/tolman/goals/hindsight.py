@@ -31,7 +31,7 @@ class Hindsight:
         """Which steps terminated whatever the goal; and whether all that reached theirs did."""
         outcome, valid = rollout.outcome, rollout.valid
         goals = merge_steps((outcome.next_obs[ACHIEVED], rollout.obs[DESIRED]))
-        ends = split_steps(self.spaces.goals.judge(*goals)[1], valid.shape) & valid
+        ends = split_steps(self.spaces.goals.reward_and_termination(*goals)[1], valid.shape) & valid
         return {"failed": outcome.terminated & ~ends}, jnp.all(outcome.terminated | ~ends)
 
     def shared(self, normaliser: Tree) -> Tree:
@@ -73,7 +73,9 @@ class _Relabelled(Reader):
 
     def outcomes(self, positions: Array) -> tuple[Array, Array]:
         pair = self.read(self.ring.shown.obs[ACHIEVED], positions + 1), self._goals(positions)
-        judged = self.task.judge(*(x.reshape(-1, *self.goals.shape[1:]) for x in pair))
+        judged = self.task.reward_and_termination(
+            *(x.reshape(-1, *self.goals.shape[1:]) for x in pair)
+        )
         reward, ends = split_steps(judged, positions.shape)
         terminated = (ends & self.goals_end) | self.read(self.ring.taken.notes["failed"], positions)
         return where(self._applies(positions), (reward, terminated), super().outcomes(positions))

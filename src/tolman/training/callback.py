@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tolman.core.plain import to_plain
-from tolman.envs.pools.readings import read_number
+from tolman.envs.pools.validation import read_number
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.policy import Actor, Policy
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.remote.cluster import Cluster, joined
 from tolman.runtime.errors import TolmanError, warn
 from tolman.training.callback import Callback
@@ -62,7 +62,7 @@ def create_run(design: Design, folder: Folder, record: Mapping[str, Any]) -> Non
 @contextmanager
 def resumed(
     run: Run, steps: float | None, callback: Callback | None, cluster: Cluster | None = None,
-    source: Source | None = None, lanes: int = 1, is_elsewhere: bool = False,
+    source: EnvSource | None = None, lanes: int = 1, is_elsewhere: bool = False,
 ) -> Iterator[Trainer | None]:  # fmt: skip
     """The run's trainer, or `None` if it has taken its steps. Runs in `lanes` share a `source`.
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from tolman.core.protocols import Agent
 from tolman.core.records import Clock, clock_at
-from tolman.envs.pools.pool import Inexact
+from tolman.envs.pools.pool import InexactRestore
 from tolman.runtime.errors import warn
 from tolman.runtime.io.files import reading
 from tolman.runtime.policy import Policy
@@ -94,7 +94,7 @@ class Learning:
             try:
                 self.loop.restore(content["loop"])
                 self._episodes.restore(content["episodes"])
-            except Inexact as error:
+            except InexactRestore as error:
                 reason = error
         if reason is not None:
             warn(

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tolman.core.references import resolve
-from tolman.envs.ids import is_id
-from tolman.envs.making import is_factory, name_of
-from tolman.envs.source import Source
+from tolman.envs.factories import is_factory, name_of
+from tolman.envs.registry import is_id
+from tolman.envs.source import EnvSource
 from tolman.export.bundle import write_bundle
 from tolman.export.onnx import write_onnx
 from tolman.runtime.errors import TolmanError, warn
@@ -193,7 +193,7 @@ def _home(env: Any) -> str | None:
     return getattr(factory.func if isinstance(factory, partial) else factory, "__module__", None)
 
 
-def _validation(plan: Plan, render_mode: str | None) -> Source:
+def _validation(plan: Plan, render_mode: str | None) -> EnvSource:
     elsewhere = plan.eval_env is not None
     config.require_given("env", plan.eval_env if elsewhere else plan.env)
     config.require_given("env_args", ({} if elsewhere else plan.env_args) | plan.eval_env_args)

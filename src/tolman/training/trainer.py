@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tolman.envs.pools.pool import WorkerLost
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.runtime.errors import warn
 from tolman.runtime.io.policy_file import save_policy
 from tolman.training.callback import Callback, Progress
@@ -20,7 +20,7 @@ from tolman.training.storage.folder import STOPPED, Folder, Row
 
 @dataclass
 class Validation:
-    source: Source
+    source: EnvSource
     only_at_end: bool
     """Whether evaluating would disturb training, because both use the one instance."""
 
@@ -105,7 +105,7 @@ class Trainer:
         plan, counters, source = self.plan, self.counters, self.validation.source
         trial = Trial(
             episodes=plan.eval_episodes, seed=plan.seed, stream=Stream.VALIDATION, track=plan.track,
-            max_steps=plan.eval_max_steps, workers=plan.workers if source.suits_workers else 0,
+            max_steps=plan.eval_max_steps, workers=plan.workers if source.supports_workers else 0,
             worker_timeout=plan.worker_timeout,
         )  # fmt: skip
         means = play(self.learning.deployed(), source, trial).means

@@ -12,7 +12,7 @@ from benchmarks.conformance.features import FEATURES
 from benchmarks.conformance.tasks import Cue
 from tests.tasks import TINY, Counter, Still, altered, vector_of
 from tolman.agents import AGENTS
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.runtime import dense
 
 FITTED = TINY | {"gamma": 0.9, "learning_rate": tolman.Schedule(0.02), "epochs": 8}
@@ -139,7 +139,7 @@ def test_an_estimated_variance_follows_the_squared_error():
 
 
 def test_acktr_sees_every_built_in_weight():
-    spaces = Source(FEATURES["grey image in a Dict, frame stack, mask"].envs[0]).spaces
+    spaces = EnvSource(FEATURES["grey image in a Dict, frame stack, mask"].envs[0]).spaces
     state = tolman.ACKTR(memory="gru").init(jax.random.key(0), spaces)
     for weights, optimiser in zip(state.model.weights, state.optimisers, strict=True):
         assert len(optimiser.layers) == sum(x.ndim == 2 for x in jax.tree.leaves(weights))

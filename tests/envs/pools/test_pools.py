@@ -16,8 +16,8 @@ from benchmarks.conformance.features import MIXED, NESTED
 from benchmarks.conformance.tasks import Cue
 from tests.tasks import Counter, Growing, GrowingWithState, altered, play, vector_of
 from tolman import TolmanError
-from tolman.envs.pools.pool import Inexact
-from tolman.envs.source import Source
+from tolman.envs.pools.pool import InexactRestore
+from tolman.envs.source import EnvSource
 from tolman.runtime.io.files import read_file, write_file
 
 
@@ -42,7 +42,7 @@ class MaskedByMethod(Counter):
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 @pytest.mark.parametrize("make", [Masked, MaskedByMethod])
 def test_every_valid_step_has_its_true_successor_mask_and_info(make, mode):
-    pool = Source(make if mode is None else vector_of(make, mode)).open(2, ["time"])
+    pool = EnvSource(make if mode is None else vector_of(make, mode)).open_pool(2, ["time"])
     views, (outcome, valid) = play(pool, 12)
     shown = np.array([view.obs[:, 0] for view in views])[valid]
     assert set(shown) == {0, 1, 2, 3}
@@ -60,7 +60,7 @@ def test_a_vector_environment_that_ignores_reset_mask_is_refused():
 
     env = Deaf([partial(Counter, 2), Counter], autoreset_mode=AutoresetMode.DISABLED)
     with pytest.raises(TolmanError, match="ignores reset_mask"):
-        play(Source(env).open(2), 3)
+        play(EnvSource(env).open_pool(2), 3)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -78,18 +78,18 @@ def test_an_environment_cannot_alter_stored_experience(dtype):
             action[:] = 99
             return super().step(action)
 
-    pool, actions = Source(Vandal).open(2), np.zeros((2, 2), np.float32)
-    pool.start(0)
+    pool, actions = EnvSource(Vandal).open_pool(2), np.zeros((2, 2), np.float32)
+    pool.reset(0)
     for _ in range(5):
         pool.step(actions)
-    assert_array_equal(pool.drain().outcome.next_obs[..., 0].T, [[1, 2, 3, 4, 1]] * 2)
+    assert_array_equal(pool.take_transitions().outcome.next_obs[..., 0].T, [[1, 2, 3, 4, 1]] * 2)
     assert not actions.any()
 
 
 @pytest.mark.parametrize("reward", [np.array([1.5]), np.array([[1.5]]), np.float16(1.5), [1.5]])
 def test_a_reward_of_size_one_is_a_number(reward):
     assert (
-        play(Source(partial(Counter, pay=reward)).open(1), 2)[1].outcome.reward.tolist()
+        play(EnvSource(partial(Counter, pay=reward)).open_pool(1), 2)[1].outcome.reward.tolist()
         == [[1.5]] * 2
     )
 
@@ -128,13 +128,13 @@ def test_a_missing_key_is_named_by_its_path():
         lambda o, *rest: ({"b": o["b"]}, *rest), make=partial(Cue, NESTED, spaces.Discrete(2))
     )
     with pytest.raises(TolmanError, match=r"has the keys \['b'\] but no 'a' in environment 0"):
-        play(Source(make).open(1), 1)
+        play(EnvSource(make).open_pool(1), 1)
 
 
 def test_an_unsupported_space_is_refused_by_its_path():
     make = partial(Cue, spaces.Dict(a=spaces.Tuple([spaces.Text(5)])), MIXED)
     with pytest.raises(TolmanError, match=r"observation_space\['a'\]\[0\] is a Text.*FilterObs"):
-        Source(make).open(1)
+        EnvSource(make).open_pool(1)
 
 
 def test_no_two_episodes_share_a_seed():
@@ -145,15 +145,15 @@ def test_no_two_episodes_share_a_seed():
             seeds.append(seed)
             return super().reset(seed=seed)
 
-    play(Source(Noting).open(3), 8, seed=50)
+    play(EnvSource(Noting).open_pool(3), 8, seed=50)
     assert sorted(seeds) == list(range(50, 59))
 
 
 def restored(env, tmp_path, steps, action=0):
-    first, second = Source(env).open(1), Source(env).open(1)
+    first, second = EnvSource(env).open_pool(1), EnvSource(env).open_pool(1)
     play(first, steps, action)
     write_file(tmp_path / "pool.npz", "checkpoint", first.snapshot())
-    second.start(1)
+    second.reset(1)
     second.restore(read_file(tmp_path / "pool.npz", "checkpoint")[1])
     return first, second
 
@@ -169,18 +169,18 @@ def restored(env, tmp_path, steps, action=0):
 def test_a_restored_environment_goes_on_as_the_first_does(tmp_path, env, steps, actions):
     pools = restored(env, tmp_path, steps, actions[0])
     for time in range(40):
-        assert_equal(*(pool.step(np.array([actions[time % 2]])).view for pool in pools))
-    assert_equal(*(pool.drain().outcome.reward for pool in pools))
+        assert_equal(*(pool.step(np.array([actions[time % 2]])).observations for pool in pools))
+    assert_equal(*(pool.take_transitions().outcome.reward for pool in pools))
 
 
 @pytest.mark.parametrize("steps", [12, 13])
 def test_hidden_state_across_resets_is_caught_even_at_an_episodes_start(tmp_path, steps):
-    with pytest.raises(Inexact, match="other rewards"):
+    with pytest.raises(InexactRestore, match="other rewards"):
         restored(Growing, tmp_path, steps)
 
 
 def test_atari_gives_grey_frames_and_true_scores():
-    pool = Source("ALE/SpaceInvaders-v5").open(1)
+    pool = EnvSource("ALE/SpaceInvaders-v5").open_pool(1)
     views, (outcome, _) = play(pool, 150, action=1)
     assert (views[0].obs.shape, views[0].obs.dtype) == ((1, 84, 84), np.uint8)
     assert outcome.reward.max() >= 5
@@ -192,9 +192,9 @@ def test_workers_give_what_one_process_does_and_take_local_classes():
             print("a line that is no reply")
             return super().step(action)
 
-    source = Source("Taxi-v4", {"max_episode_steps": 7}, wrappers=[Chatty])
-    with closing(source.open(5, workers=2)) as apart:
-        together = source.open(5)
+    source = EnvSource("Taxi-v4", {"max_episode_steps": 7}, wrappers=[Chatty])
+    with closing(source.open_pool(5, workers=2)) as apart:
+        together = source.open_pool(5)
         assert_equal(play(apart, 20), play(together, 20))
         assert apart.spaces.masked
         assert_equal(apart.restore(together.snapshot()), together.restore(apart.snapshot()))
@@ -208,14 +208,14 @@ def test_workers_give_what_one_process_does_and_take_local_classes():
     ],
 )
 def test_a_workers_failure_reaches_the_parent(fail, error, message):
-    source = Source(altered(fail))
-    with closing(source.open(1, workers=1)) as pool, pytest.raises(error, match=message):
+    source = EnvSource(altered(fail))
+    with closing(source.open_pool(1, workers=1)) as pool, pytest.raises(error, match=message):
         play(pool, 1)
 
 
 def test_an_error_while_replaying_is_only_an_inexact_restore(tmp_path):
     made = iter([Counter, altered(lambda *_: 1 / 0)])
-    with pytest.raises(Inexact, match="ZeroDivisionError"):
+    with pytest.raises(InexactRestore, match="ZeroDivisionError"):
         restored(lambda: next(made)(), tmp_path, 2)
 
 
@@ -226,7 +226,7 @@ def test_state_hooks_work_from_the_first_episode(tmp_path):
 def test_scaled_floats_are_not_taken_for_an_image_of_bytes():
     make = partial(Cue, spaces.Box(0, 255, (4, 4), np.uint8), spaces.Discrete(2))
     with pytest.raises(TolmanError, match="whole numbers"):
-        play(Source(altered(lambda o, *rest: (o + 0.5, *rest), make=make)).open(1), 1)
+        play(EnvSource(altered(lambda o, *rest: (o + 0.5, *rest), make=make)).open_pool(1), 1)
 
 
 def test_a_workers_environment_may_be_a_scripts_id_and_may_end_its_own_subprocess():
@@ -238,5 +238,5 @@ def test_a_workers_environment_may_be_a_scripts_id_and_may_end_its_own_subproces
             return super().reset(seed=seed)
 
     gymnasium.register("External-v0", External)
-    with closing(Source(lambda: gymnasium.make("External-v0")).open(1, workers=1)) as pool:
+    with closing(EnvSource(lambda: gymnasium.make("External-v0")).open_pool(1, workers=1)) as pool:
         assert play(pool, 1)[1].outcome.reward.item() == -signal.SIGTERM

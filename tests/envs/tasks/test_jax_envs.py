@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import tolman
 from tests.tasks import TINY, play
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.envs.tasks import classic
 
 NAMES = ["CartPole", "Pendulum", "Acrobot"]
@@ -87,9 +87,9 @@ def test_one_source_traces_once_and_the_next_sees_a_changed_attribute():
             self.traces += 1
             return state, tolman.Outcome(state[0], None, self.pay, True, False)
 
-    source = Source(env := Paying())
+    source = EnvSource(env := Paying())
     for _ in range(2):
-        assert play(source.open(1), 1)[1].outcome.reward.tolist() == [[1]]
+        assert play(source.open_pool(1), 1)[1].outcome.reward.tolist() == [[1]]
     assert env.traces == 1
     env.pay = 2.0
     assert tolman.evaluate(lambda _: 0, env, episodes=1).returns == [2]

@@ -8,7 +8,7 @@ import tolman
 from benchmarks.conformance.features import FEATURES, NESTED_CUES
 from tolman.agents.off_policy.replay_agent import as_agent
 from tolman.core.records import START
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.runtime.model.network import forget
 from tolman.runtime.trees import tree_map
 from tolman.training.loops.acting import stepper
@@ -34,8 +34,8 @@ CASES = {
 def test_a_stepper_gives_the_bits_that_the_network_does(agent, env, explores):
     agent, noise = as_agent(agent), np.random.default_rng(0)
     ours, theirs = (np.random.default_rng(1) if explores else None for _ in range(2))
-    with closing(Source(env).open(3)) as pool:
-        view = pool.start(0)
+    with closing(EnvSource(env).open_pool(3)) as pool:
+        view = pool.reset(0)
         policy = agent.policy(agent.init(jax.random.key(0), pool.spaces), START)
         memory = policy.network.initial_memory(3)
         for _ in range(3):  # Each policy after the first plays the tape that the first recorded.

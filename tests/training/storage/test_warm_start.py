@@ -9,7 +9,7 @@ from tests.compatibility.stored import ENV_ARGS, FOLDER, RUNS
 from tests.tasks import TINY, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
 from tolman.agents.off_policy.replay_agent import as_agent
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.runtime.trees import leaves
 from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
@@ -20,7 +20,7 @@ from tolman.training.storage.warm_start import inherit
 def test_each_agent_begins_from_a_runs_policy_and_critics(name):
     (given, env), run = RUNS[name], FOLDER / name
     agent = as_agent(given)
-    fresh = agent.init(jax.random.key(1), Source(env, ENV_ARGS.get(env)).spaces)
+    fresh = agent.init(jax.random.key(1), EnvSource(env, ENV_ARGS.get(env)).spaces)
     state = inherit(agent, fresh, str(run), env)
     stored, now = Folder(run).load_checkpoint().content["agent"], by_name(state)
     taken = {id(x) for x in jax.tree.leaves(agent.estimates(state))}

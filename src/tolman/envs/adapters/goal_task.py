@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from tolman.core.protocols import ACHIEVED, DESIRED
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.spaces import Box, Choice, Spaces
 
-Judge = Callable[[Array, Array], Array]
+GoalFunction = Callable[[Array, Array], Array]
 _PROBES = 7
 
 
-def has_goals(source: Source) -> bool:
+def has_goals(source: EnvSource) -> bool:
     """Whether it is in Gymnasium-Robotics' form."""
     space = source.spaces.observation
     pair = [space.get(key) for key in (ACHIEVED, DESIRED)] if isinstance(space, dict) else [None]
@@ -26,7 +26,7 @@ def has_goals(source: Source) -> bool:
     return len(kinds) == 1 and None not in kinds and bool(source.attribute("compute_reward"))
 
 
-def with_goals(spaces: Spaces, source: Source) -> Spaces:
+def with_goals(spaces: Spaces, source: EnvSource) -> Spaces:
     if not has_goals(source):
         raise TolmanError(
             f"hindsight needs goals, and {source.name} has none. Give it a Dict observation whose "
@@ -35,24 +35,24 @@ def with_goals(spaces: Spaces, source: Source) -> Spaces:
         )
     space, is_pure = spaces.observation[DESIRED], source.kind == "jax"
     methods = [source.attribute(name) for name in ("compute_reward", "compute_terminated")]
-    reward, ends = [x and (_mapped(x) if is_pure else _batched(x, space)) for x in methods]
-    return replace(spaces, goals=_Task(space, reward, ends, is_pure))
+    reward, ends = [x and (_vmapped(x) if is_pure else _batched(x, space)) for x in methods]
+    return replace(spaces, goals=_GoalTask(space, reward, ends, is_pure))
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
+class _GoalTask:
     space: Box | Choice
-    reward: Judge
-    terminated: Judge | None
+    reward: GoalFunction
+    terminated: GoalFunction | None
     is_pure: bool
 
-    def judge(self, achieved: Array, desired: Array) -> tuple[Array, Array]:
+    def reward_and_termination(self, achieved: Array, desired: Array) -> tuple[Array, Array]:
         if self.is_pure:
-            return self._judge(achieved, desired)
+            return self._compute(achieved, desired)
         shapes = tuple(jax.ShapeDtypeStruct(achieved.shape[:1], x) for x in (np.float32, bool))
-        return jax.pure_callback(self._judge, shapes, achieved, desired)
+        return jax.pure_callback(self._compute, shapes, achieved, desired)
 
-    def _judge(self, *stored: Array) -> tuple[Array, Array]:
+    def _compute(self, *stored: Array) -> tuple[Array, Array]:
         xp = jnp if self.is_pure else np
         achieved, desired = (self.space.restore(xp.asarray(x)) for x in stored)
         reward = self.reward(achieved, desired)
@@ -61,11 +61,11 @@ class _Task:
         return reward.astype(np.float32), self.terminated(achieved, desired).astype(bool)
 
 
-def _mapped(method: Callable[..., Any]) -> Judge:
+def _vmapped(method: Callable[..., Any]) -> GoalFunction:
     return jax.vmap(lambda achieved, desired: jnp.asarray(method(achieved, desired, {})))
 
 
-def _batched(method: Callable[..., Any], space: Box | Choice) -> Judge:
+def _batched(method: Callable[..., Any], space: Box | Choice) -> GoalFunction:
     """`method` on a whole batch, if that gives what it gives row by row."""
 
     def by_row(achieved: Array, desired: Array) -> Array:

@@ -36,16 +36,18 @@ class GoalRule(Settings):
         for sampler in (self.goals, self.eval_goals or self.goals):
             sampler.check(space, state_size)
 
-    def draw(self, rng: Any, space: Any, state: Array, count: Array, evaluating: bool) -> Array:
+    def sample_goal(
+        self, rng: Any, space: Any, state: Array, count: Array, evaluating: bool
+    ) -> Array:
         sampler, states = (evaluating and self.eval_goals) or self.goals, state.reshape(1, -1)
         return sampler.sample(rng, space, 1, states=states, next_states=states, count=count).goal[0]
 
-    def pay(self, achieved: Array, desired: Array) -> Array:
+    def compute_reward(self, achieved: Array, desired: Array) -> Array:
         if self.reward == "distance":
             return -_distance(achieved, desired)
         return self.is_reached(achieved, desired) - 1.0
 
-    def ends(self, achieved: Array, desired: Array) -> Array:
+    def compute_terminated(self, achieved: Array, desired: Array) -> Array:
         return self.is_reached(achieved, desired) & self.terminate
 
     def is_reached(self, achieved: Array, desired: Array) -> Array:
@@ -88,9 +90,9 @@ class GoalWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         )  # fmt: skip
         whole = env.observation_space
         state = _state_space(whole, key)
-        self._places = list(self._rule.achieved or range(state.low.size))
-        require_inside("achieved", self._places, state.low.size, "the observation")
-        low, high = (x.ravel()[self._places] for x in (state.low, state.high))
+        self._coordinates = list(self._rule.achieved or range(state.low.size))
+        require_inside("achieved", self._coordinates, state.low.size, "the observation")
+        low, high = (x.ravel()[self._coordinates] for x in (state.low, state.high))
         self._space, self._count = Box(low, high, dtype=low.dtype), -1
         self._rule.check(self._space, state.low.size)
         parts = whole.spaces if isinstance(whole, Dict) else {"observation": whole}
@@ -103,31 +105,33 @@ class GoalWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         # Seeds run on from episode to episode, so they can count them, and a resume needs no more.
         self._count = self._count + 1 if seed is None else seed
         state = self._state(obs)
-        self._goal = self._rule.draw(self.np_random, self._space, state, self._count, evaluating)
-        return self._show(obs), info
+        self._goal = self._rule.sample_goal(
+            self.np_random, self._space, state, self._count, evaluating
+        )
+        return self._observe(obs), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, _, terminated, truncated, info = self.env.step(action)
-        shown = self._show(obs)
-        pair = shown[ACHIEVED], self._goal
+        observed = self._observe(obs)
+        pair = observed[ACHIEVED], self._goal
         if self._rule.threshold is not None:
             info = {**info, "success": bool(self._rule.is_reached(*pair))}
         terminated = bool(terminated or (self._rule.terminate and info["success"]))
-        return shown, float(self._rule.pay(*pair)), terminated, truncated, info
+        return observed, float(self._rule.compute_reward(*pair)), terminated, truncated, info
 
     def compute_reward(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.pay(achieved, desired)
+        return self._rule.compute_reward(achieved, desired)
 
     def compute_terminated(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.ends(achieved, desired)
+        return self._rule.compute_terminated(achieved, desired)
 
     def _state(self, obs: Any) -> np.ndarray:
         key = self._rule.key
         return np.asarray(obs if key is None else obs[key], self._space.dtype).ravel()
 
-    def _show(self, obs: Any) -> dict[str, Any]:
+    def _observe(self, obs: Any) -> dict[str, Any]:
         parts = {"observation": obs} if self._rule.key is None else obs
-        return {**parts, ACHIEVED: self._state(obs)[self._places], DESIRED: self._goal.copy()}
+        return {**parts, ACHIEVED: self._state(obs)[self._coordinates], DESIRED: self._goal.copy()}
 
 
 def _distance(achieved: Array, desired: Array) -> Array:

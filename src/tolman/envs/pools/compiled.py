@@ -10,8 +10,8 @@ import numpy as np
 
 from tolman.core.protocols import JaxEnv, Key
 from tolman.core.records import Outcome
-from tolman.envs.pools.pool import SEEDS, Record, Step, View
-from tolman.envs.pools.readings import SUCCESS
+from tolman.envs.pools.pool import SEEDS, Observations, StepResult, Transitions
+from tolman.envs.pools.validation import SUCCESS
 from tolman.envs.spaces import convert_spaces
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError, TolmanError
@@ -19,14 +19,16 @@ from tolman.runtime.spaces import Choice
 from tolman.runtime.trees import Tree, leaves, named_leaves, stack, unflatten
 
 
-class Running(NamedTuple):
+class EnvBatch(NamedTuple):
+    """The current state of `N` environments. Checkpoints store these fields by name."""
+
     state: Tree
     obs: Tree
     mask: Array | None
 
 
 class JaxPool:
-    """`begin` and `advance` are pure, and are all that the compiled loop uses.
+    """`reset_batch` and `step_batch` are pure, and are all that the compiled loop uses.
 
     It steps as a `Pool` does, but has no snapshots: that loop holds the state itself.
     """
@@ -37,47 +39,47 @@ class JaxPool:
         first = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
         if not isinstance(first, tuple) or len(first) != 3:
             raise TolmanError("A JAX environment's reset must return (state, observation, mask).")
-        self.spaces = replace(self.spaces, masked=self._find(*first[1:]) is not None)
+        self.spaces = replace(self.spaces, masked=self._find_mask(*first[1:]) is not None)
         self._begin = jax.jit(self._begin_episodes, static_argnums=1)
         self._advance = jax.jit(self._advance_episodes)
 
-    def begin(self, keys: Key, evaluating: bool = False) -> Running:
+    def reset_batch(self, keys: Key, evaluating: bool = False) -> EnvBatch:
         """A fresh episode for each key."""
-        reset = reset_of(self.env, evaluating)
+        reset = reset_function(self.env, evaluating)
 
-        def one(key: Key) -> Running:
+        def one(key: Key) -> EnvBatch:
             state, obs, mask = reset(key)
-            return Running(state, self._store(obs), self._flatten(self._find(obs, mask)))
+            return EnvBatch(state, self._store(obs), self._flatten(self._find_mask(obs, mask)))
 
         return jax.vmap(one)(keys)
 
-    def advance(
-        self, running: Running, actions: Tree, keys: Key, fresh: Running
-    ) -> tuple[Running, Outcome]:
+    def step_batch(
+        self, running: EnvBatch, actions: Tree, keys: Key, fresh: EnvBatch
+    ) -> tuple[EnvBatch, Outcome]:
         """One step of each, which goes on from `fresh` where it ends an episode."""
         state, outcome = jax.vmap(self._step)(running.state, actions, keys)
-        going_on = Running(state, outcome.next_obs, outcome.next_mask)
+        going_on = EnvBatch(state, outcome.next_obs, outcome.next_mask)
 
         def choose(new: Array, old: Array) -> Array:
             return jax.vmap(jax.lax.select)(outcome.done, new, old.astype(new.dtype))
 
         return jax.tree.map(choose, fresh, going_on), outcome
 
-    def start(self, seed: int, once: bool = False) -> View:
+    def reset(self, seed: int, evaluating: bool = False) -> Observations:
         self._seeds, self._time = (seed + np.arange(self.size)) % SEEDS, 0
-        self._rows: list[Record] = []
-        self._running = self._begin(self._seeds, once)
-        return jax.tree.map(np.array, View(*self._running[1:]))
+        self._steps: list[Transitions] = []
+        self._running = self._begin(self._seeds, evaluating)
+        return jax.tree.map(np.array, Observations(*self._running[1:]))
 
-    def step(self, actions: Tree) -> Step:
+    def step(self, actions: Tree) -> StepResult:
         self._time += 1
         self._running, outcome = self._advance(self._running, actions, self._seeds, self._time)
-        outcome, view = jax.tree.map(np.array, (outcome, View(*self._running[1:])))
-        self._rows.append(Record(outcome, np.ones(self.size, bool)))
-        return Step(view, outcome.done)
+        outcome, observations = jax.tree.map(np.array, (outcome, Observations(*self._running[1:])))
+        self._steps.append(Transitions(outcome, np.ones(self.size, bool)))
+        return StepResult(observations, outcome.done)
 
-    def drain(self) -> Record:
-        rows, self._rows = self._rows, []
+    def take_transitions(self) -> Transitions:
+        rows, self._steps = self._steps, []
         return stack(rows)
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
@@ -89,14 +91,14 @@ class JaxPool:
     def close(self) -> None:
         pass
 
-    def _begin_episodes(self, seeds: Array, evaluating: bool) -> Running:
-        return self.begin(_keys(seeds, 0), evaluating)
+    def _begin_episodes(self, seeds: Array, evaluating: bool) -> EnvBatch:
+        return self.reset_batch(_keys(seeds, 0), evaluating)
 
     def _advance_episodes(
-        self, running: Running, actions: Tree, seeds: Array, time: Array
-    ) -> tuple[Running, Outcome]:
+        self, running: EnvBatch, actions: Tree, seeds: Array, time: Array
+    ) -> tuple[EnvBatch, Outcome]:
         # Evaluation plays one episode in each, so what follows an end is never looked at.
-        return self.advance(running, actions, _keys(seeds, time), running)
+        return self.step_batch(running, actions, _keys(seeds, time), running)
 
     def _step(self, state: Tree, action: Tree, key: Key) -> tuple[Tree, Outcome]:
         state, outcome = self.env.step(state, action, key)
@@ -107,7 +109,7 @@ class JaxPool:
         reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
         ends = [jnp.asarray(x, bool).reshape(()) for x in (outcome.terminated, outcome.truncated)]
         tracked = {key: jnp.float32(given.get(key, np.nan)).reshape(()) for key in self._tracked}
-        obs, mask = self._store(outcome.next_obs), self._flatten(self._find(*outcome[:2]))
+        obs, mask = self._store(outcome.next_obs), self._flatten(self._find_mask(*outcome[:2]))
         return state, Outcome(obs, mask, reward, ends[0], ends[1], tracked)
 
     def _store(self, obs: Tree) -> Tree:
@@ -122,7 +124,7 @@ class JaxPool:
             stored.append(jnp.asarray(value).astype(leaf.stored_dtype))
         return unflatten(self.spaces.observation, stored)
 
-    def _find(self, obs: Tree, mask: Tree) -> Tree:
+    def _find_mask(self, obs: Tree, mask: Tree) -> Tree:
         in_obs = mask is None and self.spaces.mask_in_observation and self.spaces.options
         return obs["action_mask"] if in_obs else mask
 
@@ -138,7 +140,9 @@ class JaxPool:
         return flat
 
 
-def reset_of(env: JaxEnv, evaluating: bool) -> Callable[[Key], tuple[Any, Tree, Array | None]]:
+def reset_function(
+    env: JaxEnv, evaluating: bool
+) -> Callable[[Key], tuple[Any, Tree, Array | None]]:
     return getattr(env, "reset_for_evaluation", env.reset) if evaluating else env.reset
 
 

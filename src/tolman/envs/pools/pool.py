@@ -17,33 +17,33 @@ EVALUATION_OPTIONS = "evaluation_options"
 """The attribute in which an environment may keep the reset `options` of evaluation episodes."""
 
 
-class View(NamedTuple):
-    """What `N` environments show before an action."""
+class Observations(NamedTuple):
+    """The observations of `N` environments, and their action masks if they have any."""
 
     obs: Tree
     mask: Array | None
 
 
-class Step(NamedTuple):
-    view: View
-    """What the next action answers: after an episode's end, the start of the next."""
+class StepResult(NamedTuple):
+    observations: Observations
+    """What the policy acts on next. After an episode's end, it is the start of the next episode."""
     ends: Array | None
-    """Where memory must start afresh; `None` if nowhere."""
+    """`[N]` flags of where the policy must clear its memory, or `None` if nowhere."""
 
 
-class Record(NamedTuple):
-    """What `[T, N]` steps led to."""
+class Transitions(NamedTuple):
+    """The results of `[T, N]` steps. A step that only reset an environment is not `valid`."""
 
     outcome: Outcome
     valid: Array
 
 
-class Inexact(Exception):
+class InexactRestore(Exception):
     """The environments cannot be put back as they were. The argument says why."""
 
 
 class WorkerLost(TolmanError):
-    """A worker process has died or hung. The next `start` replaces it."""
+    """A worker process has died or hung. The next `reset` replaces it."""
 
     def __init__(self, what: str, cure: str) -> None:
         super().__init__(what, cure)
@@ -58,23 +58,26 @@ class Pool(Protocol):
 
     size: int
     spaces: Spaces
-    """Whether they are masked is known only after `start`."""
+    """Whether the actions are masked is known only after `reset`."""
 
-    def start(self, seed: int, once: bool = False) -> View:
-        """Begin an episode in each. `once` is evaluation, where none need begin another."""
+    def reset(self, seed: int, evaluating: bool = False) -> Observations:
+        """Begin an episode in each environment. When `evaluating`, each plays only that one."""
 
-    def step(self, actions: Tree) -> Step: ...
+    def step(self, actions: Tree) -> StepResult: ...
 
-    def drain(self) -> Record:
-        """The steps since the last `drain` or `start`. Arrays are made once, not at each step."""
+    def take_transitions(self) -> Transitions:
+        """The steps since the last call or `reset`. Arrays are built here, not at each step."""
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None: ...
 
     def snapshot(self) -> Tree:
-        """Plain data from which `restore` can bring a newly started pool to where this one was
-        at its last `drain`, `start` or `restore`. So a step that fails spoils nothing."""
+        """Plain data from which `restore` can bring a new pool to where this one was.
 
-    def restore(self, snapshot: Tree) -> View:
-        """Raises `Inexact` unless the result was checked and found the same."""
+        It describes the last `take_transitions`, `reset` or `restore`, so a step that fails later
+        does not spoil it.
+        """
+
+    def restore(self, snapshot: Tree) -> Observations:
+        """Raises `InexactRestore` unless the result was checked and found the same."""
 
     def close(self) -> None: ...

@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 
 from tolman.core.plain import from_plain, to_plain
-from tolman.envs.pools import readings
-from tolman.envs.pools.pool import EVALUATION_OPTIONS, SEEDS, Inexact
+from tolman.envs.pools import validation
+from tolman.envs.pools.pool import EVALUATION_OPTIONS, SEEDS, InexactRestore
 from tolman.envs.spaces import convert_spaces
 from tolman.runtime.errors import SpaceError, TolmanError, suggest
 from tolman.runtime.spaces import Box, Choice, member, read
@@ -38,8 +38,11 @@ class _Episode:
     reward: float = 0.0
 
 
-class Slot:
-    """Each episode's seed is `stride` more than the last one's, so no two in a pool share one."""
+class SeededEnv:
+    """An environment that gets a new seed for each episode, and records the actions since.
+
+    Each episode's seed is `stride` more than the last one's, so no two in a pool share one.
+    """
 
     def __init__(self, env: gymnasium.Env[Any, Any], stride: int, tracked: Sequence[str]) -> None:
         self.env, self._stride, self._tracked = env, stride, tracked
@@ -47,11 +50,11 @@ class Slot:
         self.mask: np.ndarray | None = None
         self._attributes: dict[str, Any] = {}
         self._options: dict[str, Any] = {}
-        self._find: readings.MaskSource | None = None
+        self._find_mask: validation.MaskGetter | None = None
         self._episodes: list[_Episode] = []  # The last two: one that has just begun proves nothing.
-        self._keeps_state = _keeps_state(env)
+        self._has_state_hooks = _has_state_hooks(env)
 
-    def start(self, seed: int, evaluating: bool = False) -> None:
+    def reset(self, seed: int, evaluating: bool = False) -> None:
         self._episodes = []
         if evaluating and self.env.has_wrapper_attr(EVALUATION_OPTIONS):
             self._options = {"options": self.env.get_wrapper_attr(EVALUATION_OPTIONS)}
@@ -64,7 +67,7 @@ class Slot:
         is_plain = isinstance(space, Box) and not space.is_image and not self.spaces.masked
         self._plain_shape = space.shape if is_plain else None
         self._is_discrete = isinstance(action, Choice) and not action.shape
-        self.mark()
+        self.mark_snapshot_point()
 
     def next_episode(self) -> None:
         seed = (self._episodes[-1].seed + self._stride) % SEEDS
@@ -78,22 +81,25 @@ class Slot:
         action = actions[row] if self._is_discrete else member(self.spaces.action, actions, row)
         result = self.env.step(action)
         if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
-            result = readings.unpack_step(result)
+            result = validation.unpack_step(result)
         obs, reward, terminated, truncated, info = result
-        if type(reward) is not float or not -readings.LARGEST <= reward <= readings.LARGEST:
-            reward = readings.read_number(reward, "The reward")
+        if (
+            type(reward) is not float
+            or not -validation.FLOAT32_MAX <= reward <= validation.FLOAT32_MAX
+        ):
+            reward = validation.read_number(reward, "The reward")
         terminated, truncated = bool(terminated), bool(truncated)
         is_plain = type(obs) is np.ndarray and obs.shape == self._plain_shape
         if is_plain and not (terminated or truncated or "action_mask" in info):
-            self.obs = obs.astype(np.float32)  # The group checks that the whole batch is finite.
+            self.obs = obs.astype(np.float32)  # The pool checks that the whole batch is finite.
         else:
-            self._look(obs, info, ended=terminated or truncated)
+            self._observe(obs, info, ended=terminated or truncated)
         episode = self._episodes[-1]
         episode.length += 1
         episode.reward += reward
         if episode.length <= REPLAY_LIMIT:
             episode.actions.append((actions, row))
-        tracked = [readings.read_tracked(info, x) for x in self._tracked] if info else None
+        tracked = [validation.read_tracked(info, x) for x in self._tracked] if info else None
         return self.obs, self.mask, reward, terminated, truncated, tracked, True
 
     def idle(self) -> Row:
@@ -108,10 +114,10 @@ class Slot:
                 raise TolmanError(f"set_env: the environment has no attribute {name!r}. {nearest}")
         self._attributes = {**self._attributes, **attributes}
 
-    def mark(self) -> None:
+    def mark_snapshot_point(self) -> None:
         """Note the point that `snapshot` describes. An episode only grows, so nothing is copied."""
         latest = self._episodes[-1]
-        self._marked = self._episodes, latest.length, latest.reward, (self.obs, self.mask)
+        self._snapshot_point = self._episodes, latest.length, latest.reward, (self.obs, self.mask)
 
     def snapshot(self) -> Tree:
         def pack(episode: _Episode) -> Tree:
@@ -119,48 +125,48 @@ class Slot:
             columns = leaves(stack(taken), like=self.spaces.action) if taken else []
             return {**vars(episode), "actions": columns}
 
-        (*earlier, latest), length, reward, shown = self._marked
+        (*earlier, latest), length, reward, observed = self._snapshot_point
         episodes = [pack(x) for x in (*earlier, replace(latest, length=length, reward=reward))]
-        return {"episodes": episodes, "attributes": self._attributes, "digest": _digest(shown)}
+        return {"episodes": episodes, "attributes": self._attributes, "digest": _digest(observed)}
 
     def restore(self, snapshot: Tree) -> None:
         self._attributes = {**snapshot["attributes"]}
         try:
             for stored in snapshot["episodes"]:
                 self._replay(stored)
-        except Inexact:
+        except InexactRestore:
             raise
         except Exception as error:  # An episode that strays may meet an action that it forbids.
-            raise Inexact(f"the same seed and actions raised {error!r:.100}") from error
+            raise InexactRestore(f"the same seed and actions raised {error!r:.100}") from error
         self._episodes = self._episodes[-len(snapshot["episodes"]) :]
         if _digest((self.obs, self.mask)) != snapshot["digest"]:
-            raise Inexact("the same seed and actions gave another observation")
-        self.mark()
+            raise InexactRestore("the same seed and actions gave another observation")
+        self.mark_snapshot_point()
 
     def _replay(self, stored: Tree) -> None:
         if stored["length"] > REPLAY_LIMIT:
-            raise Inexact(f"an episode ran for more than {REPLAY_LIMIT:,} steps")
+            raise InexactRestore(f"an episode ran for more than {REPLAY_LIMIT:,} steps")
         if stored["state"] is not None:
             self._call("set_state", from_plain(stored["state"]))
         self._begin(_Episode(stored["seed"], stored["attributes"], stored["state"]))
         for row in range(stored["length"]):
             ended = any(self.step(unflatten(self.spaces.action, stored["actions"]), row)[3:5])
             if ended and row + 1 < stored["length"]:
-                raise Inexact("the same seed and actions ended an episode sooner")
+                raise InexactRestore("the same seed and actions ended an episode sooner")
         if self._episodes[-1].reward != stored["reward"]:
-            raise Inexact("the same seed and actions gave other rewards")
+            raise InexactRestore("the same seed and actions gave other rewards")
 
     def _begin(self, episode: _Episode) -> None:
         for name, value in episode.attributes.items():
             self.env.set_wrapper_attr(name, from_plain(value))
-        obs, info = readings.unpack_reset(self._reset(episode.seed))
+        obs, info = validation.unpack_reset(self._reset(episode.seed))
         if not self._episodes and self.spaces.options:
             has_method = self.env.has_wrapper_attr("action_masks")
             method = self.env.get_wrapper_attr("action_masks") if has_method else None
-            self._find = readings.find_mask(obs, info, method)
-            self.spaces = replace(self.spaces, masked=self._find is not None)
+            self._find_mask = validation.mask_getter(obs, info, method)
+            self.spaces = replace(self.spaces, masked=self._find_mask is not None)
         self._episodes = [*self._episodes[-1:], episode]
-        self._look(obs, info, ended=False)
+        self._observe(obs, info, ended=False)
 
     def _reset(self, seed: int) -> Any:
         try:
@@ -171,15 +177,15 @@ class Slot:
             cure = "Define it as reset(self, *, seed=None, options=None), as Gymnasium does."
             raise SpaceError(str(error), cure) from None
 
-    def _look(self, obs: Any, info: Mapping[str, Any], ended: bool) -> None:
+    def _observe(self, obs: Any, info: Mapping[str, Any], ended: bool) -> None:
         self.obs = read(self.spaces.observation, obs)
-        if (find := self._find) is not None:
-            self.mask = readings.usable_mask(self.spaces, lambda: find(obs, info), ended)
+        if (find := self._find_mask) is not None:
+            self.mask = validation.checked_mask(self.spaces, lambda: find(obs, info), ended)
         elif info and self.spaces.options:
-            readings.refuse_late_mask(info)
+            validation.refuse_late_mask(info)
 
     def _state(self) -> Any:
-        if not self._keeps_state:
+        if not self._has_state_hooks:
             return None
         state = self._call("get_state")
         try:
@@ -192,11 +198,11 @@ class Slot:
         return self.env.get_wrapper_attr(method)(*arguments)
 
 
-def _digest(shown: Tree) -> int:
-    return zlib.crc32(b"".join(x.tobytes() for x in leaves(shown)))
+def _digest(observed: Tree) -> int:
+    return zlib.crc32(b"".join(x.tobytes() for x in leaves(observed)))
 
 
-def _keeps_state(env: gymnasium.Env[Any, Any]) -> bool:
+def _has_state_hooks(env: gymnasium.Env[Any, Any]) -> bool:
     """Whether it has `get_state()` and `set_state(state)`. MuJoCo's takes two arguments."""
     try:
         inspect.signature(env.get_wrapper_attr("get_state")).bind()

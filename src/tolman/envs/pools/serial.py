@@ -7,80 +7,82 @@ import gymnasium
 import numpy as np
 
 from tolman.core.records import Outcome
-from tolman.envs.making import require_distinct
-from tolman.envs.pools.pool import Record, Step, View
-from tolman.envs.pools.readings import for_each
-from tolman.envs.pools.seeded_env import Row, Slot
+from tolman.envs.factories import require_distinct
+from tolman.envs.pools.pool import Observations, StepResult, Transitions
+from tolman.envs.pools.seeded_env import Row, SeededEnv
+from tolman.envs.pools.validation import for_each_env
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.spaces import all_finite, read
 from tolman.runtime.trees import Tree, split_steps, stack
 
 
-class Group:
-    """A `Pool` of the environments `numbers`, out of `total` that may be spread over processes."""
+class SerialPool:
+    """A `Pool` of the environments `indices`, out of `total` that may be spread over processes."""
 
     def __init__(
-        self, make: Callable[[], gymnasium.Env[Any, Any]], numbers: range, total: int,
+        self, make: Callable[[], gymnasium.Env[Any, Any]], indices: range, total: int,
         tracked: Sequence[str], borrowed: bool = False,
     ) -> None:  # fmt: skip
-        self._slots = [Slot(make(), total, tracked) for _ in numbers]
-        require_distinct([slot.env for slot in self._slots])
-        self._numbers, self._tracked, self._borrowed = numbers, tracked, borrowed
-        self.size, self.spaces = len(numbers), self._slots[0].spaces
+        self._envs = [SeededEnv(make(), total, tracked) for _ in indices]
+        require_distinct([env.env for env in self._envs])
+        self._indices, self._tracked, self._borrowed = indices, tracked, borrowed
+        self.size, self.spaces = len(indices), self._envs[0].spaces
 
-    def start(self, seed: int, once: bool = False) -> View:
-        self._once, self._playing = once, [True] * self.size
-        self._rows: list[Row] = []
-        self._each(lambda slot, row: slot.start(seed + self._numbers[row], once))
-        self.spaces = self._slots[0].spaces
-        return self._view()
+    def reset(self, seed: int, evaluating: bool = False) -> Observations:
+        self._evaluating, self._playing = evaluating, [True] * self.size
+        self._steps: list[Row] = []
+        self._each(lambda env, row: env.reset(seed + self._indices[row], evaluating))
+        self.spaces = self._envs[0].spaces
+        return self._observations()
 
-    def step(self, actions: Tree) -> Step:
+    def step(self, actions: Tree) -> StepResult:
         ends, row = None, 0
         try:
-            for row, slot in enumerate(self._slots):
-                result = slot.step(actions, row) if self._playing[row] else slot.idle()
-                self._rows.append(result)
+            for row, env in enumerate(self._envs):
+                result = env.step(actions, row) if self._playing[row] else env.idle()
+                self._steps.append(result)
                 if result[3] or result[4]:
                     ends = np.zeros(self.size, bool) if ends is None else ends
-                    ends[row], self._playing[row] = True, not self._once
-                    if not self._once:
-                        slot.next_episode()
+                    ends[row], self._playing[row] = True, not self._evaluating
+                    if not self._evaluating:
+                        env.next_episode()
         except SpaceError as error:
-            raise error.at(f"in environment {self._numbers[row]}") from None
-        return Step(self._view(), ends)
+            raise error.at(f"in environment {self._indices[row]}") from None
+        return StepResult(self._observations(), ends)
 
-    def drain(self) -> Record:
-        obs, masks, rewards, terminated, truncated, tracked, valid = zip(*self._rows, strict=True)
-        for slot in self._slots:
-            slot.mark()
-        blank, self._rows = [np.nan] * len(self._tracked), []
+    def take_transitions(self) -> Transitions:
+        obs, masks, rewards, terminated, truncated, tracked, valid = zip(*self._steps, strict=True)
+        for env in self._envs:
+            env.mark_snapshot_point()
+        blank, self._steps = [np.nan] * len(self._tracked), []
         values = np.array([row or blank for row in tracked]).T
         outcome = Outcome(
             stack(obs), stack(masks), np.array(rewards), np.array(terminated), np.array(truncated),
             dict(zip(self._tracked, values, strict=True)),
         )  # fmt: skip
-        return split_steps(Record(outcome, np.array(valid)), (-1, self.size))
+        return split_steps(Transitions(outcome, np.array(valid)), (-1, self.size))
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        self._each(lambda slot, _: slot.set_attributes(attributes))
+        self._each(lambda env, _: env.set_attributes(attributes))
 
     def snapshot(self) -> Tree:
-        return [slot.snapshot() for slot in self._slots]
+        return [env.snapshot() for env in self._envs]
 
-    def restore(self, snapshot: Tree) -> View:
-        self._each(lambda slot, row: slot.restore(snapshot[row]))
-        return self._view()
+    def restore(self, snapshot: Tree) -> Observations:
+        self._each(lambda env, row: env.restore(snapshot[row]))
+        return self._observations()
 
     def close(self) -> None:
         if not self._borrowed:
-            self._each(lambda slot, _: slot.env.close())
+            self._each(lambda env, _: env.env.close())
 
-    def _view(self) -> View:
-        obs = stack([slot.obs for slot in self._slots])
+    def _observations(self) -> Observations:
+        obs = stack([env.obs for env in self._envs])
         if type(obs) is np.ndarray and obs.dtype == np.float32 and not all_finite(obs):
-            self._each(lambda slot, _: read(self.spaces.observation, slot.obs))
-        return View(obs, np.array([x.mask for x in self._slots]) if self.spaces.masked else None)
+            self._each(lambda env, _: read(self.spaces.observation, env.obs))
+        return Observations(
+            obs, np.array([x.mask for x in self._envs]) if self.spaces.masked else None
+        )
 
-    def _each(self, call: Callable[[Slot, int], Any]) -> list[Any]:
-        return for_each(self._numbers, lambda row: call(self._slots[row], row))
+    def _each(self, call: Callable[[SeededEnv, int], Any]) -> list[Any]:
+        return for_each_env(self._indices, lambda row: call(self._envs[row], row))

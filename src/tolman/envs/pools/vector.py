@@ -9,15 +9,22 @@ from gymnasium.vector import AutoresetMode
 
 from tolman.core.plain import from_plain
 from tolman.core.records import Outcome
-from tolman.envs.pools import readings
-from tolman.envs.pools.pool import EVALUATION_OPTIONS, SEEDS, Inexact, Record, Step, View
+from tolman.envs.pools import validation
+from tolman.envs.pools.pool import (
+    EVALUATION_OPTIONS,
+    SEEDS,
+    InexactRestore,
+    Observations,
+    StepResult,
+    Transitions,
+)
 from tolman.envs.spaces import convert_spaces
 from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.spaces import read
 from tolman.runtime.trees import Tree, stack, tree_map, where
 
 
-class Vector:
+class VectorEnvPool:
     """A `Pool` over a vector environment. It is seeded once, so it cannot be restored."""
 
     def __init__(self, env: Any, tracked: Sequence[str], borrowed: bool) -> None:
@@ -25,40 +32,46 @@ class Vector:
         self.size = env.num_envs
         self.spaces = convert_spaces(env.single_observation_space, env.single_action_space)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._find: readings.MaskSource | None = None
+        self._find_mask: validation.MaskGetter | None = None
 
-    def start(self, seed: int, once: bool = False) -> View:
+    def reset(self, seed: int, evaluating: bool = False) -> Observations:
         self._ended = np.zeros(self.size, bool)
-        self._rows: list[Record] = []
-        asked = {"options": x[0]} if once and (x := self._call(EVALUATION_OPTIONS)) else {}
-        obs, info = readings.unpack_reset(self._env.reset(seed=seed % (SEEDS - self.size), **asked))
+        self._steps: list[Transitions] = []
+        asked = {"options": x[0]} if evaluating and (x := self._call(EVALUATION_OPTIONS)) else {}
+        obs, info = validation.unpack_reset(
+            self._env.reset(seed=seed % (SEEDS - self.size), **asked)
+        )
         if self.spaces.options:
-            self._find = readings.find_mask(obs, info, self._mask_method())
-            self.spaces = replace(self.spaces, masked=self._find is not None)
-        return self._look(obs, info, ended=self._ended)
+            self._find_mask = validation.mask_getter(obs, info, self._mask_method())
+            self.spaces = replace(self.spaces, masked=self._find_mask is not None)
+        return self._observe(obs, info, ended=self._ended)
 
-    def step(self, actions: Tree) -> Step:
-        result = readings.unpack_step(self._env.step(tree_map(np.array, actions)))
+    def step(self, actions: Tree) -> StepResult:
+        result = validation.unpack_step(self._env.step(tree_map(np.array, actions)))
         obs, info, valid = result[0], result[4], ~self._ended
-        rewards = self._by_row(lambda row: readings.read_number(result[1][row], "The reward"))
+        rewards = self._for_each_env(
+            lambda row: validation.read_number(result[1][row], "The reward")
+        )
         terminated, truncated = (np.array(x, bool).reshape(self.size) & valid for x in result[2:4])
         done = terminated | truncated
         same_step = self._mode is AutoresetMode.SAME_STEP
-        view = after = self._look(obs, info, ended=done & (not same_step))
+        observations = after = self._observe(obs, info, ended=done & (not same_step))
         tracked = self._read_tracked(info)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._ended = done
         elif done.any() and same_step:
-            after = self._final(view, info, done)
+            after = self._final(observations, info, done)
             tracked = where(done, self._read_tracked(info.get("final_info", {})), tracked)
         elif done.any():
-            view = self._reset(after, done)
+            observations = self._reset(after, done)
         reward = np.where(valid, rewards, 0.0)
-        self._rows.append(Record(Outcome(*after, reward, terminated, truncated, tracked), valid))
-        return Step(view, done | ~valid)
+        self._steps.append(
+            Transitions(Outcome(*after, reward, terminated, truncated, tracked), valid)
+        )
+        return StepResult(observations, done | ~valid)
 
-    def drain(self) -> Record:
-        rows, self._rows = self._rows, []
+    def take_transitions(self) -> Transitions:
+        rows, self._steps = self._steps, []
         return stack(rows)
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
@@ -73,32 +86,36 @@ class Vector:
     def snapshot(self) -> Tree:
         return None
 
-    def restore(self, snapshot: Tree) -> View:
-        raise Inexact("a vector environment seeds its own episodes")
+    def restore(self, snapshot: Tree) -> Observations:
+        raise InexactRestore("a vector environment seeds its own episodes")
 
     def close(self) -> None:
         if not self._borrowed:
             self._env.close()
 
-    def _final(self, view: View, info: Mapping[str, Any], done: np.ndarray) -> View:
+    def _final(
+        self, observations: Observations, info: Mapping[str, Any], done: np.ndarray
+    ) -> Observations:
         """The true successors, where the environment has already reset."""
         space, finals = self.spaces.observation, info["final_obs"]
-        rows = self._by_row(lambda i: read(space, finals[i]) if done[i] else _row(view.obs, i))
-        if self._find is None:
-            return View(stack(rows), None)
+        rows = self._for_each_env(
+            lambda i: read(space, finals[i]) if done[i] else _row(observations.obs, i)
+        )
+        if self._find_mask is None:
+            return Observations(stack(rows), None)
 
         def final_mask(row: int) -> np.ndarray:
             if not done[row]:
-                return _row(view.mask, row)
+                return _row(observations.mask, row)
             seen = _row(info.get("final_info", {}), row)
-            find = readings.find_mask(finals[row], seen, None) or (lambda *_: None)
-            return readings.usable_mask(self.spaces, lambda: find(finals[row], seen), ended=True)
+            find = validation.mask_getter(finals[row], seen, None) or (lambda *_: None)
+            return validation.checked_mask(self.spaces, lambda: find(finals[row], seen), ended=True)
 
-        return View(stack(rows), stack(self._by_row(final_mask)))
+        return Observations(stack(rows), stack(self._for_each_env(final_mask)))
 
-    def _reset(self, before: View, done: np.ndarray) -> View:
-        obs, info = readings.unpack_reset(self._env.reset(options={"reset_mask": done.copy()}))
-        fresh = self._look(obs, info, ended=~done)
+    def _reset(self, before: Observations, done: np.ndarray) -> Observations:
+        obs, info = validation.unpack_reset(self._env.reset(options={"reset_mask": done.copy()}))
+        fresh = self._observe(obs, info, ended=~done)
         kept: list[bool] = []
         tree_map(
             lambda a, b: kept.append(np.array_equal(a[~done], b[~done])), before.obs, fresh.obs
@@ -108,24 +125,24 @@ class Vector:
                 "The vector environment has autoreset disabled but ignores reset_mask, so one "
                 "episode's end resets them all. Make it with another autoreset_mode."
             )
-        return View(*where(done, fresh, before))
+        return Observations(*where(done, fresh, before))
 
-    def _look(self, obs: Any, info: Mapping[str, Any], ended: np.ndarray) -> View:
+    def _observe(self, obs: Any, info: Mapping[str, Any], ended: np.ndarray) -> Observations:
         space = self.spaces.observation
         try:
             stored = read(space, obs, (self.size,))
         except SpaceError:
-            self._by_row(lambda row: read(space, _row(obs, row)))  # To name the environment.
+            self._for_each_env(lambda row: read(space, _row(obs, row)))  # To name the environment.
             raise
-        if self._find is None:
+        if self._find_mask is None:
             if self.spaces.options:
-                readings.refuse_late_mask(info)
-            return View(stored, None)
-        found = None if ended.all() else self._find(obs, info)
-        masks = self._by_row(
-            lambda row: readings.usable_mask(self.spaces, lambda: _row(found, row), ended[row])
+                validation.refuse_late_mask(info)
+            return Observations(stored, None)
+        found = None if ended.all() else self._find_mask(obs, info)
+        masks = self._for_each_env(
+            lambda row: validation.checked_mask(self.spaces, lambda: _row(found, row), ended[row])
         )
-        return View(stored, stack(masks))
+        return Observations(stored, stack(masks))
 
     def _mask_method(self) -> Callable[[], Any] | None:
         base = self._env.unwrapped
@@ -144,12 +161,12 @@ class Vector:
 
         def of(row: int) -> list[float]:
             given = {k: info[k][row] for k in wanted if f"_{k}" not in info or info[f"_{k}"][row]}
-            return [readings.read_tracked(given, key) for key in self._tracked]
+            return [validation.read_tracked(given, key) for key in self._tracked]
 
-        return dict(zip(self._tracked, np.array(self._by_row(of)).T, strict=True))
+        return dict(zip(self._tracked, np.array(self._for_each_env(of)).T, strict=True))
 
-    def _by_row(self, call: Callable[[int], Any]) -> list[Any]:
-        return readings.for_each(range(self.size), call)
+    def _for_each_env(self, call: Callable[[int], Any]) -> list[Any]:
+        return validation.for_each_env(range(self.size), call)
 
 
 def _row(batch: Any, row: int) -> Any:

@@ -1,4 +1,4 @@
-"""Groups of environments in other processes, for simulators that are slow enough to need them."""
+"""Environments in other processes, for simulators that are slow enough to need them."""
 
 import functools
 import threading
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tolman.envs.pools.pool import Record, Step, View, WorkerLost
-from tolman.envs.pools.serial import Group
+from tolman.envs.pools.pool import Observations, StepResult, Transitions, WorkerLost
+from tolman.envs.pools.serial import SerialPool
 from tolman.remote.cluster import Cluster
 from tolman.remote.host import Ended, Remote, Reply
 from tolman.remote.process import Process, packed
@@ -24,10 +24,10 @@ _Arguments = Callable[[range], tuple[Any, ...]]
 
 
 class _Worker:
-    """The process that holds the environments `numbers`."""
+    """The process that holds the environments `indices`."""
 
-    def __init__(self, numbers: range, remote: Remote) -> None:
-        self.numbers, self._remote, self.is_lost, self._is_busy = numbers, remote, False, False
+    def __init__(self, indices: range, remote: Remote) -> None:
+        self.indices, self._remote, self.is_lost, self._is_busy = indices, remote, False, False
 
     def send(self, method: str, *arguments: Any) -> None:
         self._is_busy = True
@@ -38,10 +38,10 @@ class _Worker:
             reply = self._remote.receive(max(0.0, since + seconds - time.monotonic()))
         except TimeoutError:
             cure = "If its steps really take so long, raise worker_timeout."
-            return False, self._lose(f"gave no answer in {seconds:g} s", cure)
+            return False, self._mark_lost(f"gave no answer in {seconds:g} s", cure)
         except Ended as how:
             cure = "Train with workers=0 to see a crash in place, or allow worker_restarts."
-            return False, self._lose(str(how), cure)
+            return False, self._mark_lost(str(how), cure)
         self._is_busy = False
         return reply
 
@@ -53,14 +53,14 @@ class _Worker:
         """Wait for the process to close its environments. Kill one that is busy, or slow to."""
         self._remote.end(0 if self._is_busy else _CLOSING_SECONDS)
 
-    def _lose(self, how: str, cure: str) -> WorkerLost:
+    def _mark_lost(self, how: str, cure: str) -> WorkerLost:
         self.end()
-        self.is_lost, first, last = True, self.numbers[0], self.numbers[-1]
+        self.is_lost, first, last = True, self.indices[0], self.indices[-1]
         return WorkerLost(f"The worker for environments {first} to {last} {how}.", cure)
 
 
-class Workers:
-    """A `Pool` that gives what one `Group` of the same environments would."""
+class WorkerPool:
+    """A `Pool` that gives what one `SerialPool` of the same environments would."""
 
     spaces: Spaces
 
@@ -68,49 +68,49 @@ class Workers:
         self, make: Callable[[], Any], size: int, workers: int, tracked: Sequence[str],
         timeout: float, cluster: Cluster | None = None,
     ) -> None:  # fmt: skip
-        recipe, count = packed(functools.partial(Group, make)), min(workers, size)
+        env_fn, count = packed(functools.partial(SerialPool, make)), min(workers, size)
         self._launch = Process if cluster is None else lambda: cluster.actor(count)
         edges = np.linspace(0, size, count + 1).round().astype(int).tolist()
         self._workers = [_Worker(range(*ends), self._launch()) for ends in pairwise(edges)]
         self.size, self._timeout = size, timeout
-        self._opening = lambda numbers: (recipe, numbers, size, tracked)
+        self._opening = lambda indices: (env_fn, indices, size, tracked)
         try:
             self._open(self._workers)
-            self.spaces = self._ask("spaces", lambda _: ())[0]
+            self.spaces = self._call("spaces", lambda _: ())[0]
         except BaseException:
             self.close()
             raise
 
-    def start(self, seed: int, once: bool = False) -> View:
+    def reset(self, seed: int, evaluating: bool = False) -> Observations:
         self._replace_lost()
-        view = _join(self._ask("start", lambda _: (seed, once)))
-        self.spaces = self._ask("spaces", lambda _: ())[0]
-        return view
+        observations = _join(self._call("reset", lambda _: (seed, evaluating)))
+        self.spaces = self._call("spaces", lambda _: ())[0]
+        return observations
 
-    def step(self, actions: Tree) -> Step:
-        steps = self._ask("step", lambda r: (tree_map(lambda x: x[r.start : r.stop], actions),))
+    def step(self, actions: Tree) -> StepResult:
+        steps = self._call("step", lambda r: (tree_map(lambda x: x[r.start : r.stop], actions),))
         ends = [
-            np.zeros(len(worker.numbers), bool) if step.ends is None else step.ends
+            np.zeros(len(worker.indices), bool) if step.ends is None else step.ends
             for worker, step in zip(self._workers, steps, strict=True)
         ]
-        return Step(_join([step.view for step in steps]), _join(ends))
+        return StepResult(_join([step.observations for step in steps]), _join(ends))
 
-    def drain(self) -> Record:
-        return _join(self._ask("drain", lambda _: ()), axis=1)
+    def take_transitions(self) -> Transitions:
+        return _join(self._call("take_transitions", lambda _: ()), axis=1)
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         self._replace_lost()
-        self._ask("set_attributes", lambda _: (attributes,))
+        self._call("set_attributes", lambda _: (attributes,))
 
     def snapshot(self) -> Tree:
-        return [slot for part in self._ask("snapshot", lambda _: ()) for slot in part]
+        return [env for part in self._call("snapshot", lambda _: ()) for env in part]
 
-    def restore(self, snapshot: Tree) -> View:
+    def restore(self, snapshot: Tree) -> Observations:
         """Each step that is played again has the time of any other."""
-        steps = max(sum(x["length"] for x in slot["episodes"]) for slot in snapshot)
+        steps = max(sum(x["length"] for x in env["episodes"]) for env in snapshot)
         seconds = min(self._timeout * (steps + 1), threading.TIMEOUT_MAX)
         return _join(
-            _ask(self._workers, "restore", lambda r: (snapshot[r.start : r.stop],), seconds)
+            _call(self._workers, "restore", lambda r: (snapshot[r.start : r.stop],), seconds)
         )
 
     def close(self) -> None:
@@ -120,20 +120,20 @@ class Workers:
             worker.end()
 
     def _replace_lost(self) -> None:
-        lost = {x: _Worker(x.numbers, self._launch()) for x in self._workers if x.is_lost}
+        lost = {x: _Worker(x.indices, self._launch()) for x in self._workers if x.is_lost}
         self._workers = [lost.get(x, x) for x in self._workers]
         self._open(list(lost.values()))
 
     def _open(self, workers: list[_Worker]) -> None:
-        _ask(workers, "open", self._opening, self._timeout + _OPENING_SECONDS)
+        _call(workers, "open", self._opening, self._timeout + _OPENING_SECONDS)
 
-    def _ask(self, method: str, arguments: _Arguments) -> list[Any]:
-        return _ask(self._workers, method, arguments, self._timeout)
+    def _call(self, method: str, arguments: _Arguments) -> list[Any]:
+        return _call(self._workers, method, arguments, self._timeout)
 
 
-def _ask(workers: list[_Worker], method: str, arguments: _Arguments, seconds: float) -> list[Any]:
+def _call(workers: list[_Worker], method: str, arguments: _Arguments, seconds: float) -> list[Any]:
     for worker in workers:
-        worker.send(method, *arguments(worker.numbers))
+        worker.send(method, *arguments(worker.indices))
     sent = time.monotonic()
     replies = [worker.receive(sent, seconds) for worker in workers]
     for succeeded, result in replies:

@@ -15,8 +15,8 @@ from tolman.ops.draws import KeyStream
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import Tree
 
-_PLACES = Box(-2, 10, (2,))
-_MOST = np.array([0.2, 0.25], np.float32)
+_POSITIONS = Box(-2, 10, (2,))
+_MAX_ACTION = np.array([0.2, 0.25], np.float32)
 _RULE = {"goals": Uniform(), "eval_goals": Constant(value=(0, 8)), "threshold": 2.5}
 
 
@@ -30,20 +30,22 @@ class State(NamedTuple):
 class PointMaze:
     """An action moves up to 0.2 and turns up to 0.25. `rule` is as for `GoalWrapper`."""
 
-    observation_space = Dict({"observation": Box(-1, 1, (2,)), ACHIEVED: _PLACES, DESIRED: _PLACES})
-    action_space = Box(-_MOST, _MOST)
+    observation_space = Dict(
+        {"observation": Box(-1, 1, (2,)), ACHIEVED: _POSITIONS, DESIRED: _POSITIONS}
+    )
+    action_space = Box(-_MAX_ACTION, _MAX_ACTION)
     walls = U_MAZE._replace(size=4.0).walls
 
     def __init__(self, max_episode_steps: int = 500, **rule: Any) -> None:
         self.max_episode_steps, self._rule = max_episode_steps, GoalRule(**_RULE | rule)
-        self._rule.check(_PLACES, 2)
+        self._rule.check(_POSITIONS, 2)
 
     def reset(self, key: Key, evaluating: bool = False) -> tuple[State, Tree, None]:
         rng = KeyStream(key)
         start, count = 0.2 * rng.random(size=(3,)) - 0.1, rng.integers(2**30, size=())
-        goal = self._rule.draw(rng, _PLACES, start[:2], count, evaluating)
+        goal = self._rule.sample_goal(rng, _POSITIONS, start[:2], count, evaluating)
         state = State(start[:2], start[2], goal, jnp.int32(0))
-        return state, _show(state), None
+        return state, _observe(state), None
 
     def reset_for_evaluation(self, key: Key) -> tuple[State, Tree, None]:
         return self.reset(key, evaluating=True)
@@ -57,17 +59,17 @@ class PointMaze:
             jnp.where(is_blocked, state.place, place), heading, state.goal, state.time + 1
         )
         rule, pair = self._rule, (state.place, state.goal)
-        ends = rule.ends(*pair), state.time >= self.max_episode_steps
+        ends = rule.compute_terminated(*pair), state.time >= self.max_episode_steps
         tracked = {"success": rule.is_reached(*pair)}
-        return state, Outcome(_show(state), None, rule.pay(*pair), *ends, tracked)
+        return state, Outcome(_observe(state), None, rule.compute_reward(*pair), *ends, tracked)
 
     def compute_reward(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.pay(achieved, desired)
+        return self._rule.compute_reward(achieved, desired)
 
     def compute_terminated(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.ends(achieved, desired)
+        return self._rule.compute_terminated(achieved, desired)
 
 
-def _show(state: State) -> Tree:
+def _observe(state: State) -> Tree:
     facing = jnp.array([jnp.cos(state.heading), jnp.sin(state.heading)])
     return {"observation": facing, ACHIEVED: state.place, DESIRED: state.goal}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
-from tolman.envs import ids
+from tolman.envs import registry
 from tolman.runtime.errors import TolmanWarning
 from tolman.training.callback import Callback
 from tolman.training.launch import resumed
@@ -47,7 +47,7 @@ class Job:
     def reports(self, stop: Sized, seconds: float) -> Generator[Report, None, None]:
         """Train, with a report at each evaluation, every so many `seconds`, and at the end."""
         gc.set_threshold(50_000)  # The process is this job's alone.
-        ids.register(self.specs)
+        registry.register(self.specs)
         run = Run(self.path, self.given)
         with (
             warnings.catch_warnings(record=True) as caught,

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tolman.envs.pools.readings import SUCCESS
+from tolman.envs.pools.validation import SUCCESS
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import same_form, tree_map
 

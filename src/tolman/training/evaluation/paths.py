@@ -6,7 +6,7 @@ import numpy as np
 
 from tolman.core.protocols import ACHIEVED, DESIRED
 from tolman.envs.adapters.goal_task import has_goals
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.envs.tasks.layouts import squares
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree, stack
@@ -15,7 +15,7 @@ from tolman.runtime.trees import Tree, stack
 class Paths:
     _is_first = True
 
-    def __init__(self, source: Source, file: Path) -> None:
+    def __init__(self, source: EnvSource, file: Path) -> None:
         if file.suffix.lower() != ".png":
             raise TolmanError(f"Cannot draw paths in {file}. Give a name that ends in .png.")
         space = source.spaces.observation[ACHIEVED] if has_goals(source) else None
@@ -48,7 +48,7 @@ class Paths:
         draw_paths(self._walls, tracks, self._title, self._file)
 
 
-def _walls(source: Source) -> np.ndarray:
+def _walls(source: EnvSource) -> np.ndarray:
     """An environment's own `walls`, or those of a Gymnasium-Robotics maze."""
     if hasattr(maze := source.attribute("maze"), "cell_rowcol_to_xy"):
         cells = np.argwhere(np.array(maze.maze_map, object) == 1)

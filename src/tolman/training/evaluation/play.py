@@ -13,8 +13,8 @@ from pydantic import BeforeValidator
 
 from tolman.core.settings import Count, Seed, Settings, Whole
 from tolman.envs.pools.pool import WORKER_TIMEOUT, Pool
-from tolman.envs.pools.readings import SUCCESS
-from tolman.envs.source import Source
+from tolman.envs.pools.validation import SUCCESS
+from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import SpaceError, TolmanError, warn
 from tolman.runtime.model.network import Proposal
@@ -108,7 +108,7 @@ class Watcher(Protocol):
     def close(self) -> None: ...
 
 
-def play(player: Policy | Callable[..., Any], source: Source, trial: Trial) -> Evaluation:
+def play(player: Policy | Callable[..., Any], source: EnvSource, trial: Trial) -> Evaluation:
     """Episode number `i` has the same seed whoever plays it, so results can be paired."""
     # A rule may keep state of its own, and a window shows one environment.
     most = SIDE_BY_SIDE if isinstance(player, Policy) and not source.renders else 1
@@ -119,7 +119,7 @@ def play(player: Policy | Callable[..., Any], source: Source, trial: Trial) -> E
         asked: list[tuple[Any, Path | None]] = [(Paths, trial.paths), (VideoWriter, trial.video)]
         watchers = [stack.enter_context(closing(x(source, file))) for x, file in asked if file]
         opening = size, list(trial.track), trial.workers, trial.worker_timeout
-        pool = stack.enter_context(closing(source.open(*opening)))
+        pool = stack.enter_context(closing(source.open_pool(*opening)))
         if isinstance(player, Policy):
             require_same_spaces(player.network.spaces, pool.spaces, source.name)
         # Each environment plays one episode a round. Taking whichever end first favours short ones.
@@ -145,7 +145,7 @@ def _round(
     player: Policy | Callable[..., Any], pool: "Pool | JaxPool", seed: int, limit: int,
     watchers: list[Watcher],
 ) -> tuple[Steps, np.ndarray]:  # fmt: skip
-    view, playing, parts = pool.start(seed, once=True), np.ones(pool.size, bool), []
+    view, playing, parts = pool.reset(seed, evaluating=True), np.ones(pool.size, bool), []
     if isinstance(player, Policy):
         act, memory = stepper(player, view, False), player.network.initial_memory(pool.size)
     else:
@@ -158,7 +158,7 @@ def _round(
         playing = playing if ends is None else playing & ~ends
         is_over = time == limit or not playing.any()
         if is_over or time % _HELD_STEPS == 0:
-            outcome, valid = pool.drain()
+            outcome, valid = pool.take_transitions()
             parts.append(Steps(outcome.reward, outcome.done, valid, outcome.tracked or {}))
         if is_over:
             break

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import replacing
 from tolman.runtime.trees import Tree
@@ -24,7 +24,7 @@ _FORMATS = {
 class VideoWriter:
     """It draws the source's example, which is the one environment of an evaluation that renders."""
 
-    def __init__(self, source: Source, file: Path) -> None:
+    def __init__(self, source: EnvSource, file: Path) -> None:
         if (suffix := file.suffix.lower()) not in _FORMATS:
             raise TolmanError(f"Cannot write a video to {file}. End its name in .mp4 or .gif.")
         self._program = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
@@ -53,7 +53,7 @@ class VideoWriter:
 
     def _render(self) -> np.ndarray:
         try:
-            frame = self._source.example.render()
+            frame = self._source.first_env.render()
         except (AttributeError, NotImplementedError):
             frame = None
         except Exception as error:
@@ -75,7 +75,7 @@ class VideoWriter:
         """The package's own writer forks, which is unsafe beside JAX's threads."""
         scratch = self._stack.enter_context(tempfile.TemporaryDirectory())
         self._draft = Path(scratch, f"video{self._suffix}")
-        rate = self._source.example.metadata.get("render_fps") or 30
+        rate = self._source.first_env.metadata.get("render_fps") or 30
         given = f"-v error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {float(rate)} -i -"
         command = [self._program, *given.split(), *_FORMATS[self._suffix], self._draft]
         return self._stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))

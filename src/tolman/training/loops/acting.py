@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tolman.envs.pools.pool import View
+from tolman.envs.pools.pool import Observations
 from tolman.runtime.model.network import Network, Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, tree_map
@@ -16,7 +16,7 @@ Stepper = Callable[[Tree, Any, Tree, np.random.Generator | None], tuple[Proposal
 """From observations, their mask, the memory and any `rng`, to actions and the next memory."""
 
 
-def stepper(policy: Policy, view: View, explores: bool) -> Stepper:
+def stepper(policy: Policy, view: Observations, explores: bool) -> Stepper:
     """For views like this one. NumPy steps plain layers, where a compiled call costs more than the
     arithmetic; XLA steps convolutions and foreign code. The choice never follows a timing, so that
     runs repeat."""
@@ -25,7 +25,7 @@ def stepper(policy: Policy, view: View, explores: bool) -> Stepper:
     return _by_xla(policy)
 
 
-def _by_numpy(policy: Policy, view: View, explores: bool) -> Stepper:
+def _by_numpy(policy: Policy, view: Observations, explores: bool) -> Stepper:
     network, tapes = policy.network, _tapes(policy.network)
     form = explores, *(x.shape for x in leaves((policy.params, view)))
     if form not in tapes:

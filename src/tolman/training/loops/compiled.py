@@ -10,7 +10,7 @@ import numpy as np
 
 from tolman.core.protocols import Agent, Key
 from tolman.core.records import START, Clock, Rollout
-from tolman.envs.pools.compiled import JaxPool, Running
+from tolman.envs.pools.compiled import EnvBatch, JaxPool
 from tolman.nets.products import device_product
 from tolman.ops.draws import KeyStream, as_key, key_bits
 from tolman.runtime.arrays import Array
@@ -28,7 +28,7 @@ _POLICY = "the policy"
 
 
 class _Carry(NamedTuple):
-    running: Running
+    running: EnvBatch
     memory: Tree
     started: Array
 
@@ -83,16 +83,17 @@ class CompiledLoop:
         # Every start that could be needed is drawn in one batch, which is far cheaper than drawing
         # in the scan. The spare row begins the run.
         starts = jax.tree.map(
-            lambda x: x.reshape(length + 1, pool.size, *x.shape[1:]), pool.begin(reset_keys.ravel())
+            lambda x: x.reshape(length + 1, pool.size, *x.shape[1:]),
+            pool.reset_batch(reset_keys.ravel()),
         )
 
-        def step(carry: tuple[Running, Tree], drawn: Tree) -> tuple[Any, Rollout]:
+        def step(carry: tuple[EnvBatch, Tree], drawn: Tree) -> tuple[Any, Rollout]:
             (running, memory), (act_key, step_keys, fresh) = self._devices.split(carry), drawn
             obs, mask = running.obs, running.mask
             decision, later = policy.network.step(
                 policy.params, obs, mask, memory, KeyStream(act_key), device_product
             )
-            running, outcome = pool.advance(running, decision.action, step_keys, fresh)
+            running, outcome = pool.step_batch(running, decision.action, step_keys, fresh)
             row = Rollout(obs, mask, memory, decision, outcome, jnp.ones(pool.size, bool))
             return (running, forget(later, outcome.done)), row
 
@@ -141,7 +142,7 @@ class CompiledLoop:
         size = self._pool.size
         try:
             shapes = jax.eval_shape(
-                lambda: self._pool.begin(jax.random.split(jax.random.key(0), size))
+                lambda: self._pool.reset_batch(jax.random.split(jax.random.key(0), size))
             )
         except SpaceError as error:
             raise error.at(f"in {self._name}") from None

@@ -8,7 +8,7 @@ import numpy as np
 
 from tolman.core.protocols import Agent, Key, Stage
 from tolman.core.records import START, Clock, Rollout
-from tolman.envs.pools.pool import Pool, View
+from tolman.envs.pools.pool import Observations, Pool
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError
@@ -23,7 +23,7 @@ from tolman.training.storage.checkpoints import on_device
 
 
 class HostLoop:
-    _view: View
+    _view: Observations
     _memory: Tree
     moves = 0
 
@@ -68,7 +68,7 @@ class HostLoop:
         except SpaceError as error:
             steps = int(clock.steps) + len(history) * pool.size
             raise error.at(f"of {self._name} at step {steps:,}") from None
-        (outcome, valid), self._view, self._memory = pool.drain(), view, memory
+        (outcome, valid), self._view, self._memory = pool.take_transitions(), view, memory
         (obs, mask), memory, proposals = stack(history)
         decisions = policy.network.score(policy.params, *merge_steps((proposals, mask)))
         return Rollout(obs, mask, memory, split_steps(decisions, valid.shape), outcome, valid)
@@ -88,7 +88,7 @@ class HostLoop:
     def restart(self, seed: int) -> None:
         self._memory = None
         try:
-            self._view = self._pool.start(seed)
+            self._view = self._pool.reset(seed)
         except SpaceError as error:
             raise error.at(f"of {self._name} at its first reset") from None
 

@@ -11,7 +11,7 @@ import numpy as np
 from tolman.core.protocols import UNMEASURED, Agent, Key, Metrics
 from tolman.core.records import Clock, Rollout
 from tolman.envs.adapters.goal_task import with_goals
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.policy import Policy
@@ -23,7 +23,7 @@ Init = Callable[[Spaces], Tree]
 """An agent's first state. Whether the spaces are masked is known only once a loop has reset."""
 
 
-def first_state(agent: Agent, source: Source, key: Key, spaces: Spaces) -> Tree:
+def first_state(agent: Agent, source: EnvSource, key: Key, spaces: Spaces) -> Tree:
     needs_goals = getattr(agent, "hindsight", None) is not None
     return agent.init(key, with_goals(spaces, source) if needs_goals else spaces)
 
@@ -49,7 +49,7 @@ class Loop(Protocol):
         """Everything but `state` that it takes to go on from here."""
 
     def restore(self, snapshot: Tree) -> None:
-        """Raises `Inexact` if the environments did not come back as they were."""
+        """Raises `InexactRestore` if the environments did not come back as they were."""
 
     def restart(self, seed: int) -> None:
         """Begin fresh episodes."""

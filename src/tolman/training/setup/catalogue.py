@@ -6,7 +6,7 @@ import gymnasium
 
 from tolman.agents import AGENTS
 from tolman.core.settings import Settings
-from tolman.envs.ids import is_compiled
+from tolman.envs.registry import is_compiled
 from tolman.runtime.errors import TolmanError
 from tolman.training.setup.config import plain_setting
 from tolman.training.setup.options import Plan

@@ -13,8 +13,8 @@ from gymnasium.utils.env_checker import check_env
 
 from tolman.agents import AGENTS
 from tolman.agents.off_policy.replay_agent import as_agent
-from tolman.envs.pools.pool import Record
-from tolman.envs.source import Source
+from tolman.envs.pools.pool import Transitions
+from tolman.envs.source import EnvSource
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.model.heads import action_distribution, action_size
@@ -33,7 +33,7 @@ _BESIDE_THE_POINT = re.compile("infinity|symmetric|unconventional shape|render m
 
 def check_up(env: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> dict[str, Any]:
     """Facts about an environment, and `warnings`. What would stop training is raised."""
-    source = Source(env, args, wrappers)
+    source = EnvSource(env, args, wrappers)
     record, spaces, seconds = _play(source, STEPS)
     outcome, valid = record
     repeats = _repeats(source, record)
@@ -60,12 +60,12 @@ def check_up(env: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> dict
     }
 
 
-def _play(source: Source, steps: int) -> tuple[Record, Spaces, float]:
+def _play(source: EnvSource, steps: int) -> tuple[Transitions, Spaces, float]:
     """Random allowed actions, from seed 0; and the seconds that the environment took."""
     rng, seconds, taken = np.random.default_rng(0), 0.0, 0
-    with closing(source.open(1)) as pool:
+    with closing(source.open_pool(1)) as pool:
         try:
-            view = pool.start(0)
+            view = pool.reset(0)
             outputs, network = np.zeros((pool.size, action_size(pool.spaces))), Network(pool.spaces)
             params = {"weights": {"log_std": np.full(outputs.shape[1] - pool.spaces.options, -0.5)}}
             while taken < steps and seconds < SECONDS:
@@ -80,10 +80,10 @@ def _play(source: Source, steps: int) -> tuple[Record, Spaces, float]:
                 seconds += 0 if taken == 1 else time.perf_counter() - began
         except SpaceError as error:
             raise error.at(f"of {source.name} at step {taken}") from None
-        return pool.drain(), pool.spaces, max(seconds, 1e-9)
+        return pool.take_transitions(), pool.spaces, max(seconds, 1e-9)
 
 
-def _repeats(source: Source, first: Record) -> bool:
+def _repeats(source: EnvSource, first: Transitions) -> bool:
     second = _play(source, min(len(first.valid), _REPEATED_STEPS))[0]
     length = min(len(first.valid), len(second.valid))
     same = tree_map(
@@ -98,7 +98,7 @@ def _described(space: Tree) -> dict[str, str]:
     }
 
 
-def fits(name: str, source: Source, spaces: Spaces) -> bool:
+def fits(name: str, source: EnvSource, spaces: Spaces) -> bool:
     try:
         agent = as_agent(build_preset(name, source, {}))
         first_state(agent, source, as_key(key_bits(np.random.default_rng(0))), spaces)
@@ -107,7 +107,7 @@ def fits(name: str, source: Source, spaces: Spaces) -> bool:
     return True
 
 
-def _scale_warnings(source: Source, spaces: Spaces, record: Record) -> Iterator[str]:
+def _scale_warnings(source: EnvSource, spaces: Spaces, record: Transitions) -> Iterator[str]:
     rewards = record.outcome.reward[record.valid]
     if np.ptp(rewards) == 0 and not record.outcome.terminated.any():
         yield f"Every reward was {rewards[0]:g}, so random actions give nothing to learn from."
@@ -138,7 +138,7 @@ def _column_warnings(name: str, leaf: Box, seen: np.ndarray, exact: np.ndarray) 
         yield f"{where(huge)} passed 1e15, where float32 cannot hold a variance. Rescale it."
 
 
-def _raw_observations(source: Source, spaces: Spaces) -> list[np.ndarray] | None:
+def _raw_observations(source: EnvSource, spaces: Spaces) -> list[np.ndarray] | None:
     """Observations in their own dtype, as a pool would already have rounded them."""
     if source.kind != "single":
         return None
@@ -151,11 +151,11 @@ def _raw_observations(source: Source, spaces: Spaces) -> list[np.ndarray] | None
     def spied() -> gymnasium.Env[Any, Any]:
         return gymnasium.wrappers.TransformObservation(source.make(), keep, None)
 
-    _play(Source(spied), _REPEATED_STEPS)
+    _play(EnvSource(spied), _REPEATED_STEPS)
     return stack(seen)
 
 
-def _gymnasium_warnings(source: Source) -> list[str]:
+def _gymnasium_warnings(source: EnvSource) -> list[str]:
     if source.kind != "single":
         return []
     with warnings.catch_warnings(record=True) as caught, closing(source.make()) as env:

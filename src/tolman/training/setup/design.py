@@ -13,10 +13,10 @@ from tolman.agents.off_policy.replay_agent import as_agent
 from tolman.core.protocols import Agent, Learner
 from tolman.core.records import START
 from tolman.core.settings import changed, field_names
-from tolman.envs.making import name_of
+from tolman.envs.factories import name_of
 from tolman.envs.pools.compiled import JaxPool
 from tolman.envs.pools.pool import Pool
-from tolman.envs.source import Source
+from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
 from tolman.ops.draws import as_key, key_bits
 from tolman.remote.cluster import Cluster
@@ -41,15 +41,15 @@ class Design:
     plan: Plan
     agent: Any
     """An `Agent` or a `Learner`."""
-    source: Source
+    source: EnvSource
 
     @classmethod
-    def fitted(cls, plan: Plan, agent: Any, source: Source) -> Self:
+    def fitted(cls, plan: Plan, agent: Any, source: EnvSource) -> Self:
         """With the plan's intervals worked out, and the agent's size fitted to the source."""
         if isinstance(agent, type) or not isinstance(agent, (Agent, Learner)):
             cure = "Give a name, 'ppo', or tolman.PPO(...)."
             raise TolmanError(f"{agent!r:.60} is not an agent. {cure}")
-        if (size := source.fixed_size) not in (None, as_agent(agent).num_envs):
+        if (size := source.fixed_num_envs) not in (None, as_agent(agent).num_envs):
             if "num_envs" not in field_names(agent):
                 raise TolmanError(f"{source.name} is {size} environments. Set num_envs to that.")
             agent = changed(agent, num_envs=size)
@@ -70,7 +70,7 @@ class Design:
         return {
             "algorithm": presets.agent_name(self.agent),
             "env": self.source.id if is_plain else None,
-            "outside_policy": self.source.steps_outside_policy,
+            "outside_policy": self.source.transforming_wrappers,
         }
 
     @cached_property
@@ -86,7 +86,7 @@ class Design:
 
     def table(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """`environment` tells apart those that were given as objects, and so have no name."""
-        made = next((x.id for x in self.source.registrations), name_of(self.source.example))
+        made = next((x.id for x in self.source.registrations), name_of(self.source.first_env))
         record = {**record, "environment": made}
         return config.run_table(presets.agent_name(self.agent), self.plan, self.agent, record)
 
@@ -97,7 +97,7 @@ class Design:
             event_writer()
         plan, agent, validation = self.plan, as_agent(self.agent), self._validation()
         opening = agent.num_envs, list(plan.track), plan.workers, plan.worker_timeout
-        with closing(validation.source), closing(self.source.open(*opening)) as pool:
+        with closing(validation.source), closing(self.source.open_pool(*opening)) as pool:
             loop = self._loop(agent, pool, is_fresh)
             self._forewarn(agent, loop)
             yield Learning(plan, agent, loop), validation
@@ -128,7 +128,7 @@ class Design:
         plan, source = self.plan, self.source
         is_shared = (plan.eval_env is None or plan.eval_env is plan.env) and not plan.eval_env_args
         elsewhere = source if is_shared else plan.eval_source(cluster=source.cluster)
-        found = Validation(elsewhere, is_shared and source.is_alone)
+        found = Validation(elsewhere, is_shared and source.is_only_instance)
         if plan.eval_every:
             require_same_spaces(source.spaces, found.source.spaces, "the validation environment")
             if found.only_at_end:
@@ -141,7 +141,7 @@ class Design:
                 "A policy file holds no code, so this run's will need your torso to act: "
                 "tolman.load(path, torso=...)."
             )
-        if self.source.is_alone and self.source.kind == "single":
+        if self.source.is_only_instance and self.source.kind == "single":
             warn(
                 f"This {self.source.name} cannot be copied faithfully, so it is the only "
                 "environment. Give its class or a factory to run several."

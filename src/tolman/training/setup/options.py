@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tolman.core.settings import Count, Few, NonNegative, Seed, Settings, Total, Whole
 from tolman.envs.pools.pool import WORKER_TIMEOUT
-from tolman.envs.pools.readings import SUCCESS
-from tolman.envs.source import Source
+from tolman.envs.pools.validation import SUCCESS
+from tolman.envs.source import EnvSource
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.io.files import expanded
@@ -70,13 +70,15 @@ class Plan(Settings):
     checkpoint_every: NonNegative = 60.0
     """Seconds between checkpoints."""
 
-    def source(self, cluster: Cluster | None = None) -> Source:
-        return Source(self.env, self.env_args, self.wrappers, cluster=cluster)
+    def source(self, cluster: Cluster | None = None) -> EnvSource:
+        return EnvSource(self.env, self.env_args, self.wrappers, cluster=cluster)
 
-    def eval_source(self, render_mode: str | None = None, cluster: Cluster | None = None) -> Source:
+    def eval_source(
+        self, render_mode: str | None = None, cluster: Cluster | None = None
+    ) -> EnvSource:
         env, args = self.eval_env, self.eval_env_args
         env, args = (self.env, self.env_args | args) if env is None else (env, args)
-        return Source(env, args, self.wrappers, render_mode, cluster)
+        return EnvSource(env, args, self.wrappers, render_mode, cluster)
 
     def with_intervals(self) -> Self:
         """With the defaults that follow `steps` worked out, so that more steps leave them alone."""

@@ -9,8 +9,8 @@ from typing import Any
 
 from tolman.core.references import reference_to, resolve
 from tolman.core.settings import NONE, Settings
-from tolman.envs import ids
-from tolman.envs.source import Source
+from tolman.envs import registry
+from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Choice
 from tolman.runtime.trees import leaves
@@ -63,29 +63,29 @@ def preset_file(name: str) -> dict[str, Any]:
     return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
 
 
-def tuned_for(name: str, source: Source | None) -> Mapping[str, Any]:
+def tuned_for(name: str, source: EnvSource | None) -> Mapping[str, Any]:
     if source is None or source.id is None:
         return {}
-    is_atari = source.spec and ids.is_atari(source.spec)
+    is_atari = source.spec and registry.is_atari(source.spec)
     keys = {"atari"} if is_atari else {source.id, source.id.removeprefix("tolman/")}
     return next((x for x in preset_file(name).get("tuned", []) if keys & set(x["envs"])), {})
 
 
-def build_preset(name: str, source: Source | None, overrides: Mapping[str, Any]) -> Any:
+def build_preset(name: str, source: EnvSource | None, overrides: Mapping[str, Any]) -> Any:
     """The class's defaults, then those for the kind of spaces, the tuned ones, and `overrides`."""
     agent_class(name)  # An unknown name is refused before the environment is made.
     settings: dict[str, Any] = {}
     for trait in () if source is None else _traits(source):
         settings |= preset_file(name).get("defaults", {}).get(trait, {})
     agent = make_agent(name, settings | tuned_for(name, source).get("settings", {}) | {**overrides})
-    size = None if source is None else source.fixed_size
+    size = None if source is None else source.fixed_num_envs
     if size is None or not isinstance(agent, Settings) or "rollout_steps" in overrides:
         return agent
     batch = dict(agent)["num_envs"] * dict(agent)["rollout_steps"]
     return agent.replace(num_envs=size, rollout_steps=max(1, round(batch / size)))
 
 
-def _traits(source: Source) -> list[str]:
+def _traits(source: EnvSource) -> list[str]:
     from tolman.envs.adapters.goal_task import has_goals
 
     has_images = any(leaf.is_image for leaf in leaves(source.spaces.observation))

@@ -1,4 +1,4 @@
-"""Whether an environment object can stand for many."""
+"""Checks that copies of an environment behave as the original does."""
 
 import copy
 from typing import Any
@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import data_equivalence
 _TRIAL_STEPS = 30
 
 
-def faithful_copy(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any] | None:
+def checked_copy(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any] | None:
     """An untouched copy of `env`, if copies can be made and one plays just as `env` does.
 
     Copying a MuJoCo or Box2D environment rebuilds it from its arguments, and loses later changes.
@@ -21,12 +21,12 @@ def faithful_copy(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any] | Non
         return None
     actions.seed(0)
     try:
-        return template if _play_alike(env, twin, actions) else None
+        return template if _behave_alike(env, twin, actions) else None
     except Exception:  # A random action may be one that a mask forbids, or `env` may be faulty.
         return template
 
 
-def _play_alike(first: Any, second: Any, actions: gymnasium.Space[Any]) -> bool:
+def _behave_alike(first: Any, second: Any, actions: gymnasium.Space[Any]) -> bool:
     if not data_equivalence(copy.deepcopy(first.reset(seed=0)[0]), second.reset(seed=0)[0], True):
         return False
     for _ in range(_TRIAL_STEPS):

@@ -1,4 +1,4 @@
-"""From a Gymnasium id to a factory."""
+"""Looks up an id in Gymnasium's registry, and gives the factory that makes it."""
 
 import functools
 from collections.abc import Callable, Iterable

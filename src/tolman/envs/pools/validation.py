@@ -1,4 +1,4 @@
-"""Checked readings of what a Gymnasium environment, single or vector, hands back."""
+"""Checks of what `reset` and `step` return, in a single or a vector Gymnasium environment."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,19 +13,19 @@ from tolman.runtime.spaces import Spaces
 SUCCESS = "success"
 """Always tracked, from this `info` key or from `is_success`."""
 
-LARGEST = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
-MaskSource = Callable[[Any, Mapping[str, Any]], Any]
+MaskGetter = Callable[[Any, Mapping[str, Any]], Any]
 
 
-def for_each(numbers: range, call: Callable[[int], Any]) -> list[Any]:
+def for_each_env(indices: range, call: Callable[[int], Any]) -> list[Any]:
     """`call` on each row of a batch. A `SpaceError` is told which environment it came from."""
     results: list[Any] = []
     try:
-        for row in range(len(numbers)):
+        for row in range(len(indices)):
             results.append(call(row))
     except SpaceError as error:
-        raise error.at(f"in environment {numbers[len(results)]}") from None
+        raise error.at(f"in environment {indices[len(results)]}") from None
     return results
 
 
@@ -55,7 +55,7 @@ def read_number(value: Any, name: str) -> float:
         number = float(value if isinstance(value, float) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise SpaceError(f"{name} is {value!r:.60}", "Expected one number.") from None
-    if not abs(number) <= LARGEST:
+    if not abs(number) <= FLOAT32_MAX:
         raise SpaceError(
             f"{name} is {'NaN' if math.isnan(number) else number}", "It must be finite."
         )
@@ -74,9 +74,9 @@ def read_tracked(info: Mapping[str, Any], key: str) -> float:
     return read_number(value, f"info[{key!r}]")
 
 
-def find_mask(
+def mask_getter(
     obs: Any, info: Mapping[str, Any], method: Callable[[], Any] | None
-) -> MaskSource | None:
+) -> MaskGetter | None:
     """Where an environment keeps its mask, judging by one reset."""
     if "action_mask" in info:
         return _mask_in_info
@@ -85,7 +85,7 @@ def find_mask(
     return None if method is None else lambda *_: method()
 
 
-def usable_mask(spaces: Spaces, find: Callable[[], Any], ended: bool) -> np.ndarray:
+def checked_mask(spaces: Spaces, find: Callable[[], Any], ended: bool) -> np.ndarray:
     """The mask that `find` gives. No action follows an episode's end, so then any will do."""
     try:
         return require_choice(spaces, read_mask(spaces, find()))

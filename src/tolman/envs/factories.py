@@ -1,4 +1,4 @@
-"""Making one environment from a user's factory and wrappers, and telling what kind it is."""
+"""Makes one environment from a user's factory and wrappers, and tells what kind it is."""
 
 import functools
 import inspect
@@ -52,9 +52,9 @@ def wrap(env: Any, wrappers: Sequence[Any], name: str) -> Any:
 
         env = from_gymnax(env)
     if wrappers and kind_of(env, name) == "jax":
-        from tolman.envs.adapters.gymnasium_view import GymnasiumView
+        from tolman.envs.adapters.jax_to_gymnasium import JaxToGymnasium
 
-        env = GymnasiumView(env)
+        env = JaxToGymnasium(env)
     for wrapper in wrappers:
         try:
             inspect.signature(wrapper).bind(env)
