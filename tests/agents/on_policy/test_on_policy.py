@@ -50,8 +50,9 @@ def test_a_vector_environments_reset_is_never_learned_from(train, mode):
 
 
 def test_a_rollout_that_would_leave_a_minibatch_of_one_learns(train):
-    agent = tolman.PPO(**TINY | {"num_envs": 1, "rollout_steps": 33})
-    assert all(np.isfinite(row["kl"]) for row in train("CartPole-v1", agent).metrics)
+    agent = tolman.PPO(**TINY | {"num_envs": 1, "rollout_steps": 33, "learning_rate": 0.02})
+    cue = partial(Cue, gymnasium.spaces.Box(-1, 1, (4,)), gymnasium.spaces.Discrete(2))
+    assert train(cue, agent, steps=660).evaluate(episodes=50).mean_return > 0.9
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "tolman/CartPole-v1"])
