@@ -3,17 +3,21 @@ PYTHON ?= python3
 VERSIONS ?= --constraint constraints.txt
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 4
 
 # Only what is imported gets compiled, and then only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint conformance bench bench-learning bench-bandits bench-faults bench-ant docs
+.PHONY: demo test test-slow lint conformance bench bench-learning bench-bandits bench-faults bench-ant docs
 
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev-installed
-	$(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/dev-installed
+	$(PYTEST) -m slow
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check

@@ -77,13 +77,13 @@ class GrowingWithState(Growing):
         self.episodes = state["episodes"]
 
 
-class Here:
-    """A place for jobs that spares each a new process."""
+class InProcess:
+    """A backend for `using_backend` that trains jobs in the test's own process."""
 
-    def train(self, job, watch):
+    def train(self, job, monitor):
         stop = []
         for report in job.reports(stop, 0):
-            stop += [] if watch(report) else [True]
+            stop += [] if monitor(report) else [True]
 
     def close(self):
         pass

@@ -19,6 +19,16 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  slow:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-slow
+
   others:
     runs-on: ubuntu-latest
     timeout-minutes: 30

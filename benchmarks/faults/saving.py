@@ -12,7 +12,7 @@ import psutil
 
 import tolman
 from benchmarks.store import Result
-from tolman.training.setup.options import Plan
+from tolman.training.setup.options import RunOptions
 
 REPLAY, SAVES = 1_000_000, 5
 
@@ -56,6 +56,6 @@ def measure(folder: Path) -> Result:
     return {
         "checkpoint_mib": round(max(run.path.glob("checkpoints/*")).stat().st_size / 2**20),
         "seconds": round(seconds, 3),
-        "share_of_default_interval": round(seconds / Plan(env=None).checkpoint_every, 4),
+        "share_of_default_interval": round(seconds / RunOptions(env=None).checkpoint_every, 4),
         "extra_mib": round(max(resident) - resident[0]),
     }

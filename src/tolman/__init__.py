@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tolman.core.records import Window as Window
     from tolman.core.schedules import Schedule as Schedule
     from tolman.experiment.compare.comparison import Comparison as Comparison
-    from tolman.experiment.tune.verdict import Tuning as Tuning
+    from tolman.experiment.tune.tuning import Tuning as Tuning
     from tolman.loading import load as load
     from tolman.nets.baselines import LinearBaseline as LinearBaseline
     from tolman.nets.baselines import NetworkBaseline as NetworkBaseline
@@ -51,7 +51,7 @@ _HOMES = {
     "core.records": ["BaselineState", "Clock", "Outcome", "Rollout", "Window"],
     "core.schedules": ["Schedule"],
     "experiment.compare.comparison": ["Comparison"],
-    "experiment.tune.verdict": ["Tuning"],
+    "experiment.tune.tuning": ["Tuning"],
     "loading": ["load"],
     "nets.baselines": ["LinearBaseline", "NetworkBaseline"],
     "nets.torsos": ["Torso"],

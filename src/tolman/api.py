@@ -1,39 +1,39 @@
 """The functions that `tolman` offers."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 from tolman.core.protocols import Agent, Learner
-from tolman.envs.pools.pool import WORKER_TIMEOUT
 from tolman.envs.source import EnvSource
 from tolman.experiment.compare.comparison import Comparison, compare_runs
-from tolman.experiment.tune.verdict import Tuning
+from tolman.experiment.tune.tuning import SearchBudget, Tuning
+from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.policy import Actor, Policy
 from tolman.training.callback import Callback
-from tolman.training.evaluation.episodes import Reduction
-from tolman.training.evaluation.play import Evaluation, Trial, play
+from tolman.training.evaluation.play import Evaluation, EvaluationOptions, play
 from tolman.training.run import Run
+from tolman.training.setup.options import Reduction, RunOptions
 from tolman.training.setup.presets import build_preset
 from tolman.training.storage.folder import Folder
+from tolman.training.types import AgentLike, EnvLike, PathLike, WrapperLike
 
 
 def train(
-    agent: str | Agent | Learner,
-    env: Any,
+    agent: AgentLike,
+    env: EnvLike,
     *,
     steps: float | None = None,
     seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     env_args: Mapping[str, Any] | None = None,
-    wrappers: Sequence[Any] = (),
+    wrappers: Sequence[WrapperLike] = (),
     workers: int = 0,
     worker_timeout: float = WORKER_TIMEOUT,
     worker_restarts: int = 0,
     devices: int = 1,
-    start_from: str | os.PathLike[str] | None = None,
-    eval_env: Any = None,
+    start_from: PathLike | None = None,
+    eval_env: EnvLike | None = None,
     eval_env_args: Mapping[str, Any] | None = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
@@ -55,20 +55,18 @@ def train(
     `progress=False` prints nothing. `ray` is the address of a cluster to step the environments on.
     `tolman list options` describes the other options.
     """
-    options = dict(locals())
-    for name in ("agent", "env", "out", "callback", "progress", "ray"):
-        del options[name]
-    from tolman.training.launch import start
+    options = _options(**{k: x for k, x in locals().items() if k in RunOptions.model_fields})
+    from tolman.training.launch import start_run
 
-    return start(_request(agent, env, options), out, callback, progress, ray)
+    return start_run(agent, {}, options, out=out, callback=callback, progress=progress, ray=ray)
 
 
 def train_seeds(
-    agent: str | Agent | Learner,
-    env: Any,
+    agent: AgentLike,
+    env: EnvLike,
     *,
     seeds: int = 5,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     callback: Callback | None = None,
     progress: bool = True,
     ray: str | None = None,
@@ -82,19 +80,22 @@ def train_seeds(
     """
     from tolman.experiment.seeds import start_seeds
 
-    return start_seeds(_request(agent, env, options), seeds, out, callback, progress, ray)
+    return start_seeds(
+        agent, {}, _options(env, **options), seeds, out=out, callback=callback, progress=progress,
+        ray=ray,
+    )  # fmt: skip
 
 
 def tune(
-    agent: str | Agent | Learner,
-    env: Any,
+    agent: AgentLike,
+    env: EnvLike,
     *,
-    space: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    space: Mapping[str, Any] | PathLike | None = None,
     trials: int = 30,
     seeds: int = 2,
     fresh_seeds: int = 3,
     jobs: int | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     progress: bool = True,
     ray: str | None = None,
     **options: Any,
@@ -104,14 +105,16 @@ def tune(
     `space` is a table, or a TOML file, of the settings to vary; by default the agent's own.
     `options` are those of `train`. The same call goes on with a study that `out` already holds.
     """
-    from tolman.experiment.tune.tuning import Effort, run_study
+    from tolman.experiment.tune.search import run_study
 
-    effort = Effort(trials=trials, seeds=seeds, fresh_seeds=fresh_seeds, jobs=jobs)
-    return run_study(_request(agent, env, options), space, effort, out, progress, ray)
+    budget = SearchBudget(trials=trials, seeds=seeds, fresh_seeds=fresh_seeds, jobs=jobs)
+    return run_study(
+        agent, {}, _options(env, **options), space, budget, out=out, progress=progress, ray=ray
+    )
 
 
 def compare(
-    *runs: str | os.PathLike[str] | Sequence[Run], metric: str | None = None,
+    *runs: PathLike | Sequence[Run], metric: str | None = None,
     steps: float | None = None,
 ) -> Comparison:  # fmt: skip
     """Statistics over seeds, for folders of runs or for lists that `train_seeds` returned.
@@ -125,13 +128,13 @@ def compare(
 
 
 def resume(
-    run: str | os.PathLike[str],
+    run: PathLike,
     *,
     steps: float | None = None,
-    env: Any = None,
+    env: EnvLike | None = None,
     env_args: Mapping[str, Any] | None = None,
-    wrappers: Sequence[Any] | None = None,
-    eval_env: Any = None,
+    wrappers: Sequence[WrapperLike] | None = None,
+    eval_env: EnvLike | None = None,
     eval_env_args: Mapping[str, Any] | None = None,
     agent: Agent | Learner | None = None,
     callback: Callback | None = None,
@@ -149,24 +152,26 @@ def resume(
     if Folder(run).seeds():
         from tolman.experiment.seeds import resume_seeds
 
-        return resume_seeds(Folder(run), given, steps, callback, progress, ray)
+        return resume_seeds(
+            Folder(run), given, steps, callback=callback, progress=progress, ray=ray
+        )
     from tolman.training.launch import resume_run
 
     opened = Run(run.path, run._given | given) if isinstance(run, Run) else Run(run, given)
-    return resume_run(opened, steps, callback, progress, ray)
+    return resume_run(opened, steps, callback=callback, progress=progress, ray=ray)
 
 
-def open_run(path: str | os.PathLike[str], *, agent: Agent | Learner | None = None) -> Run:
+def open_run(path: PathLike, *, agent: Agent | Learner | None = None) -> Run:
     """The run in a folder. Give `agent` again only if it had a torso that cannot be imported."""
     return Run(path, {} if agent is None else {"agent": agent})
 
 
 def preset(
     name: str,
-    env: Any = None,
+    env: EnvLike | None = None,
     *,
     env_args: Mapping[str, Any] | None = None,
-    wrappers: Sequence[Any] = (),
+    wrappers: Sequence[WrapperLike] = (),
     **settings: Any,
 ) -> Agent | Learner:
     """The agent `name` with its tuned settings for `env`, or the defaults for its kind of spaces.
@@ -186,17 +191,17 @@ def preset(
 
 def evaluate(
     actor: Actor | Policy | Callable[..., Any],
-    env: Any,
+    env: EnvLike,
     *,
     episodes: int = 100,
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
-    wrappers: Sequence[Any] = (),
+    wrappers: Sequence[WrapperLike] = (),
     track: Mapping[str, Reduction] | None = None,
     max_steps: int | None = None,
     render: bool = False,
-    paths: str | os.PathLike[str] | None = None,
-    video: str | os.PathLike[str] | None = None,
+    paths: PathLike | None = None,
+    video: PathLike | None = None,
 ) -> Evaluation:
     """Play `episodes` with an actor's best actions, or with a rule: `rule(obs)`, `rule(obs, mask)`.
 
@@ -205,12 +210,13 @@ def evaluate(
     file for all of them.
     """
     files = {"paths": paths, "video": video}
-    trial = Trial(episodes=episodes, seed=seed, track=track or {}, max_steps=max_steps, **files)
+    options = EvaluationOptions(
+        episodes=episodes, seed=seed, track=track or {}, max_steps=max_steps, **files
+    )
     player = actor.policy if isinstance(actor, Actor) else actor
-    return play(player, EnvSource(env, env_args, wrappers, trial.render_mode(render)), trial)
+    return play(player, EnvSource(env, env_args, wrappers, options.render_mode(render)), options)
 
 
-def _request(agent: Any, env: Any, options: Mapping[str, Any]) -> Any:
-    from tolman.training.setup.design import Request
-
-    return Request(agent, {}, {"env": env, **{k: x for k, x in options.items() if x is not None}})
+def _options(env: EnvLike, **given: Any) -> RunOptions:
+    """`None` means that an option was not given."""
+    return RunOptions(env=env, **{name: x for name, x in given.items() if x is not None})

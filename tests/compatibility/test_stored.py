@@ -6,8 +6,8 @@ import pytest
 
 import tolman
 from tests.compatibility.stored import FOLDER, RUNS, STUDY, behaviour, logged_value
-from tests.tasks import Here
-from tolman.experiment.executors import executor
+from tests.tasks import InProcess
+from tolman.experiment.executors.executor import using_backend
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda x: x.name)
@@ -45,10 +45,10 @@ def test_stored_seeds_go_on(folder, tmp_path):
 
 @each_format
 @pytest.mark.filterwarnings("ignore:.*did not beat the start")
-def test_a_stored_study_takes_another_trial(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "_Processes", lambda _: Here())
+def test_a_stored_study_takes_another_trial(folder, tmp_path):
     copy = shutil.copytree(folder / "study", tmp_path / "study")
-    tolman.tune(*RUNS["trpo"], trials=2, out=copy, **STUDY)
+    with using_backend(InProcess()):
+        tolman.tune(*RUNS["trpo"], trials=2, out=copy, **STUDY)
     assert sorted(x.name for x in copy.glob("trial-*")) == ["trial-0", "trial-1"]
     first = "trial-0/seed-0/metrics.jsonl"
     assert (copy / first).read_bytes() == (folder / "study" / first).read_bytes()

@@ -5,7 +5,7 @@ from tolman.agents import AGENTS
 from tolman.core.records import clock_at
 from tolman.core.schedules import now
 from tolman.core.synonyms import SYNONYMS
-from tolman.training.setup.options import Plan
+from tolman.training.setup.options import RunOptions
 
 
 @pytest.mark.parametrize(
@@ -50,5 +50,5 @@ def test_a_schedule_refuses_a_fourth_number():
 
 
 def test_every_synonym_points_at_a_setting_that_exists():
-    known = {name for kind in (*AGENTS.values(), Plan) for name in kind.model_fields}
+    known = {name for kind in (*AGENTS.values(), RunOptions) for name in kind.model_fields}
     assert {name for names in SYNONYMS.values() for name in names} <= known

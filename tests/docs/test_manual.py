@@ -11,9 +11,9 @@ import typer
 import tolman
 from tests.docs import my_module
 from tolman.cli import app, main
-from tolman.experiment.tune.search_space import Space
-from tolman.training.setup.requests import combine
-from tolman.training.trainer import Trainer
+from tolman.experiment.tune.search_space import SearchSpace
+from tolman.training.callback import global_callback
+from tolman.training.setup.config import combine
 from tools import reference
 
 ROOT = reference.DOCS.parent
@@ -27,20 +27,13 @@ BLOCKS = {
 @pytest.fixture
 def reader(tmp_path, monkeypatch):
     """A module to run examples in, in an empty folder, where a run ends after one iteration."""
-    begin = Trainer.__post_init__
-
-    def begin_briefly(trainer):
-        given = trainer.callback or (lambda _: None)
-        trainer.callback = lambda progress: (given(progress), progress.stop())
-        begin(trainer)
-
     vars(module := types.ModuleType("reader")).update(my_module.names(), __name__="reader")
-    monkeypatch.setattr(Trainer, "__post_init__", begin_briefly)
     monkeypatch.setitem(sys.modules, "my_module", my_module)
     monkeypatch.setitem(sys.modules, "reader", module)
     monkeypatch.chdir(tmp_path)
     my_module.fill_log("log")
-    return module
+    with global_callback(tolman.Progress.stop):
+        yield module
 
 
 def run_command(words):
@@ -63,11 +56,11 @@ def test_a_pages_examples_run_in_order(page, reader):
             for line in re.findall(r"^tolman (.*)", code, re.M):
                 run_command(shlex.split(line, comments=True))
         elif page == "experiments.md":
-            assert Space(tomllib.loads(code), tolman.PPO()).distributions
+            assert SearchSpace(tomllib.loads(code), tolman.PPO()).distributions
         else:
             Path("example.toml").write_text(code)
-            request = combine("ppo", "example.toml", {}, {"env": "LunarLander-v3"})
-            assert tolman.PPO(**request.settings) != tolman.PPO()
+            settings, _ = combine("ppo", "example.toml", {}, {"env": "LunarLander-v3"})
+            assert tolman.PPO(**settings) != tolman.PPO()
 
 
 def test_the_references_are_up_to_date():

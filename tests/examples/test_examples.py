@@ -17,6 +17,7 @@ def run(script, *arguments, folder):
     return result
 
 
+@pytest.mark.slow
 def test_the_battery_policy_beats_the_rule_and_serves_concurrent_clients(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     profits = battery.main(steps=40_000)
@@ -24,6 +25,7 @@ def test_the_battery_policy_beats_the_rule_and_serves_concurrent_clients(tmp_pat
     assert profits["served"] == pytest.approx(profits["policy"], rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_demo_learns_cartpole_and_plays_it_without_jax(tmp_path):
     result = run(EXAMPLES / "demo.py", folder=tmp_path)
     assert "a return of 500. JAX imported: False" in result.stdout

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import pytest
 
 import tolman
-from tests.tasks import TINY, Counter, Here, curve, policy_bytes
+from tests.tasks import TINY, Counter, InProcess, curve, policy_bytes
 from tolman.envs.tasks.classic import CartPole
-from tolman.experiment.executors import executor
+from tolman.experiment.executors.executor import using_backend
 
 AGENT = tolman.PPO(**TINY)
 QUIET = {"steps": 256, "eval_every": 0, "progress": False}
 
 
+@pytest.mark.slow
 def test_seeds_in_processes_survive_faults_and_resume_to_the_runs_they_would_be_alone(
     tmp_path, train
 ):
@@ -85,6 +86,7 @@ def test_compiled_seeds_are_one_program_that_resumes_exactly_whichever_are_left(
     assert curve(whole[0]) != curve(whole[2])
 
 
+@pytest.mark.slow
 def test_a_compiled_seed_that_meets_nan_leaves_a_replay_beside_it_learning(tmp_path):
     class Rare(CartPole):
         """One in eight first positions is poisoned."""
@@ -116,8 +118,8 @@ def test_a_resume_keeps_its_total_and_a_scripts_class_and_leaves_a_stopped_seed(
             super().__init__()
             os.chdir(tmp_path.parent)
 
-    class Stopped(Here):
-        def train(self, job, watch):
+    class Stopped(InProcess):
+        def train(self, job, monitor):
             assert job.given["env"] is Script
             os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.1)
@@ -126,16 +128,14 @@ def test_a_resume_keeps_its_total_and_a_scripts_class_and_leaves_a_stopped_seed(
         return [tolman.open_run(tmp_path / f"seed-{x}").steps for x in range(2)]
 
     monkeypatch.setattr(sys.modules["__main__"], "Script", Script, raising=False)
-    monkeypatch.setattr(executor, "cores", lambda: 1)
-    monkeypatch.setattr(executor, "_Processes", lambda _: Here())
     stop = {"callback": lambda x: x.seed or x.stop(), "progress": False}
     monkeypatch.chdir(tmp_path)
-    tolman.train_seeds(AGENT, Script, seeds=2, out=".", **QUIET | stop | {"steps": 128})
-    with pytest.warns(tolman.TolmanWarning, match="has finished"):
-        tolman.resume(tmp_path, **stop)
+    with using_backend(InProcess()):
+        tolman.train_seeds(AGENT, Script, seeds=2, out=".", **QUIET | stop | {"steps": 128})
+        with pytest.warns(tolman.TolmanWarning, match="has finished"):
+            tolman.resume(tmp_path, **stop)
     assert steps() == [64, 128]
-    monkeypatch.setattr(executor, "_Processes", lambda _: Stopped())
-    with pytest.raises(KeyboardInterrupt):
+    with using_backend(Stopped()), pytest.raises(KeyboardInterrupt):
         tolman.resume(tmp_path, steps=192, **stop)
     assert tolman.open_run(tmp_path / "seed-1").config["steps"] == 192
 

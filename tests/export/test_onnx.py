@@ -82,13 +82,12 @@ def test_verification_refuses_the_graph_of_another_policy(action, tmp_path):
         require_same_actions(policy, session_of(other, tmp_path))
 
 
-def test_a_graph_that_fails_verification_leaves_the_old_file(tmp_path, monkeypatch):
-    policy, traced, path = fresh(PLAIN, PLAIN), onnx._traced, tmp_path / "policy.onnx"
+def test_a_graph_that_fails_verification_leaves_the_old_file(tmp_path):
+    policy, path = fresh(PLAIN, PLAIN), tmp_path / "policy.onnx"
     other = policy.with_params(weights=tree_map(lambda x: -x, policy.params["weights"]))
-    monkeypatch.setattr(onnx, "_traced", lambda _, xp: traced(other, xp))
     path.write_text("old")
     with pytest.raises(tolman.TolmanError, match="nothing was written"):
-        onnx.write_onnx(policy, path, {})
+        onnx.write_verified(onnx.to_model(other, {}), policy, path)
     assert path.read_text() == "old"
 
 

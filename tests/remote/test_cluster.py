@@ -24,6 +24,7 @@ def make():
 """
 
 
+@pytest.mark.slow
 def test_a_run_and_its_seeds_on_two_nodes_equal_local_ones_though_a_node_dies(
     tmp_path, train, monkeypatch
 ):

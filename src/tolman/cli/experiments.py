@@ -4,7 +4,7 @@ import shlex
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -34,15 +34,15 @@ def plot(
     html: Html = None,
 ) -> None:
     """Draw returns and training diagnostics, with bands over seeds."""
-    from tolman.experiment.compare.groups import find_families
+    from tolman.experiment.compare.groups import find_groups
     from tolman.experiment.compare.plots import write_page, write_plot
 
-    families = find_families(runs)
+    groups = find_groups(runs)
     if html is not None:
-        write_page(families, None, metric or (), html)
+        write_page(groups, None, metric or (), html)
         show(f"Wrote {html}.")
     if out is not None or html is None:
-        write_plot(families, metric or (), x, out := out or Path("plot.png"))
+        write_plot(groups, metric or (), x, out := out or Path("plot.png"))
         show(f"Wrote {out}.")
 
 
@@ -54,16 +54,16 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Say which group of runs is better, and how sure that is."""
-    from tolman.experiment.compare.comparison import compare_families
-    from tolman.experiment.compare.groups import find_families
+    from tolman.experiment.compare.comparison import compare_groups
+    from tolman.experiment.compare.groups import find_groups
     from tolman.experiment.compare.tables import heading, tables
 
-    families = find_families(runs)
-    comparison = compare_families(families, metric, None if steps is None else parse_value(steps))
+    groups = find_groups(runs)
+    comparison = compare_groups(groups, metric, None if steps is None else parse_value(steps))
     if html is not None:
         from tolman.experiment.compare.plots import write_page
 
-        write_page(families, comparison, (), html)
+        write_page(groups, comparison, (), html)
         say(f"Wrote {html}.")
     if as_json:
         show_json(asdict(comparison))
@@ -76,6 +76,7 @@ def compare(
         say(f"Warning: {text}")
 
 
+@flags.with_run_options
 def tune(
     algorithm: flags.Algorithm,
     env: flags.Env,
@@ -87,29 +88,23 @@ def tune(
     ] = None,
     jobs: Annotated[Text, number_option("Trials at once; by default one for each core.")] = None,
     ray: flags.Ray = None,
-    steps: flags.Steps = None,
-    seed: flags.Seed = None,
     out: flags.Out = None,
     config: flags.Config = None,
     set_: flags.Sets = None,
-    env_arg: flags.EnvArgs = None,
-    wrapper: flags.Wrappers = None,
-    eval_env: flags.EvalEnv = None,
-    eval_env_arg: flags.EvalEnvArgs = None,
-    eval_every: flags.EvalEvery = None,
-    eval_episodes: flags.EvalEpisodes = None,
-    track: flags.Track = None,
-    best_by: flags.BestBy = None,
     as_json: JsonFlag = False,
+    **given: Any,
 ) -> None:
     """Search for better settings. The same command, with the same --out, goes on with a study."""
-    request = flags.request_from(dict(locals()))
-    from tolman.experiment.tune.tuning import Effort, run_study
+    settings, options = flags.read_run(algorithm, env, config, set_, given)
+    from tolman.experiment.tune.search import run_study
+    from tolman.experiment.tune.tuning import SearchBudget
 
     counts = {"trials": trials, "seeds": seeds, "fresh_seeds": fresh_seeds, "jobs": jobs}
-    effort = Effort(**{name: text and parse_value(text) for name, text in counts.items()})
+    budget = SearchBudget(**{name: text and parse_value(text) for name, text in counts.items()})
     with only_results_on_stdout():
-        found = run_study(request, space, effort, out, True, ray)
+        found = run_study(
+            algorithm, settings, options, space, budget, out=out, progress=True, ray=ray
+        )
     if as_json:
         scores = {"scores": found.scores, "start_scores": found.start_scores}
         show_json({"config": str(found.config), "settings": found.settings, **scores})

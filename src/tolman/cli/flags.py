@@ -1,24 +1,23 @@
-"""The arguments and flags that several commands take."""
+"""The arguments and flags that several commands take. A run's options become flags here."""
 
-from collections.abc import Mapping
+import inspect
+import typing
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_value
+from tolman.cli.values import pairs_option, parse_pairs, parse_value
+from tolman.training.setup.options import RunOptions
 
-if TYPE_CHECKING:
-    from tolman.training.setup.design import Request
-
+Command = TypeVar("Command", bound=Callable[..., None])
 Text = str | None
 Texts = list[str] | None
 
 Algorithm = Annotated[str, typer.Argument(metavar="ALGO", help="See `tolman list`.")]
 Env = Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or module:factory.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
-Steps = Annotated[Text, number_option("Environment steps in a run; by default the preset's.")]
-Seed = Annotated[Text, number_option("The seed, or the first of several; by default 0.", "S")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="By default, under runs/.")]
 Config = Annotated[
     Path | None, typer.Option(metavar="FILE.toml", help="Options and settings; flags win.")
@@ -26,32 +25,64 @@ Config = Annotated[
 Sets = Annotated[Texts, pairs_option("--set", "A setting; see `tolman list ALGO`.")]
 EnvArgs = Annotated[Texts, pairs_option("--env-arg", "An argument for the environment.")]
 Wrappers = Annotated[Texts, pairs_option("--wrapper", "A wrapper, innermost first.", "MODULE:NAME")]
-EvalEnv = Annotated[Text, typer.Option(metavar="ENV", help="A validation environment.")]
-EvalEnvArgs = Annotated[Texts, pairs_option("--eval-env-arg", "An argument for that.")]
-EvalEvery = Annotated[Text, number_option("Steps between evaluations; 0 for none.")]
-EvalEpisodes = Annotated[Text, number_option("Episodes in each evaluation.")]
-Track = Annotated[
-    Texts, pairs_option("--track", "An info key: sum, mean, min, max or last.", "KEY=HOW")
-]
-BestBy = Annotated[Text, typer.Option(metavar="KEY", help="What makes an evaluation the best.")]
 Ray = Annotated[Text, typer.Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT, or auto.")]
 
-_NAMES = ("env", "eval_env", "best_by", "start_from")
-_RENAMED = {"wrapper": "wrappers", "env_arg": "env_args", "eval_env_arg": "eval_env_args"}
-_PAIRS = ("env_arg", "eval_env_arg", "track")
+_FLAG_OPTIONS = [name for name in RunOptions.model_fields if name != "env"]
 
 
-def request_from(given: Mapping[str, Any]) -> "Request":
-    """From a command's arguments by name. Those that are not a run's options are passed over."""
-    from tolman.training.setup.options import Plan
-    from tolman.training.setup.requests import combine
+def _form(name: str) -> Literal["pairs", "list", "switch", "text", "value"]:
+    """How an option is typed on the command line, which follows from its type."""
+    annotation = RunOptions.model_fields[name].annotation
+    kind = typing.get_origin(annotation) or annotation
+    if kind in (dict, tuple, bool):
+        return "pairs" if kind is dict else "list" if kind is tuple else "switch"
+    is_text = {annotation, *typing.get_args(annotation)} & {str, Any}
+    return "text" if is_text else "value"
 
-    flags = {}
-    for name, value in given.items():
-        if name in _PAIRS:
-            value = parse_pairs(f"--{name.replace('_', '-')}", value)
-        elif isinstance(value, str) and name not in _NAMES:
-            value = parse_value(value)
-        if (option := _RENAMED.get(name, name)) in Plan.model_fields and value not in (None, []):
-            flags[option] = value
-    return combine(given["algorithm"], given["config"], parse_pairs("--set", given["set_"]), flags)
+
+def _flag(name: str) -> str:
+    return RunOptions.declaration(name).flag or f"--{name.replace('_', '-')}"
+
+
+def _annotation(name: str) -> Any:
+    """The annotation that makes Typer offer the run option `name` as a flag.
+
+    Values are taken as text, so that `1e6` works and the option's own check gives any error.
+    """
+    field, flag, form = RunOptions.model_fields[name], _flag(name), _form(name)
+    meaning = " ".join((field.description or "").split())
+    metavar = RunOptions.declaration(name).metavar
+    if form == "switch":
+        flag += f"/--no-{flag[2:]}" * bool(field.default)
+        return Annotated[bool | None, typer.Option(flag, help=meaning)]
+    if form in ("pairs", "list"):
+        return Annotated[Texts, pairs_option(flag, meaning, metavar)]
+    return Annotated[Text, typer.Option(flag, metavar=metavar, help=meaning)]
+
+
+def with_run_options(command: Command) -> Command:
+    """Give a command a flag for each option of a run. It receives them in its `**options`."""
+    signature, keyword = inspect.signature(command), inspect.Parameter.KEYWORD_ONLY
+    own = [x for x in signature.parameters.values() if x.kind != x.VAR_KEYWORD]
+    flags = {name: _annotation(name) for name in _FLAG_OPTIONS}
+    added = [inspect.Parameter(k, keyword, default=None, annotation=x) for k, x in flags.items()]
+    command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+    command.__annotations__ |= flags
+    return command
+
+
+def read_run(
+    algorithm: str, env: str, config: Path | None, sets: Texts, flags: Mapping[str, Any]
+) -> tuple[dict[str, Any], RunOptions]:
+    """The agent's settings and the run's options, from a settings file, `--set` and the flags."""
+    from tolman.training.setup.config import combine
+
+    given = {name: _parse(name, x) for name, x in flags.items() if x not in (None, [])}
+    given = {name: value for name, value in given.items() if value is not None}
+    return combine(algorithm, config, parse_pairs("--set", sets), {"env": env, **given})
+
+
+def _parse(name: str, typed: Any) -> Any:
+    if (form := _form(name)) == "pairs":
+        return parse_pairs(_flag(name), typed)
+    return parse_value(typed) if form == "value" else typed

@@ -14,53 +14,30 @@ if TYPE_CHECKING:
     from tolman.training.run import Run
 
 
+@flags.with_run_options
 def train(
     algorithm: flags.Algorithm,
     env: flags.Env,
-    steps: flags.Steps = None,
-    seed: flags.Seed = None,
     seeds: Annotated[Text, number_option("Train this many, into seed-0 and so on.", "K")] = None,
     out: flags.Out = None,
     config: flags.Config = None,
     set_: flags.Sets = None,
-    env_arg: flags.EnvArgs = None,
-    wrapper: flags.Wrappers = None,
-    workers: Annotated[Text, number_option("Processes that step the environments.")] = None,
-    worker_timeout: Annotated[
-        Text, number_option("When a worker counts as hung.", "SECONDS")
-    ] = None,
-    worker_restarts: Annotated[Text, number_option("How often to replace a lost worker.")] = None,
-    devices: Annotated[Text, number_option("Devices to share out compiled environments.")] = None,
     ray: flags.Ray = None,
-    start_from: Annotated[
-        Text, typer.Option(metavar="RUN_OR_POLICY", help="Begin from this trained policy.")
-    ] = None,
-    eval_env: flags.EvalEnv = None,
-    eval_env_arg: flags.EvalEnvArgs = None,
-    eval_every: flags.EvalEvery = None,
-    eval_episodes: flags.EvalEpisodes = None,
-    eval_max_steps: Annotated[Text, number_option("Cut evaluation episodes here.")] = None,
-    track: flags.Track = None,
-    best_by: flags.BestBy = None,
-    target_return: Annotated[Text, number_option("Stop when evaluation reaches this.", "R")] = None,
-    log_every: Annotated[Text, number_option("Steps between rows of metrics.")] = None,
-    tensorboard: Annotated[
-        bool | None, typer.Option("--tensorboard", help="Also write TensorBoard's events.")
-    ] = None,
-    checkpoint_every: Annotated[Text, number_option("Time between checkpoints.", "SECONDS")] = None,
     as_json: JsonFlag = False,
+    **given: Any,
 ) -> None:
     """Train an agent on an environment, into a new run folder."""
-    request = flags.request_from(dict(locals()))
+    settings, options = flags.read_run(algorithm, env, config, set_, given)
+    how: dict[str, Any] = {"out": out, "callback": None, "progress": True, "ray": ray}
     with only_results_on_stdout():
         if seeds is None:
-            from tolman.training.launch import start
+            from tolman.training.launch import start_run
 
-            trained: Any = start(request, out, None, True, ray)
+            trained: Run | list[Run] = start_run(algorithm, settings, options, **how)
         else:
             from tolman.experiment.seeds import start_seeds
 
-            trained = start_seeds(request, parse_value(seeds), out, None, True, ray)
+            trained = start_seeds(algorithm, settings, options, parse_value(seeds), **how)
     _report(trained, as_json)
 
 

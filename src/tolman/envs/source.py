@@ -14,13 +14,14 @@ from tolman.core.references import resolve
 from tolman.envs import factories, registry
 from tolman.envs.adapters import atari
 from tolman.envs.copies import checked_copy
-from tolman.envs.pools.pool import WORKER_TIMEOUT, Pool
+from tolman.envs.pools.pool import Pool
 from tolman.envs.pools.serial import SerialPool
 from tolman.envs.pools.validation import SUCCESS
 from tolman.envs.pools.vector import VectorEnvPool
 from tolman.envs.pools.workers import WorkerPool
 from tolman.envs.spaces import convert_spaces
 from tolman.remote.cluster import Cluster
+from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.spaces import Spaces
 

@@ -1,100 +1,196 @@
-"""Runs that differ only in their seed. All are made first, and then each is resumed to its end."""
+"""Runs that differ only in their seed.
 
+All of their folders are written first, and then each run is resumed to its end. So starting,
+resuming and retrying are the same code. An error in one run does not stop the others.
+"""
+
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 from tolman.core.references import resolve
 from tolman.core.settings import Few, Seed, Settings
-from tolman.experiment.finishing import finish, is_one_program
-from tolman.remote.cluster import Cluster, joined
-from tolman.remote.process import packed
-from tolman.runtime.errors import TolmanError
+from tolman.envs.source import EnvSource
+from tolman.experiment.executors.executor import open_executor
+from tolman.experiment.executors.jobs import Job, Report
+from tolman.remote.cluster import Cluster, connect
+from tolman.remote.process import serialise
+from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.trees import leaves, tree_map
-from tolman.training.callback import Callback
-from tolman.training.launch import Out, create_run, require_callable
+from tolman.training.callback import Callback, require_callable
+from tolman.training.interrupts import deferred_signals, with_advice
+from tolman.training.loops.vmapped import vmapped_iterations
+from tolman.training.progress import GroupProgress, progress_display
 from tolman.training.run import Run
-from tolman.training.setup.design import Design, Request
-from tolman.training.storage.folder import Folder, destination
+from tolman.training.setup.build import create_run, dry_run, resumed_trainer
+from tolman.training.setup.config import write_config
+from tolman.training.setup.options import RunOptions
+from tolman.training.setup.spec import RunSpec
+from tolman.training.storage.folder import Folder, folder_chooser
+from tolman.training.types import AgentLike, PathLike
 
 
-class _Count(Settings):
+class _SeedCount(Settings):
     seeds: Few
 
 
-class _Listed(Settings):
+class _SeedList(Settings):
     seeds: tuple[Seed, ...]
 
 
 def start_seeds(
-    request: Request, count: int, out: Out, callback: Callback | None, progress: bool,
-    ray: str | None,
+    agent: AgentLike, settings: Mapping[str, Any], options: RunOptions, count: int, *,
+    out: PathLike | None, callback: Callback | None, progress: bool, ray: str | None,
 ) -> list[Run]:  # fmt: skip
-    count = _Count(seeds=count).seeds
+    """Train `count` new runs. If `agent` is a name, `settings` override its preset."""
+    count = _SeedCount(seeds=count).seeds
     require_callable(callback)
     if out is not None:
         Folder(out).require_unused()
-    place = destination(out)
-    with joined(ray) as cluster, request.designed() as design:
-        require_portable(design, callback, cluster)
-        design.rehearse()
-        group = place(design.stem)
-        with group.held():
-            seeds = range(design.plan.seed, design.plan.seed + count)
-            runs = create_seed_runs(design, group, seeds, callback)
-            finish(group, runs, design, None, callback, progress, cluster)
+    choose_folder = folder_chooser(out)
+    with connect(ray) as cluster, RunSpec.resolve(agent, settings, options) as spec:
+        require_portable(spec, callback, cluster)
+        dry_run(spec)
+        group = choose_folder(spec.folder_name)
+        with group.locked():
+            seeds = range(spec.options.seed, spec.options.seed + count)
+            runs = create_seed_runs(spec, group, seeds, callback)
+            _train_all(group, runs, spec, None, callback, progress, cluster)
     return runs
 
 
 def resume_seeds(
-    group: Folder, given: Mapping[str, Any], steps: float | None, callback: Callback | None,
+    group: Folder, given: Mapping[str, Any], steps: float | None, *, callback: Callback | None,
     progress: bool, ray: str | None,
 ) -> list[Run]:  # fmt: skip
+    """Finish each run in `group`. `given` has the Python objects that a folder cannot hold."""
     require_callable(callback)
     first = Run(group.seeds()[0].path, given)
-    plan, agent, seeds = first._plan(training=True), first._agent(), first._record().get("seeds")
-    with joined(ray) as cluster, group.held(), closing(plan.source()) as source:
-        # One that was cut short among its first files is made again.
-        design = Design(plan, agent, source)
-        create_seed_runs(design, group, _Listed(seeds=seeds or ()).seeds, callback)
-        objects = _from_script(design) | {**given}
+    options, agent = first._options(for_training=True), first._agent()
+    with connect(ray) as cluster, group.locked(), closing(options.source()) as source:
+        spec = RunSpec(options, agent, source)
+        # A group that was stopped while its folders were being written gets the missing ones.
+        seeds = _SeedList(seeds=first._record().get("seeds") or ()).seeds
+        create_seed_runs(spec, group, seeds, callback)
+        objects = _script_objects(spec) | {**given}
         runs = [Run(folder.path, objects) for folder in group.seeds()]
-        finish(group, runs, design, steps, callback, progress, cluster)
+        _train_all(group, runs, spec, steps, callback, progress, cluster)
     return runs
-
-
-def _from_script(design: Design) -> dict[str, Any]:
-    """What was defined in the user's script, where another process cannot find it by name."""
-
-    def is_there(value: Any) -> bool:
-        return any(isinstance(x, str) and x.startswith("__main__:") for x in leaves(value))
-
-    found = {name: getattr(design.plan, name) for name in ("env", "eval_env", "wrappers")}
-    given = {name: tree_map(resolve, x) for name, x in found.items() if is_there(x)}
-    table = design.table({})
-    return given | (
-        {"agent": design.agent} if is_there([table["algorithm"], table["agent"]]) else {}
-    )
 
 
 def create_seed_runs(
-    design: Design, group: Folder, seeds: Sequence[int], callback: Callback | None = None
+    spec: RunSpec, group: Folder, seeds: Sequence[int], callback: Callback | None = None
 ) -> list[Run]:
-    """The run of each seed in `group`, made now if it is not there."""
+    """The run of each seed in `group`. One that is not there yet is written now."""
     record, runs = {"callback": callback is not None, "seeds": list(seeds)}, []
     for seed in seeds:
-        own, folder = design.with_seed(seed), group.for_seed(seed)
+        own, folder = spec.with_seed(seed), group.for_seed(seed)
         if not folder.config.exists():
             create_run(own, folder, record)
-        runs.append(Run(folder.path, {**dict(own.plan), "agent": own.agent}))
+        runs.append(Run(folder.path, own.objects))
     return runs
 
 
-def require_portable(design: Design, callback: Callback | None, cluster: Cluster | None) -> None:
-    if design.source.is_only_instance:
+def require_portable(spec: RunSpec, callback: Callback | None, cluster: Cluster | None) -> None:
+    """Refuse a run that cannot be copied, or cannot be sent to another process."""
+    if spec.source.is_only_instance:
         raise TolmanError(
-            f"This {design.source.name} cannot be copied faithfully, so it cannot serve several "
+            f"This {spec.source.name} cannot be copied faithfully, so it cannot serve several "
             "runs. Give its class or a factory."
         )
-    if not is_one_program(design.source, cluster):
-        packed((dict(design.plan), design.agent, callback))
+    if not _is_vmapped(spec.source, cluster):
+        serialise((spec.objects, callback))
+
+
+def _is_vmapped(source: EnvSource, cluster: Cluster | None) -> bool:
+    return source.kind == "jax" and cluster is None
+
+
+def _script_objects(spec: RunSpec) -> dict[str, Any]:
+    """The objects that the user's script defines, which another process cannot import by name."""
+
+    def is_in_script(value: Any) -> bool:
+        return any(isinstance(x, str) and x.startswith("__main__:") for x in leaves(value))
+
+    named = {name: x for name, x in spec.options if not isinstance(x, dict)}
+    objects = {name: tree_map(resolve, x) for name, x in named.items() if is_in_script(x)}
+    table = spec.to_config({})
+    is_agent_in_script = is_in_script([table["algorithm"], table["agent"]])
+    return objects | ({"agent": spec.agent} if is_agent_in_script else {})
+
+
+def _train_all(
+    group: Folder, runs: list[Run], spec: RunSpec, steps: float | None, callback: Callback | None,
+    progress: bool, cluster: Cluster | None,
+) -> None:  # fmt: skip
+    """`steps` is a new total for each run. It also wakes the runs that were stopped on purpose."""
+    if steps is not None:
+        _set_steps(runs, steps)
+    left = {i: run for i, run in enumerate(runs) if steps is not None or not run._has_stopped()}
+    done = sum(run.steps for run in runs)
+    total = sum(run._options(for_training=True).steps for run in runs)
+    with deferred_signals() as signals:
+        with progress_display(done, total, progress) as show:
+            status = GroupProgress(runs, show)
+            if _is_vmapped(spec.source, cluster):
+                _train_vmapped(left, len(runs), spec.source, callback, status, signals)
+            else:
+                jobs = {i: Job.of(run, spec.registrations, callback) for i, run in left.items()}
+                _train_as_jobs(jobs, len(runs), cluster, status, signals)
+        if signals:
+            print(f"Stopped. Go on with: {group.resume_command}", file=sys.stderr)
+    if names := sorted(status.errors):
+        failed = f"{len(names)} of {len(runs)} runs failed ({', '.join(names)})."
+        advice = f"{failed} Afterwards, finish them with: {group.resume_command}"
+        raise with_advice(status.errors[names[0]], advice)
+    if not signals and done == sum(run.steps for run in runs):
+        warn(f"Every run in {group.path} has finished. Give a larger total of steps to go on.")
+
+
+def _set_steps(runs: Sequence[Run], steps: float) -> None:
+    """Write the new total for every run now, because a stop may come before a run has its turn."""
+    totals = [run._options(for_training=True).replace(steps=steps).steps for run in runs]
+    for run, total in zip(runs, totals, strict=True):
+        write_config(run._folder.config, run.config | {"steps": total})
+
+
+def _train_vmapped(
+    runs: Mapping[int, Run], count: int, source: EnvSource, callback: Callback | None,
+    status: GroupProgress, signals: list[int],
+) -> None:  # fmt: skip
+    """Train the runs of a JAX environment as one compiled program, in this process."""
+    with ExitStack() as stack:
+        trainers = {}
+        for index, run in runs.items():
+            try:
+                opened = resumed_trainer(run, None, callback, source=source, seeds_in_program=count)
+                if (trainer := stack.enter_context(opened)) is not None:
+                    trainers[index] = trainer
+            except TolmanError as error:
+                status.update(index, error)
+        for index, result in vmapped_iterations(trainers, count, signals) if trainers else ():
+            status.update(index, result)
+
+
+def _train_as_jobs(
+    jobs: Mapping[int, Job], count: int, cluster: Cluster | None, status: GroupProgress,
+    signals: list[int],
+) -> None:  # fmt: skip
+    """Train each run in another process. The number of processes follows `count`, and not the runs
+    that are left, so that a resumed run has as many threads as it had before."""
+
+    def train(index: int) -> None:
+        def monitor(report: Report) -> bool:
+            status.update(index, report.row)
+            return not signals
+
+        try:
+            if not signals:
+                executor.train(jobs[index], monitor)
+        except Exception as error:
+            if not signals:  # A second Ctrl-C ends the processes.
+                status.update(index, error)
+
+    with open_executor(count, cluster) as executor:
+        executor.map(train, jobs)

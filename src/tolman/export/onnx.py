@@ -20,8 +20,11 @@ BATCH = "batch"
 
 
 def write_onnx(policy: Policy, path: Path, origin: dict[str, Any]) -> None:
-    """The file is kept only if ONNX Runtime acts on it as `policy` does."""
-    runtime = import_extra("onnxruntime", "onnx")
+    write_verified(to_model(policy, origin), policy, path)
+
+
+def to_model(policy: Policy, origin: dict[str, Any]) -> Any:
+    """The ONNX model of `policy`."""
     try:
         model = _traced(policy, import_extra("ndonnx", "onnx"))
     except (AttributeError, TypeError, ValueError) as error:
@@ -33,6 +36,12 @@ def write_onnx(policy: Policy, path: Path, origin: dict[str, Any]) -> None:
         ) from None
     model.producer_name = "tolman"
     model.metadata_props.add(key="tolman", value=json.dumps(origin))
+    return model
+
+
+def write_verified(model: Any, policy: Policy, path: Path) -> None:
+    """Write `model`, only if ONNX Runtime acts on it as `policy` does."""
+    runtime = import_extra("onnxruntime", "onnx")
     content, options = model.SerializeToString(), runtime.SessionOptions()
     options.log_severity_level = 3
     session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])

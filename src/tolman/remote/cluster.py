@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from tolman.remote.host import Ended, Host, Reply
+from tolman.remote.host import Host, ProcessEnded, Reply
 from tolman.runtime.errors import TolmanError, import_extra
 
 _ANSWER_SECONDS = 3
@@ -47,7 +47,7 @@ class Cluster:
         return max(1, int(self.ray.cluster_resources().get("CPU", 0)))
 
     def actor(self, count: int) -> "RayActor":
-        """One of `count`. As many again take turns with them, to evaluate, and all must fit."""
+        """One of `count` actors. Evaluation starts as many again, and all of them must fit."""
         return RayActor(self.ray, cpus=min(0.5, self.cpus * 50 // count / 100))
 
     def close(self) -> None:
@@ -56,7 +56,8 @@ class Cluster:
 
 
 @contextmanager
-def joined(address: str | None) -> Iterator[Cluster | None]:
+def connect(address: str | None) -> Iterator[Cluster | None]:
+    """The cluster at `address`, or `None` if no address is given."""
     cluster = None if address is None else Cluster(address)
     try:
         yield cluster
@@ -79,7 +80,7 @@ class RayActor:
         try:
             return self._ray.get(self._pending, timeout=seconds)  # Its timeout is a `TimeoutError`.
         except (self._ray.exceptions.RayActorError, self._ray.exceptions.ObjectLostError):
-            raise Ended("was lost, with its process or its machine") from None
+            raise ProcessEnded("was lost, with its process or its machine") from None
 
     def end(self, seconds: float = 0) -> None:
         if seconds:
@@ -103,11 +104,11 @@ def own_modules() -> list[str]:
 
 
 def _require_answer(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
+    """Refuse an address where nothing listens. Ray itself would go on trying for minutes."""
     try:
-        place = urlsplit(f"//{address}")
-        if place.port is None or place.path:
+        parts = urlsplit(f"//{address}")
+        if parts.port is None or parts.path:
             raise ValueError("that is not of the form HOST:PORT")
-        socket.create_connection((place.hostname, place.port), _ANSWER_SECONDS).close()
+        socket.create_connection((parts.hostname, parts.port), _ANSWER_SECONDS).close()
     except (OSError, ValueError) as error:
         raise TolmanError(f"No Ray cluster answers at {address}: {error}. {_CURE}") from None

@@ -1,4 +1,7 @@
-"""The far side: one object, and calls on it. As a program, it is driven over its streams."""
+"""The server in a worker process. It holds one object, and calls its methods on request.
+
+Run as a program, it reads requests from standard input and writes replies to standard output.
+"""
 
 import ctypes
 import os
@@ -13,20 +16,23 @@ from typing import IO, Any, Protocol
 Reply = tuple[bool, Any]
 """Whether a call succeeded, and its result or exception."""
 
+WORKER_TIMEOUT = 120.0
+"""The default seconds that a worker may take over one step."""
+
 _SIGNAL_ON_PARENTS_DEATH = 1
 
 
-class Ended(Exception):
+class ProcessEnded(Exception):
     """The process is gone. The argument says how."""
 
 
 class Remote(Protocol):
-    """The near side of a `Host`. Each `send` is followed by one `receive`, or by `end`."""
+    """The client of a `Host`. Each `send` is followed by one `receive`, or by `end`."""
 
     def send(self, method: str, *arguments: Any) -> None: ...
 
     def receive(self, seconds: float | None = None) -> Reply:
-        """Raises `TimeoutError` or `Ended`."""
+        """Raises `TimeoutError` or `ProcessEnded`."""
 
     def end(self, seconds: float = 0) -> None:
         """Give the last call this long to finish, and then kill the process."""
@@ -34,21 +40,21 @@ class Remote(Protocol):
 
 class Host:
     def call(self, method: str, arguments: tuple[Any, ...]) -> Reply:
-        """`open` makes the object from a pickled factory. Any other name is one of its own."""
+        """`open` makes the object from a pickled factory. Any other name is a member of it."""
         try:
             if method == "open":
-                self._held = pickle.loads(arguments[0])(*arguments[1:])
+                self._object = pickle.loads(arguments[0])(*arguments[1:])
                 return True, None
-            found = getattr(self._held, method)
+            found = getattr(self._object, method)
             return True, found(*arguments) if callable(found) else found
         except Exception as error:
-            return False, portable(error)
+            return False, picklable_error(error)
         finally:
             sys.stdout.flush()
 
 
-def portable(error: Exception) -> Exception:
-    """Tolman's own errors as they are. Any other may not unpickle, and goes as its traceback."""
+def picklable_error(error: Exception) -> Exception:
+    """Tolman's own errors are sent as they are. Others may not unpickle, so they go as text."""
     if type(error).__module__.startswith("tolman."):
         return error
     trace = "".join(traceback.format_exception(error))

@@ -16,14 +16,14 @@ from typing import Any
 
 import cloudpickle
 
-from tolman.remote.host import Ended, Reply
+from tolman.remote.host import ProcessEnded, Reply
 from tolman.runtime.errors import TolmanError
 
 _EXITING_SECONDS = 5
 
 
-def packed(thing: Any) -> bytes:
-    """`thing` for another process, with any code that it could not import. Never for a file."""
+def serialise(thing: object) -> bytes:
+    """Pickle `thing` for another process, with any code that it could not import there."""
     try:
         return cloudpickle.dumps(thing)
     except (TypeError, pickle.PicklingError) as error:
@@ -55,7 +55,7 @@ class Process:
             raise TimeoutError from None
         if reply is None:
             self.end(_EXITING_SECONDS)
-            raise Ended(f"ended with the exit code {self._process.returncode}")
+            raise ProcessEnded(f"ended with the exit code {self._process.returncode}")
         return reply
 
     def end(self, seconds: float = 0) -> None:

@@ -1,6 +1,8 @@
-"""What a callback is given."""
+"""Callbacks, and the `Progress` that they are given after each iteration."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +18,7 @@ class Progress:
     steps: int
     """Environment steps so far."""
     seed: int
-    """The run's, which tells several seeds apart."""
+    """The run's seed, which tells several runs apart."""
     metrics: dict[str, Any]
     """This iteration's metrics, with those of the latest evaluation."""
 
@@ -56,3 +58,30 @@ class Progress:
 
 
 Callback = Callable[[Progress], object]
+
+_global_callback = ContextVar[Callback | None]("callback", default=None)
+
+
+def require_callable(callback: object) -> None:
+    if callback is not None and not callable(callback):
+        raise TolmanError(f"callback is {callback!r:.60}; give a function of one argument.")
+
+
+@contextmanager
+def global_callback(callback: Callback) -> Iterator[None]:
+    """Every run that this thread trains inside the block also calls `callback`, after its own.
+
+    The tests of the manual use this to end each example's run after one iteration.
+    """
+    token = _global_callback.set(callback)
+    try:
+        yield
+    finally:
+        _global_callback.reset(token)
+
+
+def with_global_callback(own: Callback | None) -> Callback | None:
+    shared = _global_callback.get()
+    if own is None or shared is None:
+        return shared if own is None else own
+    return lambda progress: (own(progress), shared(progress))

@@ -1,6 +1,5 @@
 """A run, as `train`, `resume` and `open_run` return it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,10 +15,11 @@ from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import expanded
 from tolman.runtime.io.policy_file import load_policy, save_policy
 from tolman.runtime.policy import Actor, Policy
-from tolman.training.evaluation.play import Evaluation, Trial, play
-from tolman.training.setup import config, presets
-from tolman.training.setup.options import Plan
+from tolman.training.evaluation.play import Evaluation, EvaluationOptions, play
+from tolman.training.setup import config
+from tolman.training.setup.options import RunOptions
 from tolman.training.storage.folder import STOPPED, Folder
+from tolman.training.types import EnvLike, PathLike, WrapperLike
 
 Which = Literal["latest", "best"]
 _WRITERS: dict[str, Any] = {".npz": save_policy, ".onnx": write_onnx}
@@ -31,9 +31,7 @@ class Run:
     One that `train` returned also remembers the Python objects that the folder cannot hold.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], given: Mapping[str, Any] | None = None
-    ) -> None:
+    def __init__(self, path: PathLike, given: Mapping[str, Any] | None = None) -> None:
         self._folder, self._given = Folder.existing(path), {**(given or {})}
         self._given.pop("steps", None)  # Another process may have extended the run.
 
@@ -63,13 +61,13 @@ class Run:
 
     def actor(self, which: Which = "latest", seed: int | None = None) -> Actor:
         """The latest policy, or the one with the best evaluation, ready to act."""
-        return Actor(self._with_code(load_policy(self._file(which))[0]), seed)
+        return Actor(self._with_torso(load_policy(self._policy_file(which))[0]), seed)
 
     def evaluate(
-        self, episodes: int = 100, *, seed: int = 0, which: Which = "latest", env: Any = None,
-        env_args: Mapping[str, Any] | None = None, wrappers: Sequence[Any] | None = None,
-        max_steps: int | None = None, render: bool = False,
-        paths: str | os.PathLike[str] | None = None, video: str | os.PathLike[str] | None = None,
+        self, episodes: int = 100, *, seed: int = 0, which: Which = "latest",
+        env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None,
+        wrappers: Sequence[WrapperLike] | None = None, max_steps: int | None = None,
+        render: bool = False, paths: PathLike | None = None, video: PathLike | None = None,
     ) -> Evaluation:  # fmt: skip
         """Play fresh episodes on the validation environment, or on `env`.
 
@@ -77,35 +75,35 @@ class Run:
         alone. The run's wrappers apply unless `wrappers` says otherwise. On a maze, `paths` names
         a PNG file to draw the first episodes in. `video` names an MP4 or GIF file for all of them.
         """
-        plan = self._plan(training=False)
-        plan = plan if env is None else _elsewhere(plan, env, env_args)
-        plan = plan.replace(
-            eval_env_args=plan.eval_env_args | {**(env_args or {})},
-            wrappers=plan.wrappers if wrappers is None else wrappers,
+        options = self._options(for_training=False)
+        options = options if env is None else _with_eval_env(options, env, env_args)
+        options = options.replace(
+            eval_env_args=options.eval_env_args | {**(env_args or {})},
+            wrappers=options.wrappers if wrappers is None else wrappers,
         )
-        limit = plan.eval_max_steps if max_steps is None else max_steps
+        limit = options.eval_max_steps if max_steps is None else max_steps
         files = {"paths": paths, "video": video}
-        trial = Trial(episodes=episodes, seed=seed, track=plan.track, max_steps=limit, **files)
-        return play(self.actor(which).policy, _validation(plan, trial.render_mode(render)), trial)
+        how = EvaluationOptions(
+            episodes=episodes, seed=seed, track=options.track, max_steps=limit, **files
+        )
+        return play(self.actor(which).policy, _eval_source(options, how.render_mode(render)), how)
 
-    def export(
-        self, path: str | os.PathLike[str], which: Which = "latest", *, bundle: bool = False
-    ) -> Path:
+    def export(self, path: PathLike, which: Which = "latest", *, bundle: bool = False) -> Path:
         """Write the policy: as `.npz`, which `tolman.load` opens with NumPy alone; as `.onnx`; or
         with `bundle` as a new folder that also holds the code to run it."""
         target = expanded(path)
         write = write_bundle if bundle else _WRITERS.get(target.suffix.lower())
         if write is None:
             raise TolmanError(f"Cannot export to {path}. End its name in .npz or .onnx.")
-        policy, origin = load_policy(self._file(which))
-        if outside := origin.get("outside_policy"):
+        policy, metadata = load_policy(self._policy_file(which))
+        if outside := metadata.get("outside_policy"):
             warn(
                 f"The policy was trained behind {', '.join(outside)}, which it does not hold. "
                 "Apply the same to its observations and actions wherever it runs."
             )
         if bundle and target.suffix.lower() in _WRITERS:
             target = target.with_suffix("")
-        write(self._with_code(policy) if write is write_onnx else policy, target, origin)
+        write(self._with_torso(policy) if write is write_onnx else policy, target, metadata)
         return target
 
     def __fspath__(self) -> str:
@@ -119,7 +117,7 @@ class Run:
         last = (self.metrics or [{}])[-1]
         return STOPPED in last and self._folder.saved_steps >= last["steps"]
 
-    def _with_code(self, policy: Policy) -> Policy:
+    def _with_torso(self, policy: Policy) -> Policy:
         if policy.network.torso is None:
             return policy
         from tolman.nets.torsos import with_torso
@@ -131,7 +129,7 @@ class Run:
             )
         return with_torso(policy, torso)
 
-    def _file(self, which: Which) -> Path:
+    def _policy_file(self, which: Which) -> Path:
         if which not in ("latest", "best"):
             raise TolmanError(f"which is {which!r}; give 'latest' or 'best'.")
         path = self._folder.best if which == "best" else self._folder.policy
@@ -143,12 +141,13 @@ class Run:
             raise TolmanError(f"{self.path} has no {which} policy: {cause}. {cure}")
         return path
 
-    def _plan(self, training: bool) -> Plan:
+    def _options(self, for_training: bool) -> RunOptions:
+        """`for_training` refuses a run that lacks any of its Python objects."""
         table = {k: x for k, x in self.config.items() if k not in ("algorithm", "agent", "record")}
-        plan = config.plan_from(table, {k: x for k, x in self._given.items() if k != "agent"})
-        for name, value in plan if training else ():
+        options = config.options_from(table, {k: x for k, x in self._given.items() if k != "agent"})
+        for name, value in options if for_training else ():
             config.require_given(name, value)
-        return plan
+        return options
 
     def _record(self) -> dict[str, Any]:
         return self._table("record")
@@ -161,31 +160,32 @@ class Run:
     def _agent(self) -> Any:
         if "agent" in self._given:
             return self._given["agent"]
-        config.require_given("agent", settings := self._table("agent"))
-        return presets.make_agent(str(self.config.get("algorithm")), settings)
+        return config.stored_agent(self.config | {"agent": self._table("agent")}, {})
 
 
-def _elsewhere(plan: Plan, env: Any, env_args: Mapping[str, Any] | None) -> Plan:
-    """`plan`, validated on `env`. The recorded environment, given again, keeps its arguments."""
-    own = plan.eval_env is not None
-    recorded, args = plan.eval_env if own else plan.env, plan.eval_env_args
-    args = args if own else plan.env_args | args
+def _with_eval_env(
+    options: RunOptions, env: EnvLike, env_args: Mapping[str, Any] | None
+) -> RunOptions:
+    """`options` with `env` for validation. If that is the recorded one, it keeps its arguments."""
+    own = options.eval_env is not None
+    recorded, args = options.eval_env if own else options.env, options.eval_env_args
+    args = args if own else options.env_args | args
     if not args or not (is_id(env) or is_factory(resolve(env))):  # An instance has had its own.
         args = {}
     elif not _is_same(recorded, env):
         if not env_args:
             warn(f"The run's arguments {list(args)} are not given to this other environment.")
         args = {}
-    return plan.replace(eval_env=env, eval_env_args=args)
+    return options.replace(eval_env=env, eval_env_args=args)
 
 
-def _is_same(*envs: Any) -> bool:
-    """Whether they have one name, and no two homes. A script's code, or moved code, has none."""
+def _is_same(*envs: EnvLike) -> bool:
+    """Whether they have one name and one module. Code in a script, or moved code, matches any."""
     names = {x.rpartition(":")[2] if isinstance(x, str) else name_of(x) for x in envs}
-    return len(names) == 1 and len(set(map(_home, envs)) - {None, "__main__"}) <= 1
+    return len(names) == 1 and len(set(map(_module_of, envs)) - {None, "__main__"}) <= 1
 
 
-def _home(env: Any) -> str | None:
+def _module_of(env: EnvLike) -> str | None:
     try:
         factory = None if is_id(env) else resolve(env)
     except TolmanError:
@@ -193,9 +193,11 @@ def _home(env: Any) -> str | None:
     return getattr(factory.func if isinstance(factory, partial) else factory, "__module__", None)
 
 
-def _validation(plan: Plan, render_mode: str | None) -> EnvSource:
-    elsewhere = plan.eval_env is not None
-    config.require_given("env", plan.eval_env if elsewhere else plan.env)
-    config.require_given("env_args", ({} if elsewhere else plan.env_args) | plan.eval_env_args)
-    config.require_given("wrappers", plan.wrappers)
-    return plan.eval_source(render_mode)
+def _eval_source(options: RunOptions, render_mode: str | None) -> EnvSource:
+    is_separate = options.eval_env is not None
+    config.require_given("env", options.eval_env if is_separate else options.env)
+    config.require_given(
+        "env_args", ({} if is_separate else options.env_args) | options.eval_env_args
+    )
+    config.require_given("wrappers", options.wrappers)
+    return options.eval_source(render_mode)

@@ -1,144 +1,164 @@
-"""Driving a run to its end: metrics, evaluations, the callback, checkpoints and faults."""
+"""Training a run one iteration at a time, with its evaluations, callback, log and checkpoints."""
 
+import importlib
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TypeVar
 
 from tolman.envs.pools.pool import WorkerLost
-from tolman.envs.source import EnvSource
-from tolman.runtime.errors import warn
+from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.policy_file import save_policy
-from tolman.training.callback import Callback, Progress
-from tolman.training.evaluation.play import Trial, play
-from tolman.training.learning import Learning
-from tolman.training.seeds import Stream
-from tolman.training.setup.options import Plan
+from tolman.training.callback import Callback, Progress, with_global_callback
+from tolman.training.evaluation.evaluator import Evaluator
+from tolman.training.loops.memory import frozen_heap
+from tolman.training.setup.spec import RunSpec
+from tolman.training.state import TrainState
 from tolman.training.storage.folder import STOPPED, Folder, Row
 
-
-@dataclass
-class Validation:
-    source: EnvSource
-    only_at_end: bool
-    """Whether evaluating would disturb training, because both use the one instance."""
+T = TypeVar("T")
 
 
-@dataclass
 class Trainer:
-    plan: Plan
-    learning: Learning
-    validation: Validation
-    callback: Callback | None
-    origin: dict[str, Any]
-    folder: Folder
-    log: Callable[[Row], None]
+    """Each iteration collects one rollout and learns from it. It is then *reported*: the policy is
+    evaluated, the callback is called and a row of metrics is logged, whichever of these is due."""
 
-    def __post_init__(self) -> None:
-        self.counters, self.going, self._restarts = self.learning.counters, True, 0
+    def __init__(
+        self, spec: RunSpec, state: TrainState, evaluator: Evaluator, folder: Folder,
+        log: Callable[[Row], None], callback: Callback | None,
+    ) -> None:  # fmt: skip
+        self.options, self.state, self.folder = spec.options, state, folder
+        self._evaluator, self._log, self._callback = evaluator, log, with_global_callback(callback)
+        self._policy_metadata = spec.policy_metadata
+        self.counters, self.is_running, self._restarts = state.counters, True, 0
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
-        self._began = self._saved_at - self.counters.seconds
+        self._started_at = self._saved_at - self.counters.seconds
 
-    def step(self) -> Row:
-        """One iteration, and a checkpoint if one is due. It gives the metrics to show."""
-        row = self._despite_lost_workers(self._iterate)
-        if not self.going or time.monotonic() - self._saved_at >= self.plan.checkpoint_every:
+    def iterations(self, stop: Sized) -> Iterator[Row]:
+        """Train, and give each iteration's metrics, until the run is over or `stop` is not empty.
+
+        The run is then saved and its curve is drawn, as they are after an error.
+        """
+        try:
+            with frozen_heap():
+                count = 0
+                while self.is_running and not stop:
+                    yield self._step()
+                    if (count := count + 1) == 2:
+                        _import_matplotlib_in_background()
+                if self.is_running:
+                    self.save()
+        except Exception as error:
+            self._save_after(error)
+            with suppress(TolmanError):  # A full disk has been reported already.
+                self.folder.save_curve()
+            raise
+        self.folder.save_curve()
+
+    def save(self) -> None:
+        """Write a checkpoint and the latest policy."""
+        self._restarting_lost_workers(self._save)
+
+    def _step(self) -> Row:
+        """One iteration, and a checkpoint if one is due."""
+        row = self._restarting_lost_workers(self._iterate)
+        is_due = time.monotonic() - self._saved_at >= self.options.checkpoint_every
+        if is_due or not self.is_running:
             self.save()
         return row
 
-    def save(self) -> None:
-        self._despite_lost_workers(self._save)
+    def _iterate(self) -> Row:
+        """Learn and report. If an error cut the last report short, only that report is made."""
+        counters = self.counters
+        if counters.unreported is None:
+            counters.unreported = self.state.iterate()
+        row = self._report(counters.unreported)
+        counters.unreported, counters.reported_steps = None, counters.steps
+        return row | counters.evaluation
 
-    def rescue(self, fault: Exception) -> None:
-        """Save the last whole iteration, if `fault` has left it as it was."""
-        is_new = self.counters.steps > self.saved_steps
-        if is_new and self.learning.is_sound and not isinstance(fault, WorkerLost):
-            with suppress(Exception):  # The fault is what the user must see.
-                self._save()
+    def _report(self, row: Row) -> Row:
+        """Evaluate, call the callback and log the row, whichever are due."""
+        options, counters = self.options, self.counters
+        goes_on, logged = counters.steps < options.steps, {}
+        is_evaluated = self._has_passed(options.eval_every) and not self._evaluator.only_at_end
+        if is_evaluated:
+            goes_on &= not self._evaluate()
+        if self._callback is not None:
+            progress = self._call(self._callback, self._with_seconds(row) | counters.evaluation)
+            goes_on, logged = goes_on and not progress._stopped, progress._logged
+        if not goes_on and not is_evaluated and options.eval_every:
+            is_evaluated = True
+            self._evaluate()
+        is_early = not goes_on and counters.steps < options.steps
+        row = self._with_seconds(row) | logged | ({STOPPED: 1} if is_early else {})
+        if is_evaluated or logged or not goes_on or self._has_passed(options.log_every):
+            self._log(row | counters.evaluation if is_evaluated else row)
+        self.is_running = goes_on
+        return row
+
+    def _has_passed(self, interval: int | None) -> bool:
+        """Whether the steps have reached another multiple of `interval` since the last report."""
+        now, before = self.counters.steps, self.counters.reported_steps
+        return bool(interval and now // interval > before // interval)
+
+    def _evaluate(self) -> bool:
+        """Evaluate the policy and keep it if it is the best. Say whether it meets the target."""
+        options, counters = self.options, self.counters
+        means = self._evaluator.evaluate(self.state.deployed_policy()).means
+        counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
+        if (key := options.best_by) not in means:
+            warn(f"best.npz was not updated: evaluation's info never had the key {key!r}.")
+        elif means[key] >= counters.best:
+            self._save_policy(self.folder.best)
+            counters.best = means[key]
+        return options.target_return is not None and means["return"] >= options.target_return
+
+    def _call(self, callback: Callback, metrics: Row) -> Progress:
+        progress = Progress(metrics, self.state.deployed_policy(), self.options.seed)
+        callback(progress)
+        if progress._attributes:
+            self.state.set_env(progress._attributes)
+        return progress
 
     def _save(self) -> None:
-        content = self.learning.snapshot()
-        # The policy first: were the process killed between the two, a finished run would be left
-        # with an old policy and no reason to write it again.
+        content = self.state.snapshot()
+        # The policy is written first. If the process were killed between the two writes in the
+        # other order, a finished run would keep an old policy, and nothing would write it again.
         self._save_policy(self.folder.policy)
         self.folder.save_checkpoint(self.counters.steps, content)
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
 
-    def _iterate(self) -> Row:
-        """After a fault in a review, this takes that review up again."""
-        counters = self.counters
-        if counters.unreviewed is None:
-            counters.unreviewed = self.learning.iterate()
-        row = self._review(counters.unreviewed)
-        counters.unreviewed, counters.reviewed_steps = None, counters.steps
-        return row | counters.evaluation
+    def _save_after(self, error: Exception) -> None:
+        """Save the last finished iteration, if `error` has left its state as it was."""
+        is_new = self.counters.steps > self.saved_steps
+        if is_new and self.state.is_consistent and not isinstance(error, WorkerLost):
+            with suppress(Exception):  # The first error is the one that the user must see.
+                self._save()
 
-    def _review(self, row: Row) -> Row:
-        """Evaluate, call back and write a row, whichever are due."""
-        plan, counters = self.plan, self.counters
-        going, logged = counters.steps < plan.steps, {}
+    def _save_policy(self, path: Path) -> None:
+        metadata = {**self._policy_metadata, "steps": self.counters.steps}
+        save_policy(self.state.deployed_policy(), path, metadata)
 
-        def passed(interval: int | None) -> bool:
-            return bool(
-                interval and counters.steps // interval > counters.reviewed_steps // interval
-            )
-
-        evaluated = passed(plan.eval_every) and not self.validation.only_at_end
-        if evaluated:
-            going &= self._evaluate()
-        if self.callback is not None:
-            progress = self._call(self.callback, self._timed(row) | counters.evaluation)
-            going, logged = going and not progress._stopped, progress._logged
-        if not going and not evaluated and plan.eval_every:
-            evaluated = True
-            self._evaluate()
-        is_early = not going and counters.steps < plan.steps
-        row = self._timed(row) | logged | ({STOPPED: 1} if is_early else {})
-        if evaluated or logged or not going or passed(plan.log_every):
-            self.log(row | counters.evaluation if evaluated else row)
-        self.going = going
-        return row
-
-    def _evaluate(self) -> bool:
-        """Evaluate, keep the policy if it is the best, and say whether the target is unmet."""
-        plan, counters, source = self.plan, self.counters, self.validation.source
-        trial = Trial(
-            episodes=plan.eval_episodes, seed=plan.seed, stream=Stream.VALIDATION, track=plan.track,
-            max_steps=plan.eval_max_steps, workers=plan.workers if source.supports_workers else 0,
-            worker_timeout=plan.worker_timeout,
-        )  # fmt: skip
-        means = play(self.learning.deployed(), source, trial).means
-        counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
-        if plan.best_by not in means:
-            warn(f"best.npz was not updated: evaluation's info never had the key {plan.best_by!r}.")
-        elif means[plan.best_by] >= counters.best:
-            self._save_policy(self.folder.best)
-            counters.best = means[plan.best_by]
-        return plan.target_return is None or means["return"] < plan.target_return
-
-    def _call(self, callback: Callback, metrics: Row) -> Progress:
-        progress = Progress(metrics, self.learning.deployed(), self.plan.seed)
-        callback(progress)
-        if progress._attributes:
-            self.learning.set_env(progress._attributes)
-        return progress
-
-    def _despite_lost_workers(self, work: Callable[[], Any]) -> Any:
+    def _restarting_lost_workers(self, work: Callable[[], T]) -> T:
+        """Do `work`, and begin it again after each lost worker that `worker_restarts` allows."""
         while True:
             try:
                 return work()
             except WorkerLost as lost:
-                if self._restarts == (most := self.plan.worker_restarts):
+                if self._restarts == (most := self.options.worker_restarts):
                     raise
                 self._restarts += 1
                 restart = f"restart {self._restarts} of {most}"
                 warn(f"{lost.what} Going on from fresh episodes: {restart}.")
-                self.learning.restart_episodes(self._restarts)
+                self.state.restart_episodes(self._restarts)
 
-    def _save_policy(self, path: Any) -> None:
-        save_policy(self.learning.deployed(), path, {**self.origin, "steps": self.counters.steps})
-
-    def _timed(self, row: Row) -> Row:
-        self.counters.seconds = time.monotonic() - self._began
+    def _with_seconds(self, row: Row) -> Row:
+        self.counters.seconds = time.monotonic() - self._started_at
         return row | {"seconds": round(self.counters.seconds, 3)}
+
+
+def _import_matplotlib_in_background() -> None:
+    """It loads while Python waits for XLA. Call this once compiling has freed its memory."""
+    threading.Thread(target=importlib.import_module, args=["tolman.charts.curves"]).start()

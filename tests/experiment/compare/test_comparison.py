@@ -134,3 +134,14 @@ def test_runs_named_one_by_one_are_a_group_unless_their_environment_objects_diff
     assert [row["runs"] for row in tolman.compare(*runs[:2]).rows] == [2]
     with pytest.raises(tolman.TolmanError, match=r"on Counter, and .* on Still"):
         tolman.compare(*runs)
+
+
+def test_a_setting_that_older_runs_lack_is_no_difference(group):
+    old = group("old", [1, 2], gamma=0.9, kfac={"damping": 0.1})
+    new = group("new", [3, 4], gamma=0.9, kfac={"damping": 0.1, "newer": 2}, newest=True)
+    for path in new.glob("*/config.toml"):
+        path.write_text(f"devices = 1\n{path.read_text()}")
+    assert [row["settings"] for row in tolman.compare(old, new).rows] == [{}, {}]
+    other = group("other", [5], gamma=0.9, kfac={"damping": 0.1, "newer": 2}, newest=False)
+    one_by_one = tolman.compare(old / "seed-0", old / "seed-1", new, other).rows
+    assert [row["settings"] for row in one_by_one] == [{}, {"newest": True}, {"newest": False}]

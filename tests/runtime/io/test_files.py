@@ -11,6 +11,7 @@ from tests.compatibility.stored import FOLDER
 from tolman.runtime.io.files import read_file, write_file
 
 
+@pytest.mark.slow
 def test_a_checkpoint_over_two_gibibytes_saves_and_loads(tmp_path):
     replay, path = np.zeros(2**31 + 8, np.uint8), tmp_path / "large.npz"
     replay[-1] = 7

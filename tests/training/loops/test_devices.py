@@ -25,6 +25,7 @@ tolman.train(agent, Watched, steps=384, eval_every=0, devices=2, out=sys.argv[1]
 """
 
 
+@pytest.mark.slow
 def test_environments_shared_over_devices_learn_what_they_do_on_one(tmp_path, train):
     variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
     said = subprocess.check_output([sys.executable, "-c", SCRIPT, tmp_path / "two"], env=variables)

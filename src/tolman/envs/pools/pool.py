@@ -12,7 +12,6 @@ from tolman.runtime.trees import Tree
 SEEDS = 2**31
 """Episode seeds stay below this, which every simulator accepts."""
 
-WORKER_TIMEOUT = 120.0
 EVALUATION_OPTIONS = "evaluation_options"
 """The attribute in which an environment may keep the reset `options` of evaluation episodes."""
 

@@ -12,8 +12,8 @@ import numpy as np
 from tolman.envs.pools.pool import Observations, StepResult, Transitions, WorkerLost
 from tolman.envs.pools.serial import SerialPool
 from tolman.remote.cluster import Cluster
-from tolman.remote.host import Ended, Remote, Reply
-from tolman.remote.process import Process, packed
+from tolman.remote.host import ProcessEnded, Remote, Reply
+from tolman.remote.process import Process, serialise
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree, tree_map
 
@@ -39,7 +39,7 @@ class _Worker:
         except TimeoutError:
             cure = "If its steps really take so long, raise worker_timeout."
             return False, self._mark_lost(f"gave no answer in {seconds:g} s", cure)
-        except Ended as how:
+        except ProcessEnded as how:
             cure = "Train with workers=0 to see a crash in place, or allow worker_restarts."
             return False, self._mark_lost(str(how), cure)
         self._is_busy = False
@@ -68,7 +68,7 @@ class WorkerPool:
         self, make: Callable[[], Any], size: int, workers: int, tracked: Sequence[str],
         timeout: float, cluster: Cluster | None = None,
     ) -> None:  # fmt: skip
-        env_fn, count = packed(functools.partial(SerialPool, make)), min(workers, size)
+        env_fn, count = serialise(functools.partial(SerialPool, make)), min(workers, size)
         self._launch = Process if cluster is None else lambda: cluster.actor(count)
         edges = np.linspace(0, size, count + 1).round().astype(int).tolist()
         self._workers = [_Worker(range(*ends), self._launch()) for ends in pairwise(edges)]

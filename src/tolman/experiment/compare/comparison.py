@@ -1,6 +1,5 @@
 """Which of some groups of runs is better, and how sure that is."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from tolman.core.settings import Settings
-from tolman.experiment.compare.groups import Family, find_families, require_metric
-from tolman.experiment.compare.sides import common_tasks, differing_settings, sides_of
+from tolman.experiment.compare.groups import RunGroup, find_groups, require_metric
+from tolman.experiment.compare.methods import common_tasks, differing_settings, methods_of
 from tolman.experiment.compare.statistics import interquartile_mean, probability_of_improvement
 from tolman.runtime.errors import TolmanError
 from tolman.training.setup.options import Steps
+from tolman.training.types import PathLike
 
 ENOUGH_SEEDS = 5
-_SHAPING = ("env_args", "eval_env_args", "wrappers")
+_CHANGE_THE_TASK = ("env_args", "eval_env_args", "wrappers")
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,21 @@ class Comparison:
     warnings: list[str]
 
 
-class _When(Settings):
+class _ScoredAt(Settings):
     steps: Steps | None
 
 
-def compare_runs(
-    paths: Iterable[str | os.PathLike[str]], metric: str | None, steps: float | None
-) -> Comparison:
-    return compare_families(find_families(paths), metric, steps)
+def compare_runs(paths: Iterable[PathLike], metric: str | None, steps: float | None) -> Comparison:
+    return compare_groups(find_groups(paths), metric, steps)
 
 
-def compare_families(families: list[Family], metric: str | None, steps: float | None) -> Comparison:
-    sides, at = sides_of(families), _When(steps=steps).steps
-    tasks = common_tasks(sides)
-    is_evaluated = all(family.has("eval_return") for family in families)
+def compare_groups(groups: list[RunGroup], metric: str | None, steps: float | None) -> Comparison:
+    methods, at = methods_of(groups), _ScoredAt(steps=steps).steps
+    tasks = common_tasks(methods)
+    is_evaluated = all(group.has("eval_return") for group in groups)
     metric = metric or ("eval_return" if is_evaluated else "episode_return")
-    require_metric(metric, families)
-    points = {k: [_points(side[x], metric, at) for x in tasks] for k, side in sides.items()}
+    require_metric(metric, groups)
+    points = {k: [_points(method[x], metric, at) for x in tasks] for k, method in methods.items()}
     raw = [[x[:, 1] for x in strata] for strata in points.values()]
     scores = raw if len(tasks) == 1 else _scaled(raw)
     rows = [
@@ -64,29 +62,29 @@ def compare_families(families: list[Family], metric: str | None, steps: float | 
             "settings": settings,
         }
         for (name, strata), ours, settings in zip(
-            points.items(), scores, differing_settings(list(sides.values())), strict=True
+            points.items(), scores, differing_settings(list(methods.values())), strict=True
         )
     ]
-    return Comparison(metric, tasks, rows, list(_cautions(families, points, rows, metric)))
+    return Comparison(metric, tasks, rows, list(_warnings(groups, points, rows, metric)))
 
 
-def _points(family: Family, metric: str, steps: int | None) -> np.ndarray:
+def _points(group: RunGroup, metric: str, steps: int | None) -> np.ndarray:
     """Each run's (steps, score)."""
-    if not (series := family.series(metric)):
-        raise TolmanError(f"{family.name} has no {metric}. Wait for one, or choose a --metric.")
+    if not (series := group.series(metric)):
+        raise TolmanError(f"{group.name} has no {metric}. Wait for one, or choose a --metric.")
     return np.array([x[-1 if steps is None else abs(x[:, 0] - steps).argmin()] for x in series])
 
 
 def _scaled(scores: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
     pooled = [np.concatenate(task) for task in zip(*scores, strict=True)]
     return [
-        [(x - every.min()) / (np.ptp(every) or 1) for x, every in zip(side, pooled, strict=True)]
-        for side in scores
+        [(x - every.min()) / (np.ptp(every) or 1) for x, every in zip(method, pooled, strict=True)]
+        for method in scores
     ]
 
 
-def _cautions(
-    families: list[Family], points: dict[str, list[np.ndarray]], rows: list[dict[str, Any]],
+def _warnings(
+    groups: list[RunGroup], points: dict[str, list[np.ndarray]], rows: list[dict[str, Any]],
     metric: str,
 ) -> Iterator[str]:  # fmt: skip
     if few := [name for name, strata in points.items() if min(map(len, strata)) < ENOUGH_SEEDS]:
@@ -96,14 +94,14 @@ def _cautions(
         )
     for row in (x for x in rows[1:] if x["improvement"]["low"] <= 0.5 <= x["improvement"]["high"]):
         yield f"These seeds cannot tell {row['name']} from {rows[0]['name']}."
-    for family in (x for x in families if len(set(map(str, x.seeds))) < len(x.seeds)):
-        yield f"{family.name} has a seed twice. Such runs are copies, and narrow the intervals."
-    for family in (x for x in families if x.unfinished):
-        yield f"{family.name} has {family.unfinished} unfinished, scored as far as they have come."
+    for group in (x for x in groups if len(set(map(str, x.seeds))) < len(x.seeds)):
+        yield f"{group.name} has a seed twice. Such runs are copies, and narrow the intervals."
+    for group in (x for x in groups if x.unfinished):
+        yield f"{group.name} has {group.unfinished} unfinished, scored as far as they have come."
     for task in zip(*points.values(), strict=True):
         if (steps := np.concatenate(task)[:, 0]).max() > 1.1 * steps.min():
             span = f"{steps.min():,.0f} to {steps.max():,.0f}"
             yield f"The runs are scored at {span} steps. To score all at one count, give --steps."
-    shaped = (name for name in rows[0]["settings"] if name.endswith(_SHAPING))
+    shaped = (name for name in rows[0]["settings"] if name.endswith(_CHANGE_THE_TASK))
     if names := ", ".join(shaped):
         yield f"The groups differ in {names}. Check that {metric} means the same in each."

@@ -1,7 +1,5 @@
 """Finding the runs under some folders, and telling which are seeds of one another."""
 
-import json
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,19 +10,23 @@ import numpy as np
 from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.io.files import expanded
 from tolman.training.run import Run
+from tolman.training.setup.config import differences, with_defaults
+from tolman.training.setup.options import RunOptions
 from tolman.training.storage.folder import SEED, Folder, Row
+from tolman.training.types import PathLike
 
 DEPTH = 3
 """How far below a folder runs are looked for."""
 
-_UNFELT = (
-    "seed", "record", "workers", "worker_timeout", "worker_restarts", "checkpoint_every",
-    "log_every", "tensorboard",
-)  # fmt: skip
+_IGNORED = {
+    "seed",
+    "record",
+    *(name for name in RunOptions.model_fields if not RunOptions.declaration(name).affects_results),
+}
 
 
 @dataclass(frozen=True)
-class Family:
+class RunGroup:
     """Runs with the same settings, each read once because it may still be growing."""
 
     name: str
@@ -51,28 +53,29 @@ class Family:
         return [np.array(x, float) for x in points if x]
 
 
-def find_families(paths: Iterable[str | os.PathLike[str]]) -> list[Family]:
+def find_groups(paths: Iterable[PathLike]) -> list[RunGroup]:
     """Seeds are grouped by their folder, and the runs that are named one by one all together."""
-    found: dict[tuple[Path | None, Path | None, str], tuple[Path, dict[Path, Run]]] = {}
+    found: dict[tuple[Path | None, Path | None, int], tuple[Path, dict[Path, Run]]] = {}
+    distinct: list[dict[str, Any]] = []
     for path in (x.path if isinstance(x, Run) else expanded(x) for x in paths):
         for run in list(_runs_under(path, DEPTH)) or [Run(path)]:  # Which says what is wrong.
-            group = run.path.parent if run.path.name.startswith(SEED) else None
-            above = group if run.path == path else path
-            key = above, group, json.dumps(_settings(run), sort_keys=True, default=str)
+            parent = run.path.parent if run.path.name.startswith(SEED) else None
+            above = parent if run.path == path else path
+            key = above, parent, _number_among(distinct, _settings(run))
             found.setdefault(key, (above or path, {}))[1][run.path.resolve()] = run
-    families = [_family(root, key[1], list(x.values())) for key, (root, x) in found.items()]
-    if not (families := [family for family in families if family.curves]):
+    groups = [_read_group(root, key[1], list(x.values())) for key, (root, x) in found.items()]
+    if not (groups := [group for group in groups if group.curves]):
         raise TolmanError("No run has written a row of metrics yet. Give runs that have begun.")
-    return families
+    return groups
 
 
-def metric_names(families: Iterable[Family]) -> list[str]:
-    rows = (row for family in families for curve in family.curves for row in curve)
+def metric_names(groups: Iterable[RunGroup]) -> list[str]:
+    rows = (row for group in groups for curve in group.curves for row in curve)
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
-def require_metric(metric: str, families: list[Family]) -> None:
-    if metric not in (known := metric_names(families)):
+def require_metric(metric: str, groups: list[RunGroup]) -> None:
+    if metric not in (known := metric_names(groups)):
         raise TolmanError(f"These runs have no metric {metric!r}. {suggest(metric, known)}")
 
 
@@ -87,19 +90,30 @@ def _runs_under(path: Path, depth: int) -> Iterator[Run]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    settings = {name: value for name, value in run.config.items() if name not in _UNFELT}
+    settings = {k: x for k, x in with_defaults(run.config).items() if k not in _IGNORED}
     if isinstance(settings.get("env"), dict):  # An object, of which only the type is there.
         settings["env"] = run._record().get("environment", settings["env"])
     return settings
 
 
-def _family(root: Path, group: Path | None, runs: list[Run]) -> Family:
+def _number_among(distinct: list[dict[str, Any]], settings: dict[str, Any]) -> int:
+    """The index of the same settings in `distinct`, to which new ones are added."""
+    for number, other in enumerate(distinct):
+        if not differences(other, settings):
+            # The fuller table stands for both, so that a newer setting can still tell runs apart.
+            distinct[number] = max(other, settings, key=lambda table: len(repr(table)))
+            return number
+    distinct.append(settings)
+    return len(distinct) - 1
+
+
+def _read_group(root: Path, parent: Path | None, runs: list[Run]) -> RunGroup:
     curves = {run: rows for run in runs if (rows := run.metrics)}
     for run in (run for run in runs if run not in curves):
         warn(f"{run.path} has no metrics yet, and is left out.")
     settings, first = _settings(runs[0]), runs[0].path
     short = [run for run, x in curves.items() if x[-1]["steps"] < settings.get("steps", 0)]
     unfinished = sum(not run._has_stopped() for run in short)
-    name = first if len(runs) == 1 else group or f"{first} and {len(runs) - 1} more"
+    name = first if len(runs) == 1 else parent or f"{first} and {len(runs) - 1} more"
     seeds = [run.config.get("seed") for run in curves]
-    return Family(str(name), root, settings, list(curves.values()), seeds, unfinished)
+    return RunGroup(str(name), root, settings, list(curves.values()), seeds, unfinished)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from tolman.charts.bands import band_chart
 from tolman.charts.files import require_picture, save_figure
 from tolman.experiment.compare.comparison import Comparison
-from tolman.experiment.compare.groups import Family, metric_names, require_metric
+from tolman.experiment.compare.groups import RunGroup, metric_names, require_metric
 from tolman.experiment.compare.tables import Table, heading, tables
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
@@ -50,15 +50,15 @@ _KEY = (
 )
 
 
-def write_plot(families: list[Family], metrics: Sequence[str], axis: Axis, path: Path) -> None:
+def write_plot(groups: list[RunGroup], metrics: Sequence[str], axis: Axis, path: Path) -> None:
     """By default, the returns and then every other metric."""
     require_picture(path)
-    returns, diagnostics = _split(families, metrics)
-    save_figure(_chart(families, returns + diagnostics, axis), path)
+    returns, diagnostics = _split(groups, metrics)
+    save_figure(_chart(groups, returns + diagnostics, axis), path)
 
 
 def write_page(
-    families: list[Family], comparison: Comparison | None, metrics: Sequence[str], path: Path
+    groups: list[RunGroup], comparison: Comparison | None, metrics: Sequence[str], path: Path
 ) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise TolmanError(f"Cannot write a page to {path}. End its name in .html.")
@@ -67,35 +67,35 @@ def write_page(
         parts += [f'<p class="warning">{escape(text)}</p>' for text in comparison.warnings]
         scores, *others = map(_table, tables(comparison))
         parts += [scores, _KEY, *(f"<h2>Settings that differ</h2>{x}" for x in others)]
-    returns, diagnostics = _split(families, metrics)
+    returns, diagnostics = _split(groups, metrics)
     sections: list[tuple[str, list[str], Axis]] = [
         ("By steps", returns, "steps"),
         ("By seconds", returns, "seconds"),
         ("Diagnostics", diagnostics, "steps"),
     ]
     for title, names, axis in (section for section in sections if section[1]):
-        parts += [f"<h2>{title}</h2>", _image(_chart(families, names, axis), ", ".join(names))]
+        parts += [f"<h2>{title}</h2>", _image(_chart(groups, names, axis), ", ".join(names))]
     with replacing(path) as file:
         file.write(_PAGE.format(body="\n".join(parts)).encode(errors="backslashreplace"))
 
 
-def _split(families: list[Family], metrics: Sequence[str]) -> tuple[list[str], list[str]]:
+def _split(groups: list[RunGroup], metrics: Sequence[str]) -> tuple[list[str], list[str]]:
     """What is wanted of the runs, and what tells how their training went."""
     for metric in metrics:
-        require_metric(metric, families)
+        require_metric(metric, groups)
     if metrics:
         return list(dict.fromkeys(metrics)), []
-    known = [name for name in metric_names(families) if name not in _COUNTS]
+    known = [name for name in metric_names(groups) if name not in _COUNTS]
     returns = [name for name in _RETURNS if name in known]
     if not known:
         raise TolmanError("These runs have nothing to draw yet. Wait for an episode to end.")
     return returns, [name for name in known if name not in returns]
 
 
-def _chart(families: list[Family], metrics: list[str], axis: Axis) -> Figure:
-    panels = {metric: [family.series(metric, axis) for family in families] for metric in metrics}
-    counts = [len(family.curves) for family in families]
-    names = [f"{x.name} ({n} seed{'s' * (n > 1)})" for x, n in zip(families, counts, strict=True)]
+def _chart(groups: list[RunGroup], metrics: list[str], axis: Axis) -> Figure:
+    panels = {metric: [group.series(metric, axis) for group in groups] for metric in metrics}
+    counts = [len(group.curves) for group in groups]
+    names = [f"{x.name} ({n} seed{'s' * (n > 1)})" for x, n in zip(groups, counts, strict=True)]
     return band_chart(panels, names, _LABELS[axis])
 
 

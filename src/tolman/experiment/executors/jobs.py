@@ -1,4 +1,4 @@
-"""Finishing one run in another process, and what that process says as it goes."""
+"""A job is one stored run, which another process resumes to its end while it sends reports."""
 
 import gc
 import math
@@ -14,10 +14,9 @@ from gymnasium.envs.registration import EnvSpec
 from tolman.envs import registry
 from tolman.runtime.errors import TolmanWarning
 from tolman.training.callback import Callback
-from tolman.training.launch import resumed
 from tolman.training.run import Run
+from tolman.training.setup.build import resumed_trainer
 from tolman.training.storage.folder import Row
-from tolman.training.supervision import rounds
 
 
 class Report(NamedTuple):
@@ -28,8 +27,8 @@ class Report(NamedTuple):
     warnings: list[str]
 
 
-Watch = Callable[[Report], bool]
-"""It is given each report, and says whether the run is to go on."""
+Monitor = Callable[[Report], bool]
+"""A function that is given each report, and says whether the run is to go on."""
 
 
 @dataclass(frozen=True)
@@ -38,33 +37,33 @@ class Job:
     given: Mapping[str, Any]
     """The Python objects that the folder cannot hold."""
     callback: Callback | None = None
-    specs: Sequence[EnvSpec] = ()
+    registrations: Sequence[EnvSpec] = ()
 
     @classmethod
-    def of(cls, run: Run, specs: Sequence[EnvSpec], callback: Callback | None = None) -> "Job":
-        return cls(Path(run), run._given, callback, specs)
+    def of(
+        cls, run: Run, registrations: Sequence[EnvSpec], callback: Callback | None = None
+    ) -> "Job":
+        return cls(Path(run), run._given, callback, registrations)
 
     def reports(self, stop: Sized, seconds: float) -> Generator[Report, None, None]:
         """Train, with a report at each evaluation, every so many `seconds`, and at the end."""
         gc.set_threshold(50_000)  # The process is this job's alone.
-        registry.register(self.specs)
+        registry.register(self.registrations)
         run = Run(self.path, self.given)
         with (
             warnings.catch_warnings(record=True) as caught,
-            resumed(run, None, self.callback, is_elsewhere=True) as trainer,
+            resumed_trainer(run, None, self.callback, is_worker=True) as trainer,
         ):
             if trainer is None:
                 return
-            told_at, told = -math.inf, trainer.counters.evaluation
-            for row in rounds(trainer, stop):
-                evaluated, told = (
-                    trainer.counters.evaluation is not told,
-                    trainer.counters.evaluation,
-                )
-                if evaluated or not trainer.going or time.monotonic() - told_at >= seconds:
+            reported_at, evaluation = -math.inf, trainer.counters.evaluation
+            for row in trainer.iterations(stop):
+                evaluated = trainer.counters.evaluation is not evaluation
+                evaluation = trainer.counters.evaluation
+                if evaluated or not trainer.is_running or time.monotonic() - reported_at >= seconds:
                     yield Report(row, evaluated, [_text(x) for x in caught])
                     caught.clear()
-                    told_at = time.monotonic()
+                    reported_at = time.monotonic()
 
 
 def _text(caught: warnings.WarningMessage) -> str:

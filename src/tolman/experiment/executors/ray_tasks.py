@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tolman.experiment.executors.jobs import Job, Report, Watch
+from tolman.experiment.executors.jobs import Job, Monitor, Report
 from tolman.remote.cluster import Cluster
-from tolman.remote.host import portable
-from tolman.remote.process import packed
+from tolman.remote.host import picklable_error
+from tolman.remote.process import serialise
 from tolman.remote.threads import thread_variables
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import replacing
@@ -24,7 +24,9 @@ Changes = dict[str, bytes | None]
 """Each file's new content, or `None` if it is gone, in an order that is safe to stop within."""
 
 
-class Tasks:
+class RayBackend:
+    """Each job is one task. A task that is lost is retried from its last checkpoint."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._ray, self._running = cluster.ray, set[Any]()
         self._task = self._ray.remote(
@@ -32,53 +34,55 @@ class Tasks:
             runtime_env={"env_vars": thread_variables(1)},
         )(_task)  # fmt: skip
 
-    def train(self, job: Job, watch: Watch) -> None:
-        faults = self._ray.exceptions
-        lost = faults.WorkerCrashedError, faults.NodeDiedError, faults.ObjectLostError
-        with Folder(job.path).held():
+    def train(self, job: Job, monitor: Monitor) -> None:
+        errors = self._ray.exceptions
+        lost = errors.WorkerCrashedError, errors.NodeDiedError, errors.ObjectLostError
+        with Folder(job.path).locked():
             for retry in range(RETRIES + 1):
                 if retry:
                     again = f"Going on from its last checkpoint: retry {retry} of {RETRIES}."
                     warn(f"The task for {job.path} was lost. {again}")
                 with suppress(*lost):
-                    return self._attempt(job, watch)
+                    return self._attempt(job, monitor)
         raise TolmanError(f"Its task was lost {RETRIES + 1} times, with its process or machine.")
 
     def close(self) -> None:
         for stream in list(self._running):
             self._ray.cancel(stream)
 
-    def _attempt(self, job: Job, watch: Watch) -> None:
-        stream = self._task.remote(packed(job), _Mirror(job.path).changes())
+    def _attempt(self, job: Job, monitor: Monitor) -> None:
+        stream = self._task.remote(serialise(job), _Mirror(job.path).changes())
         self._running.add(stream)
-        said: Any = True
+        message: Any = True
         try:
             for reference in stream:
-                said, changes = self._ray.get(reference)
+                message, changes = self._ray.get(reference)
                 _Mirror(job.path).apply(changes)
-                if isinstance(said, Exception):
-                    raise said
-                if said is None or not watch(said):
+                if isinstance(message, Exception):
+                    raise message
+                if message is None or not monitor(message):
                     return
         finally:
             self._running.remove(stream)
-            if said is not None:
+            if message is not None:
                 self._ray.cancel(stream)
 
 
-def _task(recipe: bytes, files: Changes) -> Iterator[tuple[Report | Exception | None, Changes]]:
+def _task(
+    pickled_job: bytes, files: Changes
+) -> Iterator[tuple[Report | Exception | None, Changes]]:
     with tempfile.TemporaryDirectory(prefix="tolman-") as scratch:
         mirror = _Mirror(Path(scratch))
         try:
-            job = pickle.loads(recipe)
+            job = pickle.loads(pickled_job)
             mirror = _Mirror(Path(scratch, job.path.name))
             mirror.apply(files)
             job = replace(job, path=mirror.root)
             with closing(job.reports((), _SECONDS_BETWEEN_REPORTS)) as reports:
                 for report in reports:
                     yield report, mirror.changes()
-        except Exception as fault:
-            yield portable(fault), mirror.changes()
+        except Exception as error:
+            yield picklable_error(error), mirror.changes()
         else:
             yield None, mirror.changes()
 

@@ -2,7 +2,6 @@
 
 import json
 import operator
-import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from importlib import resources
@@ -15,6 +14,7 @@ from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.trees import leaves
 from tolman.training.setup.config import plain_setting, read_toml
 from tolman.training.setup.presets import agent_name
+from tolman.training.types import PathLike
 
 _FORMS = "Give a list of choices, or a range such as { low = 1e-5, high = 1e-2, log = true }."
 
@@ -25,13 +25,11 @@ class Range(Settings):
     log: bool = False
 
 
-class Space:
+class SearchSpace:
     """Names may be dotted, as `kfac.damping` is. A number for a schedule sets its start."""
 
-    def __init__(
-        self, given: Mapping[str, Any] | str | os.PathLike[str] | None, agent: Any
-    ) -> None:
-        self._agent, self._kinds = agent, import_extra("optuna.distributions", "tune")
+    def __init__(self, given: Mapping[str, Any] | PathLike | None, agent: Any) -> None:
+        self._agent, self._optuna = agent, import_extra("optuna.distributions", "tune")
         if given is None:
             given = _default(agent_name(agent))
         self.table = dict(_dotted(given if isinstance(given, Mapping) else read_toml(given)))
@@ -44,13 +42,13 @@ class Space:
         return {name: json.loads(x) if isinstance(x, str) else x for name, x in params.items()}
 
     def agent(self, settings: Mapping[str, Any]) -> Any:
-        return _with(self._agent, settings)
+        return _with_settings(self._agent, settings)
 
     def _distribution(self, name: str, values: Any) -> Any:
         try:
             if isinstance(values, list) and values:
                 self._try(name, values)
-                return self._kinds.CategoricalDistribution([json.dumps(x) for x in values])
+                return self._optuna.CategoricalDistribution([json.dumps(x) for x in values])
             if not isinstance(values, dict):
                 self._try(name, [values])
                 raise TolmanError(f"It is {values!r:.60}. {_FORMS}")
@@ -63,8 +61,8 @@ class Space:
         present = operator.attrgetter(name)(self._agent)
         stays_whole = all(type(x) is int for x in leaves(taken)) and type(present) is not float
         if stays_whole or type(present) is int:
-            return self._kinds.IntDistribution(int(span.low), int(span.high), span.log)
-        return self._kinds.FloatDistribution(span.low, span.high, span.log)
+            return self._optuna.IntDistribution(int(span.low), int(span.high), span.log)
+        return self._optuna.FloatDistribution(span.low, span.high, span.log)
 
     def _try(self, name: str, values: list[Any]) -> list[Any]:
         """What each value becomes in the agent, which refuses any that it cannot take."""
@@ -88,7 +86,7 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{name}", plain_setting(value)
 
 
-def _with(record: Any, settings: Mapping[str, Any]) -> Any:
+def _with_settings(record: Any, settings: Mapping[str, Any]) -> Any:
     changes, inner = {}, dict[str, dict[str, Any]]()
     for dotted, value in settings.items():
         name, _, rest = dotted.partition(".")
@@ -101,4 +99,6 @@ def _with(record: Any, settings: Mapping[str, Any]) -> Any:
             inner.setdefault(name, {})[rest] = value
         else:
             changes[name] = value
-    return changed(record, **changes, **{k: _with(getattr(record, k), x) for k, x in inner.items()})
+    return changed(
+        record, **changes, **{k: _with_settings(getattr(record, k), x) for k, x in inner.items()}
+    )

@@ -13,7 +13,7 @@ from tolman.training.storage.folder import Folder
 _UNPRUNED_TRIALS = 5
 
 
-class _Held:
+class _NoLock:
     """The study's folder is locked already. Optuna's own lock would outlive a killed process."""
 
     def acquire(self) -> bool:
@@ -30,14 +30,14 @@ class Study:
         """No trial is pruned in its first `warmup` evaluations."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._folder, self._distributions, self._lock = folder, distributions, threading.Lock()
-        journal = JournalFileBackend(str(folder.path.absolute() / "journal.log"), _Held())  # type: ignore[arg-type]
+        journal = JournalFileBackend(str(folder.path.absolute() / "journal.log"), _NoLock())  # type: ignore[arg-type]
         pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, warmup)
         self._study = optuna.create_study(
             storage=JournalStorage(journal), pruner=pruner, study_name="tolman",
             direction="maximize", load_if_exists=True,
         )  # fmt: skip
         for trial in self._trials(TrialState.RUNNING):  # Its runs are taken up by a new one.
-            self._study.enqueue_trial(trial.params, {"folder": _name(trial)})
+            self._study.enqueue_trial(trial.params, {"folder": _folder_name(trial)})
             self._study.tell(trial.number, state=TrialState.FAIL)
         # With the seed alone, a study that goes on would draw its first trials again.
         seed = (seed + len(self._study.trials)) % 2**32
@@ -45,8 +45,11 @@ class Study:
 
     @property
     def ended(self) -> int:
-        names = set(map(_name, self._study.trials))
-        return len(names - set(map(_name, self._trials(TrialState.WAITING, TrialState.RUNNING))))
+        """How many trials have finished, been pruned or failed."""
+        names = set(map(_folder_name, self._study.trials))
+        return len(
+            names - set(map(_folder_name, self._trials(TrialState.WAITING, TrialState.RUNNING)))
+        )
 
     @property
     def best(self) -> FrozenTrial | None:
@@ -55,10 +58,10 @@ class Study:
     def ask(self) -> tuple[optuna.Trial, Folder]:
         with self._lock:
             trial = self._study.ask(dict(self._distributions))
-        return trial, Folder(self._folder.path / _name(trial))
+        return trial, Folder(self._folder.path / _folder_name(trial))
 
     def tell(self, trial: optuna.Trial, score: float | None = None, failed: bool = False) -> None:
-        """Without a score, it was pruned."""
+        """End a trial. One that has no score, and has not failed, was pruned."""
         state = TrialState.FAIL if failed else TrialState.PRUNED if score is None else None
         with self._lock:
             self._study.tell(trial, score, state)
@@ -67,5 +70,5 @@ class Study:
         return self._study.get_trials(deepcopy=False, states=states)
 
 
-def _name(trial: Any) -> str:
+def _folder_name(trial: Any) -> str:
     return trial.user_attrs.get("folder", f"trial-{trial.number}")

@@ -1,15 +1,14 @@
 """From steps to episodes: returns, lengths and tracked values, in any stretch of `[T, N]` steps."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tolman.envs.pools.validation import SUCCESS
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import same_form, tree_map
-
-Reduction = Literal["sum", "mean", "min", "max", "last"]
+from tolman.training.setup.options import Reduction
 
 
 class Steps(NamedTuple):

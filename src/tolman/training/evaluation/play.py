@@ -12,21 +12,22 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from tolman.core.settings import Count, Seed, Settings, Whole
-from tolman.envs.pools.pool import WORKER_TIMEOUT, Pool
+from tolman.envs.pools.pool import Pool
 from tolman.envs.pools.validation import SUCCESS
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
+from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import SpaceError, TolmanError, warn
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces, member, read
 from tolman.runtime.trees import Tree, leaves, stack, tree_map
-from tolman.training.evaluation.episodes import Episodes, Reduction, Steps
+from tolman.training.evaluation.episodes import Episodes, Steps
 from tolman.training.evaluation.paths import Paths
 from tolman.training.evaluation.video import VideoWriter
 from tolman.training.loops.acting import Stepper, stepper
-from tolman.training.seeds import Stream, first_episode_seed
-from tolman.training.setup.options import absolute
+from tolman.training.random_streams import Stream, first_episode_seed
+from tolman.training.setup.options import Reduction, absolute
 
 if TYPE_CHECKING:
     from tolman.envs.pools.compiled import JaxPool
@@ -82,7 +83,7 @@ class Evaluation:
         return f"Mean return {self.mean_return:.5g} over {episodes}{interval}{others}"
 
 
-class Trial(Settings):
+class EvaluationOptions(Settings):
     """How to evaluate."""
 
     episodes: Count
@@ -99,7 +100,7 @@ class Trial(Settings):
         return "rgb_array" if self.video else "human" if in_window else None
 
 
-class Watcher(Protocol):
+class Recorder(Protocol):
     """Something that makes a file of the episodes."""
 
     def add(self, obs: Tree, extras: Tree, playing: np.ndarray) -> None: ...
@@ -108,42 +109,47 @@ class Watcher(Protocol):
     def close(self) -> None: ...
 
 
-def play(player: Policy | Callable[..., Any], source: EnvSource, trial: Trial) -> Evaluation:
+def play(
+    player: Policy | Callable[..., Any], source: EnvSource, options: EvaluationOptions
+) -> Evaluation:
     """Episode number `i` has the same seed whoever plays it, so results can be paired."""
     # A rule may keep state of its own, and a window shows one environment.
     most = SIDE_BY_SIDE if isinstance(player, Policy) and not source.renders else 1
-    size = math.ceil(trial.episodes / math.ceil(trial.episodes / most))
-    limit = trial.max_steps or source.time_limit or STEP_LIMIT
-    seed, rounds, cut = first_episode_seed(trial.seed, trial.stream), [], 0
+    size = math.ceil(options.episodes / math.ceil(options.episodes / most))
+    limit = options.max_steps or source.time_limit or STEP_LIMIT
+    seed, rounds, cut = first_episode_seed(options.seed, options.stream), [], 0
     with ExitStack() as stack:
-        asked: list[tuple[Any, Path | None]] = [(Paths, trial.paths), (VideoWriter, trial.video)]
-        watchers = [stack.enter_context(closing(x(source, file))) for x, file in asked if file]
-        opening = size, list(trial.track), trial.workers, trial.worker_timeout
+        asked: list[tuple[Any, Path | None]] = [
+            (Paths, options.paths),
+            (VideoWriter, options.video),
+        ]
+        recorders = [stack.enter_context(closing(x(source, file))) for x, file in asked if file]
+        opening = size, list(options.track), options.workers, options.worker_timeout
         pool = stack.enter_context(closing(source.open_pool(*opening)))
         if isinstance(player, Policy):
             require_same_spaces(player.network.spaces, pool.spaces, source.name)
         # Each environment plays one episode a round. Taking whichever end first favours short ones.
-        for first in range(0, trial.episodes, pool.size):
+        for first in range(0, options.episodes, pool.size):
             try:
-                steps, unfinished = _round(player, pool, seed + first, limit, watchers)
+                steps, unfinished = _round(player, pool, seed + first, limit, recorders)
             except SpaceError as error:
                 raise error.at(f"of {source.name}, in evaluation") from None
-            rounds.append(Episodes(pool.size, trial.track).add(steps))
-            cut += int(unfinished[: trial.episodes - first].sum())
-        for watcher in watchers:
-            watcher.finish()
+            rounds.append(Episodes(pool.size, options.track).add(steps))
+            cut += int(unfinished[: options.episodes - first].sum())
+        for recorder in recorders:
+            recorder.finish()
     if cut:
         cure = " Give the environment a time limit, or set max_steps (eval_max_steps)."
         warn(
-            f"{cut} of {trial.episodes} evaluation episodes had not ended after {limit:,} steps, "
-            f"and were cut.{'' if trial.max_steps else cure}"
+            f"{cut} of {options.episodes} evaluation episodes had not ended after {limit:,} steps, "
+            f"and were cut.{'' if options.max_steps else cure}"
         )
-    return _summarise(tree_map(lambda *parts: np.concatenate(parts)[: trial.episodes], *rounds))
+    return _summarise(tree_map(lambda *parts: np.concatenate(parts)[: options.episodes], *rounds))
 
 
 def _round(
     player: Policy | Callable[..., Any], pool: "Pool | JaxPool", seed: int, limit: int,
-    watchers: list[Watcher],
+    recorders: list[Recorder],
 ) -> tuple[Steps, np.ndarray]:  # fmt: skip
     view, playing, parts = pool.reset(seed, evaluating=True), np.ones(pool.size, bool), []
     if isinstance(player, Policy):
@@ -152,8 +158,8 @@ def _round(
         act, memory = _rule_stepper(player, pool.spaces), {}
     for time in range(1, limit + 1):
         proposal, memory = act(*view, memory, None)
-        for watcher in watchers:
-            watcher.add(view.obs, proposal.extras, playing)
+        for recorder in recorders:
+            recorder.add(view.obs, proposal.extras, playing)
         view, ends = pool.step(proposal.action)
         playing = playing if ends is None else playing & ~ends
         is_over = time == limit or not playing.any()
@@ -162,8 +168,8 @@ def _round(
             parts.append(Steps(outcome.reward, outcome.done, valid, outcome.tracked or {}))
         if is_over:
             break
-    for watcher in watchers:
-        watcher.next_round()
+    for recorder in recorders:
+        recorder.next_round()
     steps: Steps = tree_map(lambda *pieces: np.concatenate(pieces), *parts)
     steps.done[-1] = True
     return steps._replace(valid=np.cumsum(steps.done, axis=0) == steps.done), playing

@@ -16,22 +16,24 @@ Stepper = Callable[[Tree, Any, Tree, np.random.Generator | None], tuple[Proposal
 """From observations, their mask, the memory and any `rng`, to actions and the next memory."""
 
 
-def stepper(policy: Policy, view: Observations, explores: bool) -> Stepper:
-    """For views like this one. NumPy steps plain layers, where a compiled call costs more than the
-    arithmetic; XLA steps convolutions and foreign code. The choice never follows a timing, so that
-    runs repeat."""
+def stepper(policy: Policy, observations: Observations, explores: bool) -> Stepper:
+    """A function that steps `policy` on observations of these shapes.
+
+    NumPy steps plain layers, where a compiled call costs more than the arithmetic. XLA steps
+    convolutions and custom torsos. The choice never follows a timing, so that runs repeat.
+    """
     if policy.network.torso is None and not policy.network.convolutions:
-        return _by_numpy(policy, view, explores)
+        return _by_numpy(policy, observations, explores)
     return _by_xla(policy)
 
 
-def _by_numpy(policy: Policy, view: Observations, explores: bool) -> Stepper:
+def _by_numpy(policy: Policy, observations: Observations, explores: bool) -> Stepper:
     network, tapes = policy.network, _tapes(policy.network)
-    form = explores, *(x.shape for x in leaves((policy.params, view)))
+    form = explores, *(x.shape for x in leaves((policy.params, observations)))
     if form not in tapes:
-        memory = network.initial_memory(len(leaves(view)[0]))
+        memory = network.initial_memory(len(leaves(observations)[0]))
         rng = np.random.default_rng(0) if explores else None
-        tapes[form] = Tape(network.propose, policy.params, *view, memory, rng)
+        tapes[form] = Tape(network.propose, policy.params, *observations, memory, rng)
     return tapes[form].given(policy.params)
 
 

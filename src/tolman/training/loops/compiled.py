@@ -20,32 +20,34 @@ from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, named_leaves
 from tolman.training.evaluation.episodes import Steps
 from tolman.training.loops.devices import Devices
-from tolman.training.loops.loop import Init, Packed, diverged, steps_of
-from tolman.training.loops.machine import compiled
+from tolman.training.loops.jit import jit
+from tolman.training.loops.loop import Init, MetricArray, diverged, steps_of
 from tolman.training.storage.checkpoints import from_arrays, on_device, to_arrays
 
 _POLICY = "the policy"
 
 
 class _Carry(NamedTuple):
+    """What passes from one rollout to the next. Checkpoints store these fields by name."""
+
     running: EnvBatch
     memory: Tree
     started: Array
 
 
-class Turn(NamedTuple):
-    """What an iteration has to tell."""
+class IterationOutput(NamedTuple):
+    """What an iteration sends back to the host."""
 
     steps: Steps
-    metrics: Packed
-    faults: Packed
+    metrics: MetricArray
+    errors: MetricArray
 
 
 class CompiledLoop:
     """One call is one iteration, so callbacks, checkpoints and Ctrl-C work as on the host."""
 
     carry: _Carry
-    moves = 0
+    version = 0
 
     def __init__(
         self, agent: Agent, pool: JaxPool, name: str, init: Init, seed: int, devices: int = 1
@@ -57,15 +59,15 @@ class CompiledLoop:
         self._iterate = self.program()
 
     def program(self, transform: Callable[[Any], Any] = lambda x: x) -> Callable[..., Any]:
-        """From (state, carry, key bits, clock) to (state, carry, `Turn`). It uses up both."""
-        return compiled(transform(self._iteration), (0, 1), **self._devices.whole_on_each)
+        """One iteration, compiled. The state and the carry that it is given are donated."""
+        return jit(transform(self._iteration), (0, 1), **self._devices.replicated)
 
-    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[Packed]]:
-        self.state, self.carry, turn = self._iterate(self.state, self.carry, key_bits(rng), clock)
-        self.moves += 1
-        return self.checked(jax.tree.map(np.asarray, turn), clock)
+    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
+        self.state, self.carry, output = self._iterate(self.state, self.carry, key_bits(rng), clock)
+        self.version += 1
+        return self.checked(jax.tree.map(np.asarray, output), clock)
 
-    def settle(self) -> None:
+    def finish_learning(self) -> None:
         pass
 
     def _iteration(self, state: Tree, carry: _Carry, bits: Array, clock: Clock) -> tuple[Any, ...]:
@@ -75,7 +77,11 @@ class CompiledLoop:
         except SpaceError as error:
             raise error.at(f"in {self._name}") from None
         state, metrics = self._agent.learn(state, rollout, learn_key, clock)
-        return state, carry, Turn(steps_of(rollout), Packed.of(metrics), self._faults(rollout))
+        return (
+            state,
+            carry,
+            IterationOutput(steps_of(rollout), MetricArray.of(metrics), self._errors(rollout)),
+        )
 
     def _collect(self, policy: Policy, carry: _Carry, key: Key) -> tuple[_Carry, Rollout]:
         pool, length = self._pool, self._agent.rollout_steps
@@ -104,7 +110,7 @@ class CompiledLoop:
         (running, memory), rollout = jax.lax.scan(step, (first, carry.memory), drawn)
         return _Carry(running, memory, jnp.bool(True)), rollout
 
-    def _faults(self, rollout: Rollout) -> Packed:
+    def _errors(self, rollout: Rollout) -> MetricArray:
         """The first step at which each thing went wrong, or -1: traced code cannot raise."""
         steps = rollout.steps
         numbers = [(f"Observation{path}", x) for path, x in named_leaves(steps.outcome.next_obs)]
@@ -114,13 +120,15 @@ class CompiledLoop:
         }
         if steps.mask is not None:
             wrong["The action mask allows no action"] = jnp.isnan(steps.decision.log_prob)
-        return Packed.of({name: jnp.where(x.any(), x.argmax(), -1) for name, x in wrong.items()})
+        return MetricArray.of(
+            {name: jnp.where(x.any(), x.argmax(), -1) for name, x in wrong.items()}
+        )
 
-    def checked(self, turn: Turn, clock: Clock) -> tuple[Steps, list[Packed]]:
-        """Raise the earliest fault, if there was one."""
-        firsts = {name: int(x) for name, x in turn.faults.unpack().items() if x >= 0}
+    def checked(self, output: IterationOutput, clock: Clock) -> tuple[Steps, list[MetricArray]]:
+        """The steps and the metrics. If something went wrong, the earliest error is raised."""
+        firsts = {name: int(x) for name, x in output.errors.unpack().items() if x >= 0}
         if not firsts:
-            return turn.steps, [turn.metrics]
+            return output.steps, [output.metrics]
         name = min(firsts, key=firsts.__getitem__)
         if name == _POLICY:
             raise diverged(name, int(clock.steps))

@@ -21,7 +21,7 @@ class Devices:
         self._mesh = Mesh(found[:count], "envs") if count > 1 else None
 
     @property
-    def whole_on_each(self) -> dict[str, Any]:
+    def replicated(self) -> dict[str, Any]:
         """Arguments for `jax.jit`. Between calls, each device has all of every array."""
         if self._mesh is None:
             return {}

@@ -17,15 +17,15 @@ from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, merge_steps, same_form, split_steps, stack, tree_map
 from tolman.training.evaluation.episodes import Steps
 from tolman.training.loops.acting import stepper
-from tolman.training.loops.loop import Init, Packed, on_host, steps_of
-from tolman.training.loops.machine import compiled
+from tolman.training.loops.jit import jit
+from tolman.training.loops.loop import Init, MetricArray, on_host, steps_of
 from tolman.training.storage.checkpoints import on_device
 
 
 class HostLoop:
-    _view: Observations
+    _observations: Observations
     _memory: Tree
-    moves = 0
+    version = 0
 
     def __init__(self, agent: Agent, pool: Pool, name: str, init: Init, seed: int) -> None:
         self._agent, self._pool, self._name = agent, pool, name
@@ -35,40 +35,44 @@ class HostLoop:
             *self._stages, self._last = map(_compile, stages)
         else:
             self._stages = [_compile(functools.partial(_whole, agent))]
-        self._unsettled: tuple[Any, ...] | None = None
+        self._pending: tuple[Any, ...] | None = None
 
-    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[Packed]]:
+    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
         policy = on_host(self._agent.policy(self.state, clock), int(clock.steps))
-        self.settle()  # This returns at once, and XLA works on another core during collection.
+        self.finish_learning()  # This returns at once. XLA uses another core during collection.
         rollout = data = self._collect(policy, clock, rng)
-        self.moves += 1
+        self.version += 1
         bits, reports = key_bits(rng), []
         for stage in self._stages:
             self.state, data, report = stage(self.state, data, bits, clock)
             reports.append(report)
-        self._unsettled = None if data is None else (data, bits, clock)
+        self._pending = None if data is None else (data, bits, clock)
         return steps_of(rollout), reports
 
-    def settle(self) -> None:
-        if self._unsettled is not None:
-            self.state, *_ = self._last(self.state, *self._unsettled)
-            self._unsettled = None
+    def finish_learning(self) -> None:
+        if self._pending is not None:
+            self.state, *_ = self._last(self.state, *self._pending)
+            self._pending = None
 
     def _collect(self, policy: Policy, clock: Clock, rng: np.random.Generator) -> Rollout:
         """New arrays every time: JAX reads its NumPy arguments after the call has returned."""
-        pool, view, history = self._pool, self._view, []
-        act = stepper(policy, view, explores=True)
+        pool, observations, history = self._pool, self._observations, []
+        act = stepper(policy, observations, explores=True)
         memory = self._memory or policy.network.initial_memory(pool.size)
         try:
             for _ in range(self._agent.rollout_steps):
-                proposal, later = act(*view, memory, rng)
-                history.append((view, memory, proposal))
-                view, ends = pool.step(proposal.action)
+                proposal, later = act(*observations, memory, rng)
+                history.append((observations, memory, proposal))
+                observations, ends = pool.step(proposal.action)
                 memory = forget(later, ends)
         except SpaceError as error:
             steps = int(clock.steps) + len(history) * pool.size
             raise error.at(f"of {self._name} at step {steps:,}") from None
-        (outcome, valid), self._view, self._memory = pool.take_transitions(), view, memory
+        (outcome, valid), self._observations, self._memory = (
+            pool.take_transitions(),
+            observations,
+            memory,
+        )
         (obs, mask), memory, proposals = stack(history)
         decisions = policy.network.score(policy.params, *merge_steps((proposals, mask)))
         return Rollout(obs, mask, memory, split_steps(decisions, valid.shape), outcome, valid)
@@ -80,7 +84,7 @@ class HostLoop:
         return {"environments": self._pool.snapshot(), "memory": self._memory}
 
     def restore(self, snapshot: Tree) -> None:
-        self._view = self._pool.restore(snapshot["environments"])
+        self._observations = self._pool.restore(snapshot["environments"])
         if snapshot["memory"]:
             blank = self._agent.policy(self.state, START).network.initial_memory(self._pool.size)
             self._memory = tree_map(same_form, blank, snapshot["memory"])
@@ -88,7 +92,7 @@ class HostLoop:
     def restart(self, seed: int) -> None:
         self._memory = None
         try:
-            self._view = self._pool.reset(seed)
+            self._observations = self._pool.reset(seed)
         except SpaceError as error:
             raise error.at(f"of {self._name} at its first reset") from None
 
@@ -99,8 +103,8 @@ def _whole(agent: Agent, state: Tree, rollout: Rollout, key: Key, clock: Clock) 
 
 
 def _compile(stage: Stage) -> Callable[..., Any]:
-    def run(state: Tree, data: Tree, bits: Array, clock: Clock) -> tuple[Tree, Tree, Packed]:
+    def run(state: Tree, data: Tree, bits: Array, clock: Clock) -> tuple[Tree, Tree, MetricArray]:
         state, data, metrics = stage(state, data, as_key(bits), clock)
-        return state, data, Packed.of(metrics)
+        return state, data, MetricArray.of(metrics)
 
-    return compiled(run, donate=(0,))
+    return jit(run, donate=(0,))

@@ -20,7 +20,7 @@ from tolman.runtime.trees import Tree, leaves, tree_map
 from tolman.training.evaluation.episodes import Steps
 
 Init = Callable[[Spaces], Tree]
-"""An agent's first state. Whether the spaces are masked is known only once a loop has reset."""
+"""Makes an agent's first state. A loop calls it after its first reset, when masks are known."""
 
 
 def first_state(agent: Agent, source: EnvSource, key: Key, spaces: Spaces) -> Tree:
@@ -30,18 +30,19 @@ def first_state(agent: Agent, source: EnvSource, key: Key, spaces: Spaces) -> Tr
 
 class Loop(Protocol):
     state: Tree
-    """The agent's."""
-    moves: int
-    """How often the state and the snapshot have moved on. A fault in collection may not count."""
+    """The agent's state."""
+    version: int
+    """How many times the state and the snapshot have changed. A rollout that fails on the host
+    changes neither."""
 
-    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list["Packed"]]:
+    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list["MetricArray"]]:
         """Collect one rollout and learn from it.
 
         Learning may still be under way afterwards: unpacking the metrics waits for it.
         """
 
-    def settle(self) -> None:
-        """Bring all of `state` up to date. Until then, only its policy is."""
+    def finish_learning(self) -> None:
+        """Bring all of `state` up to date. Until this is called, only its policy is."""
 
     def set_env(self, attributes: Mapping[str, Any]) -> None: ...
 
@@ -57,14 +58,14 @@ class Loop(Protocol):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Packed:
+class MetricArray:
     """Metrics as one array, which leaves the device in one transfer."""
 
     values: Array
     names: tuple[str, ...] = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, metrics: Metrics) -> "Packed":
+    def of(cls, metrics: Metrics) -> "MetricArray":
         return cls(jnp.array([jnp.float32(x) for x in metrics.values()]), tuple(metrics))
 
     def unpack(self) -> dict[str, float]:
@@ -73,7 +74,7 @@ class Packed:
 
 
 def on_host(policy: Policy, steps: int) -> Policy:
-    """A checked NumPy copy. A view would stop JAX reusing the buffers."""
+    """A NumPy copy of `policy`, checked for NaN. A view would stop JAX reusing the buffers."""
     params = tree_map(np.array, policy.params)
     if not all(map(all_finite, leaves(params))):
         raise diverged("the policy", steps)

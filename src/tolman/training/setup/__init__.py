@@ -1,1 +1,1 @@
-"""From what a user asked for to a checked description of a run."""
+"""From what a user asked for (`options`), to a checked `spec`, to a trainer (`build`)."""

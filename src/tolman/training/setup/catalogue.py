@@ -9,7 +9,7 @@ from tolman.core.settings import Settings
 from tolman.envs.registry import is_compiled
 from tolman.runtime.errors import TolmanError
 from tolman.training.setup.config import plain_setting
-from tolman.training.setup.options import Plan
+from tolman.training.setup.options import RunOptions
 from tolman.training.setup.presets import agent_class, preset_file
 
 Rows = list[dict[str, Any]]
@@ -41,7 +41,7 @@ def overview() -> dict[str, Rows]:
 
 def settings_of(name: str) -> Rows:
     """An algorithm's settings or, for the name `options`, a run's."""
-    kind = Plan if name == "options" else agent_class(name)
+    kind = RunOptions if name == "options" else agent_class(name)
     if not issubclass(kind, Settings):
         raise TolmanError(f"{name} is not built in. Its settings are in its own source.")
     return [

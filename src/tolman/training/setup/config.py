@@ -1,7 +1,6 @@
-"""A run's plan and agent as `config.toml`, and back."""
+"""A run's options and agent as `config.toml`, and back."""
 
 import dataclasses
-import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,10 +11,13 @@ import tomli_w
 from tolman.core.plain import from_plain, to_plain
 from tolman.core.references import reference_to
 from tolman.core.settings import NONE, Settings, field_names
+from tolman.core.synonyms import suggest_setting
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
 from tolman.runtime.trees import named_leaves
-from tolman.training.setup.options import Plan
+from tolman.training.setup.options import RunOptions
+from tolman.training.setup.presets import agent_class, make_agent
+from tolman.training.types import PathLike
 
 FORMAT = 1
 SIZE_LIMIT = 2**20
@@ -25,7 +27,7 @@ _PYTHON = "$python"
 _ARGUMENTS = ("env_args", "eval_env_args")
 
 
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_toml(path: PathLike) -> dict[str, Any]:
     try:
         with Path(path).open("rb") as file:
             data = file.read(SIZE_LIMIT + 1)
@@ -59,24 +61,87 @@ def write_config(path: Path, table: Mapping[str, Any]) -> None:
         tomli_w.dump({"format": FORMAT, **table}, file)
 
 
-def run_table(algorithm: str, plan: Plan, agent: Any, record: Mapping[str, Any]) -> dict[str, Any]:
+def run_table(
+    algorithm: str, options: RunOptions, agent: Any, record: Mapping[str, Any]
+) -> dict[str, Any]:
     """The whole of `config.toml`. `record` holds facts about the run that set nothing."""
-    table = {name: plain_setting(value) for name, value in plan if value is not None}
+    table = {name: plain_setting(value) for name, value in options if value is not None}
     for name in _ARGUMENTS:
-        table[name] = {key: _argument_or_name(x) for key, x in getattr(plan, name).items()}
+        table[name] = {key: _argument_or_name(x) for key, x in getattr(options, name).items()}
     settings = plain_setting(agent) if _has_fields(agent) else _by_name(agent)
     return {"algorithm": algorithm, **table, "agent": settings, "record": record}
 
 
-def plan_from(table: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
-    """The plan that `table` records, with `given` in place of what it holds or could not hold."""
-    options = {**table, **given}
+def options_from(table: Mapping[str, Any], given: Mapping[str, Any]) -> RunOptions:
+    """The options that `table` records, with those in `given` replaced."""
+    values = {**table, **given}
     for name in _ARGUMENTS:
         if isinstance(recorded := table.get(name, {}), dict):
-            options[name] = {k: from_plain(x) for k, x in recorded.items()} | {
-                **given.get(name, {})
-            }
-    return Plan(**options)
+            values[name] = {k: from_plain(x) for k, x in recorded.items()} | {**given.get(name, {})}
+    return RunOptions(**values)
+
+
+def stored_agent(table: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
+    """The agent that a stored run or study records, with the settings in `given` replaced."""
+    require_given("agent", settings := {**table.get("agent", {}), **given})
+    return make_agent(str(table.get("algorithm")), settings)
+
+
+def combine(
+    algorithm: str, path: PathLike | None, sets: Mapping[str, Any], flags: Mapping[str, Any]
+) -> tuple[dict[str, Any], RunOptions]:
+    """The agent's settings and the run's options, from a file, then `--set`, and then the flags.
+
+    The file may be a run's own `config.toml`, or any part of one. The agent's settings go in its
+    `[agent]` table or at its top. `--set` takes options too, as no option has a setting's name.
+    """
+    own = field_names(agent_class(algorithm))
+    settings = {**({} if path is None else _read_settings_file(path, algorithm)), **sets}
+    known = [*own, *RunOptions.model_fields]
+    for name in (name for name in settings if own and name not in known):
+        raise TolmanError(f"{algorithm} has no setting {name!r}. {suggest_setting(name, known)}")
+    recorded = {name: settings.pop(name) for name in RunOptions.model_fields if name in settings}
+    tables = {k: x for k, x in recorded.items() if isinstance(x, dict) and k not in _ARGUMENTS}
+    merged = {k: tables[k] | x for k, x in flags.items() if k in tables and isinstance(x, dict)}
+    options = options_from(recorded, {**flags, **merged})
+    for name, value in [*options, ("agent", settings)]:
+        require_given(name, value)
+    return settings, options
+
+
+def _read_settings_file(path: PathLike, algorithm: str) -> dict[str, Any]:
+    """The options and the agent's settings in a file, as one table."""
+    table = read_toml(path)
+    table.pop("record", None)
+    if str(written_for := table.pop("algorithm", algorithm)).lower() != algorithm.lower():
+        raise TolmanError(f"{path} is for {written_for}, not {algorithm}. Change one of the two.")
+    inner = table.pop("agent", {})
+    if not isinstance(inner, dict):
+        raise TolmanError(f"In {path}, agent must be a table of settings, headed [agent].")
+    if twice := table.keys() & inner.keys():
+        raise TolmanError(f"{path} sets {twice.pop()} both at its top and in [agent]. Keep one.")
+    return table | inner
+
+
+def with_defaults(table: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored table, with the default of each option that is newer than it."""
+    defaults = {name: plain_setting(x) for name, x in RunOptions(env=None) if x is not None}
+    return {**table} | {name: x for name, x in defaults.items() if name not in table}
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The names at which two stored tables differ. They may come from different releases."""
+    first, second = with_defaults(first), with_defaults(second)
+    pairs = {name: (first.get(name), second.get(name)) for name in first | second}
+    return [k for k, (a, b) in pairs.items() if not (agree(a, b) if k == "agent" else a == b)]
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether an agent's stored settings are equal, apart from those that the older one lacks."""
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return first == second
+    older, newer = sorted((first, second), key=len)
+    return all(name in newer and agree(value, newer[name]) for name, value in older.items())
 
 
 def require_given(name: str, recorded: Any) -> None:
@@ -91,6 +156,7 @@ def require_given(name: str, recorded: Any) -> None:
 
 
 def plain_setting(value: Any) -> Any:
+    """A setting as TOML holds it. An object that cannot be rebuilt is recorded by its type."""
     if value is None:
         return NONE
     if isinstance(value, (bool, int, float, str)):
@@ -105,7 +171,7 @@ def plain_setting(value: Any) -> Any:
 
 
 def _has_fields(value: Any) -> bool:
-    """Whether its settings alone rebuild it: true of Tolman's own records and of any agent's."""
+    """Whether its settings alone rebuild it, as they do Tolman's own records and any agent."""
     is_record = isinstance(value, Settings) or dataclasses.is_dataclass(value)
     ours = type(value).__module__.startswith("tolman.") and not hasattr(value, "reset")
     return is_record and (ours or hasattr(value, "learn") or hasattr(value, "update"))

@@ -1,87 +1,133 @@
-"""Everything that defines a run."""
+"""The options of a run, each declared once for Python, for TOML and for the command line.
+
+To add an option, add one field to `RunOptions`, and the same keyword to `tolman.train`. The field's
+type gives its range and says how the command line reads it. Its docstring is its help text. An
+option that holds a function has the type `Any`, and takes the function or its `module:name`. A
+stored run that lacks an option takes its default, so the default must give the earlier behaviour.
+
+`tolman --help` imports this module, so it imports neither JAX nor Gymnasium at its top.
+"""
 
 import os
-from typing import Annotated, Any, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from tolman.core.settings import Count, Few, NonNegative, Seed, Settings, Total, Whole
-from tolman.envs.pools.pool import WORKER_TIMEOUT
-from tolman.envs.pools.validation import SUCCESS
-from tolman.envs.source import EnvSource
-from tolman.remote.cluster import Cluster
+from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.io.files import expanded
-from tolman.training.evaluation.episodes import Reduction
+
+if TYPE_CHECKING:
+    from tolman.envs.source import EnvSource
+    from tolman.remote.cluster import Cluster
 
 EVALUATIONS = 10
+"""How many evaluations a run makes by default."""
 ROWS = 500
+"""How many rows of metrics a run writes by default."""
+
 Steps = Annotated[int, Field(ge=1, le=10**15)]
+Reduction = Literal["sum", "mean", "min", "max", "last"]
+"""How a tracked value's steps become one number for the episode."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """What an option's name and type do not already say about it."""
+
+    metavar: str = "N"
+    """What stands for its value in the command line's help."""
+    flag: str | None = None
+    """By default its name, with dashes: `--eval-every`."""
+    affects_results: bool = True
+    """If not, `compare` groups runs that differ in it."""
 
 
 def absolute(path: Any) -> Any:
-    """A path that holds wherever an environment moves the working directory; else as it is."""
+    """A path as an absolute one, in case an environment changes the working directory."""
     return str(expanded(path).absolute()) if isinstance(path, (str, os.PathLike)) else path
 
 
-class Plan(Settings):
+class RunOptions(Settings):
     """The options of `tolman.train`, which are also the top of `config.toml`."""
 
     env: Any
     """A Gymnasium id, `module:factory`, a class, an instance, a vector or a JAX environment."""
     steps: Steps = 100_000
-    """Environment steps in all. A run stops at the first iteration's end at or past this."""
-    seed: Seed = 0
-    """The one source of all of the run's randomness."""
-    env_args: dict[str, Any] = Field(default_factory=dict)
+    """Environment steps in all, unless a preset gives its own number. A run stops at the end of
+    the first iteration that reaches it."""
+    seed: Annotated[Seed, Option("S")] = 0
+    """The source of all of the run's randomness. Of several seeds, it is the first."""
+    env_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--env-arg")] = Field(
+        default_factory=dict
+    )
     """Keyword arguments for the environment's factory."""
-    wrappers: tuple[Any, ...] = ()
+    wrappers: Annotated[tuple[Any, ...], Option("MODULE:NAME", "--wrapper")] = ()
     """Functions from an environment to a wrapped one, or their `module:name`, innermost first."""
-    workers: Annotated[int, Field(ge=0, le=1024)] = 0
-    """Processes that step the environments; 0 steps them in this one."""
-    worker_timeout: Annotated[float, Field(gt=0, le=86_400)] = WORKER_TIMEOUT
+    workers: Annotated[int, Field(ge=0, le=1024), Option(affects_results=False)] = 0
+    """How many processes step the environments. With 0, this process steps them."""
+    worker_timeout: Annotated[
+        float, Field(gt=0, le=86_400), Option("SECONDS", affects_results=False)
+    ] = WORKER_TIMEOUT
     """Seconds that a worker may take over one step before it counts as hung."""
-    worker_restarts: Whole = 0
+    worker_restarts: Annotated[Whole, Option(affects_results=False)] = 0
     """How many times to replace a worker that dies or hangs, before giving up."""
     devices: Few = 1
     """How many of JAX's devices share out the environments, in the compiled loop."""
-    start_from: Annotated[str | None, BeforeValidator(absolute)] = None
+    start_from: Annotated[str | None, BeforeValidator(absolute), Option("RUN_OR_POLICY")] = None
     """A run's folder or a policy file to begin from, in place of fresh weights."""
-    eval_env: Any = None
-    """The validation environment; by default another of `env`."""
-    eval_env_args: dict[str, Any] = Field(default_factory=dict)
-    """The validation environment's arguments. Without `eval_env`, they are laid over `env_args`."""
+    eval_env: Annotated[Any, Option("ENV")] = None
+    """The validation environment. By default it is another copy of `env`."""
+    eval_env_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--eval-env-arg")] = Field(
+        default_factory=dict
+    )
+    """The validation environment's arguments. Without `eval_env`, they override `env_args`."""
     eval_every: Total | None = None
     """Steps between evaluations; by default a tenth of the run. 0 turns all evaluation off."""
     eval_episodes: Count = 10
     """Episodes in each evaluation."""
     eval_max_steps: Count | None = None
     """Where an evaluation episode is cut; by default the declared time limit, or else 10,000."""
-    track: dict[str, Reduction] = Field(default_factory=dict)
-    """`info` keys to report, each with how to reduce it over an episode."""
-    best_by: str = "return"
-    """Whose highest evaluation makes `best.npz`: `return`, `length`, `success` or a tracked key."""
-    target_return: float | None = None
+    track: Annotated[dict[str, Reduction], Option("KEY=HOW")] = Field(default_factory=dict)
+    """`info` keys to report, each with how to reduce it over an episode: `sum`, `mean`, `min`,
+    `max` or `last`."""
+    best_by: Annotated[str, Option("KEY")] = "return"
+    """The evaluation score that chooses `best.npz`: `return`, `length`, `success` or a tracked
+    key."""
+    target_return: Annotated[float | None, Option("R")] = None
     """Stop once an evaluation's mean return reaches this."""
-    log_every: Steps | None = None
+    log_every: Annotated[Steps | None, Option(affects_results=False)] = None
     """Steps between rows of `metrics.jsonl`; by default a 500th of the run."""
-    tensorboard: bool = False
+    tensorboard: Annotated[bool, Option(affects_results=False)] = False
     """Also write the rows as TensorBoard's events."""
-    checkpoint_every: NonNegative = 60.0
+    checkpoint_every: Annotated[NonNegative, Option("SECONDS", affects_results=False)] = 60.0
     """Seconds between checkpoints."""
 
-    def source(self, cluster: Cluster | None = None) -> EnvSource:
+    @classmethod
+    def declaration(cls, name: str) -> Option:
+        notes = cls.model_fields[name].metadata
+        return next((note for note in notes if isinstance(note, Option)), Option())
+
+    def source(self, cluster: "Cluster | None" = None) -> "EnvSource":
+        """Where the training environments come from."""
+        from tolman.envs.source import EnvSource
+
         return EnvSource(self.env, self.env_args, self.wrappers, cluster=cluster)
 
     def eval_source(
-        self, render_mode: str | None = None, cluster: Cluster | None = None
-    ) -> EnvSource:
+        self, render_mode: str | None = None, cluster: "Cluster | None" = None
+    ) -> "EnvSource":
+        """Where the validation environments come from."""
+        from tolman.envs.source import EnvSource
+
         env, args = self.eval_env, self.eval_env_args
         env, args = (self.env, self.env_args | args) if env is None else (env, args)
         return EnvSource(env, args, self.wrappers, render_mode, cluster)
 
     def with_intervals(self) -> Self:
-        """With the defaults that follow `steps` worked out, so that more steps leave them alone."""
+        """Fill in the defaults that depend on `steps`, so that a longer resume keeps them."""
         every = max(1, self.steps // EVALUATIONS) if self.eval_every is None else self.eval_every
         return self.replace(
             eval_every=every, log_every=self.log_every or max(1, self.steps // ROWS)
@@ -91,7 +137,7 @@ class Plan(Settings):
     def _check(self) -> Self:
         if taken := self.track.keys() & {"return", "length"}:
             raise TolmanError(f"track cannot take {taken.pop()!r}, which is always reported.")
-        scores = ["return", "length", SUCCESS, *self.track]
+        scores = ["return", "length", "success", *self.track]
         if self.best_by not in scores:
             cure = f"Add it to track. {suggest(self.best_by, scores)}"
             raise TolmanError(f"best_by is {self.best_by!r}, which is not tracked. {cure}")

@@ -23,6 +23,9 @@ STUDY = "study.toml"
 STOPPED = "stopped"
 """In the last row of a run that was ended on purpose, short of its steps."""
 
+_RENAMED = {"reviewed_steps": "reported_steps", "unreviewed": "unreported"}
+"""Checkpoints of format 1 hold the counters as `tally`, with these older names."""
+
 Row = dict[str, Any]
 """A line of `metrics.jsonl`."""
 
@@ -31,11 +34,14 @@ class Checkpoint(NamedTuple):
     path: Path
     content: Tree
     steps: int
-    """Those whose evaluations and rows are done, which after a fault may not be all."""
+    """The steps whose evaluations and rows are done. After an error, more may have been taken."""
     rows_size: int
+    """The bytes that `metrics.jsonl` had."""
 
 
 class Folder:
+    """The paths of one run's files. It may also be a folder of several seeds, or of a study."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._named = expanded(path)
         self._root = self._named.absolute()
@@ -46,16 +52,16 @@ class Folder:
 
     @property
     def path(self) -> Path:
-        """As it was named while that leads here: an environment may change directory."""
-        with suppress(FileNotFoundError):  # And then delete the one that it went to.
+        """The path as the user gave it, unless an environment has since changed directory."""
+        with suppress(FileNotFoundError):  # The working directory may have been deleted.
             if self._named.absolute() == self._root:
                 return self._named
         return self._root
 
-    def numbered(self, stem: str) -> "Folder":
-        """A new folder inside, which no other process has taken."""
+    def numbered(self, name: str) -> "Folder":
+        """A new folder inside this one, `name-1` or the next number that is free."""
         for number in itertools.count(1):
-            folder = Folder(self.path / f"{stem}-{number}")
+            folder = Folder(self.path / f"{name}-{number}")
             if not folder.path.exists() and folder._make():
                 return folder
         raise AssertionError
@@ -103,8 +109,8 @@ class Folder:
                 )
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other processes out. The system lets go if this one dies."""
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out. The system releases the lock if this process dies."""
         self._make()
         try:
             lock = filelock.FileLock(self._root / ".lock").acquire(blocking=False)
@@ -119,8 +125,8 @@ class Folder:
                 remnant.unlink()
             yield
 
-    def begin(self) -> None:
-        """An empty checkpoint, which says that the run may be started again from nothing."""
+    def save_empty_checkpoint(self) -> None:
+        """An empty checkpoint says that the run may be started again from nothing."""
         self.save_checkpoint(0, None)
 
     def save_checkpoint(self, steps: int, content: Tree) -> None:
@@ -130,7 +136,7 @@ class Folder:
             old.unlink()
 
     def load_checkpoint(self) -> Checkpoint | None:
-        """The newest that can be read; `None` if that is the one that `begin` wrote."""
+        """The newest that can be read; `None` if that is the empty one."""
         paths = self._newest_first()
         if not paths and self.policy.exists():
             raise TolmanError(f"{self.path} has lost its checkpoints. Restore them, or train anew.")
@@ -147,7 +153,7 @@ class Folder:
     def saved_steps(self) -> int:
         return next((int(x.stem.removeprefix("step-")) for x in self._newest_first()), 0)
 
-    def drop_checkpoints(self) -> None:
+    def delete_checkpoints(self) -> None:
         for path in self._newest_first():
             path.unlink()
 
@@ -166,10 +172,16 @@ class Folder:
                 f"{self.metrics} is damaged ({error}). Restore or delete it."
             ) from None
 
-    def cut_rows(self, size: int) -> None:
+    def truncate_metrics(self, size: int) -> None:
         """Drop a torn row, and those after a checkpoint, which will be written again."""
         if self.metrics.exists():
             os.truncate(self.metrics, self.metrics.read_bytes()[:size].rfind(b"\n") + 1)
+
+    def save_curve(self) -> None:
+        if rows := self.rows():
+            from tolman.charts.curves import draw_curve
+
+            draw_curve(rows, self.path.name, self.curve)
 
     def _sync_rows(self) -> int:
         """The size of `metrics.jsonl`, once all of it is on the disk."""
@@ -200,8 +212,11 @@ class Folder:
         return True
 
 
-def destination(out: str | os.PathLike[str] | None) -> Callable[[str], Folder]:
-    """From a stem to `out`, or to a new numbered folder. Ask before any environment is made."""
+def folder_chooser(out: str | os.PathLike[str] | None) -> Callable[[str], Folder]:
+    """A function from a run's name to its folder: `out`, or else a new numbered one under `runs`.
+
+    Call this before any environment is made, because one may change the working directory.
+    """
     folder = Folder("runs" if out is None else out)
     return folder.numbered if out is None else lambda _: folder
 
@@ -210,5 +225,7 @@ def _read_checkpoint(path: Path) -> Checkpoint | None:
     with reading(path, "checkpoint"):
         if (content := read_file(path, "checkpoint")[1]) is None:
             return None
-        numbers = content["tally"]["reviewed_steps"], content["rows_size"]
+        if "tally" in content:
+            content["counters"] = {_RENAMED.get(k, k): x for k, x in content.pop("tally").items()}
+        numbers = content["counters"]["reported_steps"], content["rows_size"]
         return Checkpoint(path, content, *map(operator.index, numbers))

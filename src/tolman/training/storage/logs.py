@@ -17,8 +17,11 @@ def event_writer() -> Any:
 
 
 @contextmanager
-def row_log(folder: Folder, tensorboard: bool) -> Iterator[Callable[[Row], None]]:
-    """The events are written afresh from the rows, so a resume neither repeats nor lacks one."""
+def metrics_log(folder: Folder, tensorboard: bool) -> Iterator[Callable[[Row], None]]:
+    """A function that logs one row.
+
+    TensorBoard's events are written again from the rows, so a resume neither repeats nor lacks one.
+    """
     if not tensorboard:
         yield folder.append_row
         return

@@ -64,6 +64,7 @@ def test_a_failing_callback_loses_neither_its_iteration_nor_its_row(train, tmp_p
     assert (policy_bytes(resumed), curve(resumed)) == (policy_bytes(whole), curve(whole))
 
 
+@pytest.mark.slow
 def test_a_hung_worker_is_reported_and_killed(train):
     with pytest.raises(TolmanError, match=r"environments 0 to 1 gave no answer in 3 s"):
         train(partial(cartpole, lambda *_: time.sleep(600), 40), workers=1, worker_timeout=3)
@@ -128,6 +129,7 @@ def start(folder, ready, *flags):
     return child
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_says_how_to_go_on(tmp_path):
     child = start(tmp_path, "a/metrics.jsonl")
     child.terminate()
@@ -139,6 +141,7 @@ def test_sigterm_saves_and_says_how_to_go_on(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere a worker needs its interpreter.")
+@pytest.mark.slow
 def test_even_a_stuck_worker_ends_with_its_parent(tmp_path):
     (tmp_path / "mine.py").write_text(STUCK)
     child = start(tmp_path, "stuck", "--wrapper", "mine:Stuck")
@@ -147,11 +150,13 @@ def test_even_a_stuck_worker_ends_with_its_parent(tmp_path):
     child.communicate(timeout=60)  # The worker holds the other end of this pipe.
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path):
     moments, differences = kills.trial("dqn", "CartPole-v1", kills.REPLAY, tmp_path / "a", 2, 0)
     assert (len(moments), differences) == (2, [])
 
 
+@pytest.mark.slow
 def test_damaged_files_are_refused_or_right(tmp_path):
     subject = mutations.Subject("ppo", tmp_path)
     outcomes = {subject.attempt(seed) for seed in range(24)}

@@ -9,12 +9,13 @@ import optuna
 import pytest
 
 import tolman
-from tests.tasks import TINY, Counter, Here
+from tests.tasks import TINY, Counter, InProcess
 from tolman.agents import AGENTS
 from tolman.cli import main
-from tolman.experiment.executors import executor
-from tolman.experiment.tune.search_space import Space
+from tolman.experiment.executors.executor import using_backend
+from tolman.experiment.tune.search_space import SearchSpace
 from tolman.experiment.tune.study import Study
+from tolman.training.setup.config import read_toml, write_config
 from tolman.training.storage.folder import Folder
 
 
@@ -28,7 +29,7 @@ class Paid(Counter):
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_each_agent_takes_both_ends_of_its_own_space(name):
-    assert len(Space(None, AGENTS[name]()).distributions) >= 5
+    assert len(SearchSpace(None, AGENTS[name]()).distributions) >= 5
 
 
 def test_a_space_has_whole_numbers_lists_nested_names_and_schedules():
@@ -39,7 +40,7 @@ def test_a_space_has_whole_numbers_lists_nested_names_and_schedules():
         "kfac": {"damping": [0.5]},
         "max_kl": [0.25],
     }
-    space = Space(table, tolman.ACKTR(max_kl=tolman.Schedule(0.1, 0.01)))
+    space = SearchSpace(table, tolman.ACKTR(max_kl=tolman.Schedule(0.1, 0.01)))
     kinds = [type(x).__name__[:3] for x in space.distributions.values()]
     assert kinds == ["Int", "Flo", "Cat", "Cat", "Cat"]
     params = {name: x.choices[-1] for name, x in list(space.distributions.items())[2:]}
@@ -82,11 +83,12 @@ def test_a_trial_below_the_median_is_pruned_and_one_cut_short_keeps_its_folder(t
     assert (taken_up.params, same.path) == (trial.params, folder.path)
 
 
-def test_a_study_stops_poor_trials_early(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(executor, "_Processes", lambda _: Here())
+@pytest.mark.slow
+def test_a_study_stops_poor_trials_early(tmp_path, capsys):
     agent, space = tolman.PPO(**TINY, learning_rate=0), {"learning_rate": [0, 0.03, 0.03001]}
-    effort = {"trials": 8, "seeds": 1, "fresh_seeds": 1, "jobs": 1, "eval_every": 64}
-    found = tolman.tune(agent, Paid, space=space, steps=384, out=tmp_path, **effort)
+    budget = {"trials": 8, "seeds": 1, "fresh_seeds": 1, "jobs": 1, "eval_every": 64}
+    with using_backend(InProcess()):
+        found = tolman.tune(agent, Paid, space=space, steps=384, out=tmp_path, **budget)
     said = capsys.readouterr().err
     pruned = re.findall(r"(trial-\d+): pruned  \[learning_rate 0\]", said)
     assert pruned, said
@@ -95,21 +97,24 @@ def test_a_study_stops_poor_trials_early(tmp_path, monkeypatch, capsys):
     assert found.scores == [4]
 
 
-def test_a_start_that_fails_on_fresh_seeds_does_not_cost_the_study(tmp_path, monkeypatch):
-    class Failing(Here):
-        def train(self, job, watch):
+def test_a_start_that_fails_on_fresh_seeds_does_not_cost_the_study(tmp_path):
+    class Failing(InProcess):
+        def train(self, job, monitor):
             if job.path.parent.name == "start":
                 raise tolman.TolmanError("It diverged.")
-            super().train(job, watch)
+            super().train(job, monitor)
 
-    monkeypatch.setattr(executor, "_Processes", lambda _: Failing())
-    effort = {"trials": 1, "seeds": 1, "fresh_seeds": 1, "jobs": 1, "steps": 64, "out": tmp_path}
-    with pytest.warns(tolman.TolmanWarning, match="scores NaN: It diverged"):
-        found = tolman.tune(tolman.PPO(**TINY), Counter, space={"epochs": [2]}, **effort)
+    budget = {"trials": 1, "seeds": 1, "fresh_seeds": 1, "jobs": 1, "steps": 64, "out": tmp_path}
+    with (
+        using_backend(Failing()),
+        pytest.warns(tolman.TolmanWarning, match="scores NaN: It diverged"),
+    ):
+        found = tolman.tune(tolman.PPO(**TINY), Counter, space={"epochs": [2]}, **budget)
     assert found.scores == [4]
     assert math.isnan(found.start_scores[0])
 
 
+@pytest.mark.slow
 def test_a_killed_study_goes_on_and_writes_a_config_that_trains(tmp_path, capsys):
     (space := tmp_path / "space.toml").write_text("learning_rate = { low = 0.02, high = 0.05 }")
     out, env = tmp_path / "study", f"{__name__}:Paid"
@@ -136,3 +141,24 @@ def test_a_killed_study_goes_on_and_writes_a_config_that_trains(tmp_path, capsys
         main(["train", "ppo", env, f"--config={found['config']}", f"--out={tmp_path / 'run'}"])
     settings = tolman.open_run(tmp_path / "run").config["agent"]
     assert settings["learning_rate"] == found["settings"]["learning_rate"]
+
+
+@pytest.mark.filterwarnings("ignore:.*did not beat the start")
+def test_a_study_that_is_older_than_a_setting_goes_on_with_what_it_had(tmp_path):
+    def tune(trials, agent=None, **options):
+        budget = {"trials": trials, "seeds": 1, "fresh_seeds": 1, "steps": 64, "out": tmp_path}
+        agent = agent or tolman.PPO(**TINY)
+        with using_backend(InProcess()):
+            return tolman.tune(agent, Counter, space={"epochs": [2]}, **budget, **options)
+
+    tune(1)
+    stored = read_toml(tmp_path / "study.toml")
+    del stored["devices"], stored["agent"]["gamma"], stored["agent"]["learning_rate"]["until"]
+    write_config(tmp_path / "study.toml", stored)
+    with pytest.warns(tolman.TolmanWarning, match="goes on with gamma = 0.99"):
+        assert tune(2, tolman.PPO(**TINY, gamma=0.5)).agent.gamma == 0.99
+    assert tolman.open_run(tmp_path / "trial-1/seed-0").config["agent"]["gamma"] == 0.99
+    with pytest.raises(tolman.TolmanError, match="another target_return"):
+        tune(3, target_return=1)
+    with pytest.raises(tolman.TolmanError, match="another agent"):
+        tune(3, tolman.PPO(**TINY, gae_lambda=0.5))

@@ -1,20 +1,27 @@
 """Progress for people: a live bar on a terminal, and plain lines anywhere else."""
 
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from statistics import fmean
 from typing import Any
+
+from tolman.runtime.errors import warn
+from tolman.training.interrupts import last_line
+from tolman.training.run import Run
+from tolman.training.storage.folder import Row
 
 Show = Callable[[Mapping[str, Any]], None]
 
-SHOWN = {"episode_return": "return", "eval_return": "evaluation", "eval_success": "success"}
+_SHOWN = {"episode_return": "return", "eval_return": "evaluation", "eval_success": "success"}
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_LINES = 40  # For evaluations, of which many seeds have hundreds.
 
 
 @contextmanager
-def display(done: int, total: int, visible: bool) -> Iterator[Show]:
+def progress_display(done: int, total: int, visible: bool) -> Iterator[Show]:
     """A function to call with each iteration's metrics. It writes to standard error."""
     if not visible:
         yield lambda _: None
@@ -24,8 +31,33 @@ def display(done: int, total: int, visible: bool) -> Iterator[Show]:
         yield from _lines(total)
 
 
+class GroupProgress:
+    """Shows several runs as one line of progress, and collects their errors."""
+
+    def __init__(self, runs: Sequence[Run], show: Show) -> None:
+        self._names, self._rows = (
+            [x.path.name for x in runs],
+            [(x.metrics or [{}])[-1] for x in runs],
+        )
+        self._show, self._lock, self._started_at = show, threading.Lock(), time.monotonic()
+        self.errors: dict[str, Exception] = {}
+
+    def update(self, index: int, result: Row | Exception) -> None:
+        """Take one run's latest metrics, or the error that has ended it. It is thread-safe."""
+        if isinstance(result, Exception):
+            self.errors[name := self._names[index]] = result
+            warn(f"{name} has failed, and the rest go on: {last_line(result)}")
+            return
+        with self._lock:
+            self._rows[index] = result
+            series = {name: [x[name] for x in self._rows if name in x] for name in _SHOWN}
+            means = {name: fmean(values) for name, values in series.items() if values}
+            steps = sum(row.get("steps", 0) for row in self._rows)
+            self._show({"steps": steps, "seconds": time.monotonic() - self._started_at, **means})
+
+
 def _returns(metrics: Mapping[str, Any]) -> str:
-    return "  ".join(f"{text} {metrics[key]:.4g}" for key, text in SHOWN.items() if key in metrics)
+    return "  ".join(f"{text} {metrics[key]:.4g}" for key, text in _SHOWN.items() if key in metrics)
 
 
 def _bar(done: int, total: int) -> Iterator[Show]:

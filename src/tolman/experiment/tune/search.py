@@ -1,0 +1,225 @@
+"""Searching for better settings, and then checking the winner on seeds that did not choose it."""
+
+import math
+import sys
+from collections.abc import Collection, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from tolman.core.settings import changed
+from tolman.experiment.executors.executor import Executor, open_executor
+from tolman.experiment.executors.jobs import Job, Monitor, Report
+from tolman.experiment.seeds import create_seed_runs, require_portable
+from tolman.experiment.tune.search_space import SearchSpace
+from tolman.experiment.tune.tuning import SearchBudget, Tuning
+from tolman.remote.cluster import connect
+from tolman.runtime.errors import TolmanError, warn
+from tolman.training.interrupts import deferred_signals, last_line
+from tolman.training.run import Run
+from tolman.training.setup import config
+from tolman.training.setup.build import dry_run
+from tolman.training.setup.options import RunOptions, absolute
+from tolman.training.setup.spec import RunSpec
+from tolman.training.storage.folder import STUDY, Folder, folder_chooser
+from tolman.training.types import AgentLike, PathLike
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+    from tolman.experiment.tune.study import Study
+
+
+def run_study(
+    agent: AgentLike, settings: Mapping[str, Any], options: RunOptions,
+    space: Mapping[str, Any] | PathLike | None, budget: SearchBudget, *, out: PathLike | None,
+    progress: bool, ray: str | None,
+) -> Tuning:  # fmt: skip
+    """Start a study, or go on with the one in `out`. `settings` override a named agent's preset."""
+    choose_folder, space = folder_chooser(out), absolute(space)
+    with connect(ray) as cluster, RunSpec.resolve(agent, settings, options) as spec:
+        space = SearchSpace(space, spec.agent).table
+        if not spec.options.eval_every:
+            raise TolmanError("A trial's score is its evaluation. Set eval_every above 0.")
+        require_portable(spec, None, cluster)
+        dry_run(spec)
+        folder = choose_folder(f"tune-{spec.folder_name}")
+        most = max(budget.trials, 2 * budget.fresh_seeds)
+        with folder.locked(), deferred_signals() as signals:
+            spec = _open_study(folder, spec, {"space": space, "seeds": budget.seeds})
+            with open_executor(most, cluster, budget.jobs) as executor:
+                found = _Search(
+                    spec, spec.registrations, SearchSpace(space, spec.agent), budget, folder,
+                    executor, signals, progress,
+                ).run(options.model_fields_set)  # fmt: skip
+            if found is not None:
+                return found
+            stopped = f"Stopped. To go on, repeat the command with: --out {folder.path}"
+            print(stopped, file=sys.stderr)
+    raise TolmanError(stopped)  # A handler of the user's own has let the signal pass.
+
+
+def _open_study(folder: Folder, spec: RunSpec, search: dict[str, Any]) -> RunSpec:
+    """Record a new study, or check that the folder holds this one. Give the spec to go on with."""
+    path, table = folder.path / STUDY, spec.to_config({}) | search
+    if not path.exists():
+        if any(x.name != ".lock" for x in folder.path.iterdir()):
+            raise TolmanError(f"{folder.path} is not empty, and holds no study. Choose another.")
+        config.write_config(path, table)
+    stored = config.read_toml(path)
+    for name in config.differences(stored, table):
+        raise TolmanError(
+            f"{folder.path} holds a study with another {name}. Give what {path} records, or "
+            "choose another folder."
+        )
+    return _with_settings_of(stored, spec)
+
+
+def _with_settings_of(stored: dict[str, Any], spec: RunSpec) -> RunSpec:
+    """A setting that is newer than the study keeps the value that its earlier trials had."""
+    ours = spec.to_config({})["agent"]
+    newer = [name for name in ours if stored["agent"].get(name) != ours[name]]
+    if not newer:
+        return spec
+    same = {name: getattr(spec.agent, name) for name in ours if name not in newer}
+    try:
+        then = config.stored_agent(stored, same)
+    except TolmanError:  # Its class cannot be imported, so nothing more is known about it.
+        return spec
+    values = {x: getattr(then, x) for x in newer if getattr(then, x) != getattr(spec.agent, x)}
+    if values:
+        kept = ", ".join(f"{name} = {config.plain_setting(x)}" for name, x in values.items())
+        warn(f"This study is older than some of the agent's settings. It goes on with {kept}.")
+    return replace(spec, agent=changed(spec.agent, **values))
+
+
+@dataclass
+class _Search:
+    """Runs a study's trials on an executor."""
+
+    spec: RunSpec
+    registrations: Sequence[EnvSpec]
+    """Those of the spec, found beforehand so that no two threads look for them."""
+    space: SearchSpace
+    budget: SearchBudget
+    folder: Folder
+    executor: Executor
+    signals: Sized
+    progress: bool
+    errors: list[Exception] = field(default_factory=list)
+
+    def run(self, given: Collection[str]) -> Tuning | None:
+        """`None` if a signal has stopped it. `given` names the options to keep in `best.toml`."""
+        from tolman.experiment.tune.study import Study
+
+        warmup = self._evaluations // 3
+        study = Study(self.folder, self.space.distributions, self.spec.options.seed, warmup)
+        self.executor.map(lambda _: self._run_trial(study), range(study.ended, self.budget.trials))
+        if self.signals:
+            return None
+        if (best := study.best) is None:
+            raise self.errors[0] if self.errors else TolmanError("Every trial failed. Add trials.")
+        if self.errors:
+            warn(f"{len(self.errors)} of the trials failed, first by: {last_line(self.errors[0])}")
+        settings = self.space.settings(best.params)
+        winner = replace(self.spec, agent=self.space.agent(settings))
+        kept = {"algorithm", "agent", "steps", *given} - {"seed"}
+        path = self.folder.path / "best.toml"
+        config.write_config(path, {k: x for k, x in winner.to_config({}).items() if k in kept})
+        self._say(f"Scoring the best and the start on {self.budget.fresh_seeds} fresh seeds.")
+        scores = self._fresh_scores({f"best-{best.number}": winner, "start": self.spec})
+        if self.signals:
+            return None
+        if fmean(scores[0]) <= fmean(scores[1]):
+            warn("On fresh seeds, the best trial did not beat the start. Keep the start.")
+        return Tuning(winner.agent, settings, path, *scores)
+
+    def _run_trial(self, study: "Study") -> None:
+        if self.signals:
+            return
+        trial, folder = study.ask()
+        settings = self.space.settings(trial.params)
+        try:
+            spec = replace(self.spec, agent=self.space.agent(settings))
+            score = self._trial_score(trial, spec, folder)
+        except Exception as error:
+            if self.signals:  # A second Ctrl-C ends the processes, and the trial is not at fault.
+                return
+            self.errors.append(error)
+            study.tell(trial, failed=True)
+            outcome = f"failed ({last_line(error)})"
+        else:
+            if self.signals:
+                return
+            study.tell(trial, score)
+            outcome = "pruned" if score is None else f"{score:.5g}"
+        for seed in folder.seeds():  # They would fill a disk, and no trial is taken further.
+            seed.delete_checkpoints()
+        shown = ", ".join(
+            f"{k} {x:.3g}" if isinstance(x, float) else f"{k} {x}" for k, x in settings.items()
+        )
+        self._say(f"{study.ended}/{self.budget.trials}  {folder.path.name}: {outcome}  [{shown}]")
+
+    def _trial_score(self, trial: "Trial", spec: RunSpec, folder: Folder) -> float | None:
+        """The mean of its seeds' last evaluations, or `None` if it fell behind the median trial."""
+        options, scores, reported, is_pruned = spec.options, list[float](), set[int](), False
+
+        def monitor(report: Report) -> bool:
+            nonlocal is_pruned
+            if report.evaluated and (value := report.row.get(self._metric)) is not None:
+                number = min(report.row["steps"], options.steps) // (options.eval_every or 1)
+                if (step := len(scores) * (self._evaluations + 1) + number) not in reported:
+                    reported.add(step)
+                    trial.report(fmean([*scores, value]), step)
+                    is_pruned = is_pruned or trial.should_prune()
+            return not (is_pruned or self.signals)
+
+        seeds = range(options.seed, options.seed + self.budget.seeds)
+        for run in create_seed_runs(spec, folder, seeds):
+            self._train(run, monitor)
+            if is_pruned or self.signals:
+                return None
+            scores.append(self._last_score(run))
+        return fmean(scores)
+
+    def _fresh_scores(self, specs: dict[str, RunSpec]) -> list[list[float]]:
+        """Each spec's scores on seeds that no trial has used. The keys name their folders."""
+        first = self.spec.options.seed + self.budget.seeds
+        seeds = range(first, first + self.budget.fresh_seeds)
+        groups = [
+            create_seed_runs(x, Folder(self.folder.path / k), seeds) for k, x in specs.items()
+        ]
+        scores = iter(self.executor.map(self._fresh_score, [run for x in groups for run in x]))
+        return [[next(scores) for _ in group] for group in groups]
+
+    def _fresh_score(self, run: Run) -> float:
+        try:
+            self._train(run, lambda _: not self.signals)
+            return self._last_score(run)
+        except Exception as error:
+            if not self.signals:
+                warn(f"{run.path} has failed, and scores NaN: {last_line(error)}")
+            return math.nan
+
+    def _train(self, run: Run, monitor: Monitor) -> None:
+        if not (self.signals or run._has_stopped()):
+            self.executor.train(Job.of(run, self.registrations), monitor)
+
+    def _last_score(self, run: Run) -> float:
+        if (score := run.metrics[-1].get(self._metric)) is None:
+            raise TolmanError(f"Evaluation did not give {self._metric}. Choose another best_by.")
+        return score
+
+    @property
+    def _metric(self) -> str:
+        return f"eval_{self.spec.options.best_by}"
+
+    @property
+    def _evaluations(self) -> int:
+        return self.spec.options.steps // (self.spec.options.eval_every or 1)
+
+    def _say(self, message: str) -> None:
+        if self.progress:
+            print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,52 @@
+"""Compiling with XLA, and keeping the compiled code between runs."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from tolman.training.loops.memory import release_freed_memory
+
+_LEAST_SECONDS_TO_CACHE = 0.3  # JAX's own default, a second, would leave out most agents.
+
+
+def use_compile_cache() -> None:
+    """Keep compiled code between runs, in `~/.cache/tolman` unless JAX has been given a folder.
+
+    The cache holds code that will be run, so only its owner may read or write it. If there is no
+    home folder to write in, every run compiles.
+    """
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_SECONDS_TO_CACHE)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        with suppress(OSError, RuntimeError):
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tolman")
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def jit(
+    function: Callable[..., Any], donate: tuple[int, ...] = (), **shardings: Any
+) -> Callable[..., Any]:
+    """`jax.jit`, with a low level of LLVM optimisation on a CPU.
+
+    The higher levels add a fifth to the compile time and gain nothing, because the matrix products
+    come from libraries.
+    """
+    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
+    options = {"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else None
+    jitted = jax.jit(function, donate_argnums=donate, compiler_options=options, **shardings)
+    is_first_call = True
+
+    def call(*arguments: Any) -> Any:
+        nonlocal is_first_call
+        result = jitted(*arguments)
+        if is_first_call:
+            is_first_call = False
+            release_freed_memory()
+        return result
+
+    return call

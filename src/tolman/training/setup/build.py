@@ -1,0 +1,178 @@
+"""Building the trainer of a new run or of a stored one. The checks come before any writing."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from importlib import metadata
+from typing import Any
+
+import jax
+
+from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.core.protocols import Agent
+from tolman.core.records import START
+from tolman.envs.pools.compiled import JaxPool
+from tolman.envs.pools.pool import Pool
+from tolman.envs.source import EnvSource
+from tolman.ops.draws import as_key, key_bits
+from tolman.remote.cluster import Cluster
+from tolman.remote.threads import cores
+from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import Tree
+from tolman.training.callback import Callback
+from tolman.training.evaluation.evaluator import Evaluator
+from tolman.training.loops.compiled import CompiledLoop
+from tolman.training.loops.host import HostLoop
+from tolman.training.loops.jit import use_compile_cache
+from tolman.training.loops.loop import Loop, first_state
+from tolman.training.random_streams import Stream, first_episode_seed, random_stream
+from tolman.training.run import Run
+from tolman.training.setup import config
+from tolman.training.setup.spec import RunSpec
+from tolman.training.state import TrainState
+from tolman.training.storage.folder import Folder
+from tolman.training.storage.logs import event_writer, metrics_log
+from tolman.training.storage.warm_start import inherit
+from tolman.training.trainer import Trainer
+
+
+@contextmanager
+def new_trainer(
+    spec: RunSpec, choose_folder: Callable[[str], Folder], callback: Callback | None,
+    record: Mapping[str, Any],
+) -> Iterator[Trainer]:  # fmt: skip
+    """The trainer of a new run. `record` holds facts for its `config.toml`."""
+    with _state_and_evaluator(spec) as (state, evaluator), ExitStack() as stack:
+        folder = choose_folder(spec.folder_name)
+        stack.enter_context(folder.locked())
+        folder.require_unused()
+        config.write_config(folder.config, spec.to_config({**_machine_facts(), **record}))
+        log = stack.enter_context(metrics_log(folder, spec.options.tensorboard))
+        trainer = Trainer(spec, state, evaluator, folder, log, callback)
+        if spec.options.start_from is None:
+            folder.save_empty_checkpoint()
+        else:  # From here on, the run does not need what it started from.
+            trainer.save()
+        yield trainer
+
+
+@contextmanager
+def resumed_trainer(
+    run: Run, steps: float | None, callback: Callback | None, cluster: Cluster | None = None, *,
+    source: EnvSource | None = None, seeds_in_program: int = 1, is_worker: bool = False,
+) -> Iterator[Trainer | None]:  # fmt: skip
+    """The trainer of a stored run, at its last checkpoint, or `None` if it has taken its steps.
+
+    Seeds that are trained in one compiled program share a `source`. A process that `is_worker`
+    cannot name the objects of the user's script, so it leaves their names in `config.toml` alone.
+    """
+    folder = run._folder
+    with folder.locked(), ExitStack() as stack:
+        options, record = run._options(for_training=True), run._record()
+        options = options if steps is None else options.replace(steps=steps)
+        checkpoint = folder.load_checkpoint()
+        if checkpoint is not None and checkpoint.steps >= options.steps:
+            if not folder.curve.exists():
+                folder.save_curve()
+            yield None
+            return
+        source = source or stack.enter_context(closing(options.source(cluster)))
+        spec = RunSpec.checked(options, run._agent(), source)
+        state, evaluator = stack.enter_context(_state_and_evaluator(spec, checkpoint is None))
+        facts = _machine_facts() | {"seeds_in_program": seeds_in_program}
+        if checkpoint is None or not checkpoint.steps:
+            record |= facts
+        _warn_of_changes(record, facts, callback)
+        if checkpoint is not None:
+            state.restore(checkpoint)
+        folder.truncate_metrics(0 if checkpoint is None else checkpoint.rows_size)
+        table = run.config if is_worker else spec.to_config(record)
+        config.write_config(folder.config, table | {"steps": options.steps, "record": record})
+        log = stack.enter_context(metrics_log(folder, options.tensorboard))
+        yield Trainer(spec, state, evaluator, folder, log, callback)
+
+
+def create_run(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None:
+    """Write a run that has taken no step, for any process on any machine to resume."""
+    if spec.options.start_from is None:
+        config.write_config(folder.config, spec.to_config(record))
+        folder.save_empty_checkpoint()
+    else:
+        with new_trainer(spec, lambda _: folder, None, record):
+            pass
+
+
+def dry_run(spec: RunSpec) -> None:
+    """Raise any error that starting this run would, and write nothing."""
+    with _state_and_evaluator(spec):
+        pass
+
+
+@contextmanager
+def _state_and_evaluator(
+    spec: RunSpec, is_new: bool = True
+) -> Iterator[tuple[TrainState, Evaluator]]:
+    """Open the environments and initialise the agent."""
+    use_compile_cache()
+    options, agent = spec.options, as_agent(spec.agent)
+    if options.tensorboard:
+        event_writer()
+    opening = agent.num_envs, list(options.track), options.workers, options.worker_timeout
+    with (
+        closing(Evaluator(options, spec.source)) as evaluator,
+        closing(spec.source.open_pool(*opening)) as pool,
+    ):
+        loop = _make_loop(spec, agent, pool, is_new)
+        _warn_of_limits(spec.source, agent, loop)
+        yield TrainState(options, agent, loop), evaluator
+
+
+def _make_loop(spec: RunSpec, agent: Agent, pool: Pool | JaxPool, is_new: bool) -> Loop:
+    options, name = spec.options, spec.source.name
+
+    def init(spaces: Spaces) -> Tree:
+        key = as_key(key_bits(random_stream(options.seed, Stream.WEIGHTS)))
+        state = first_state(agent, spec.source, key, spaces)
+        if is_new and options.start_from is not None:
+            return inherit(agent, state, options.start_from, name)
+        return state
+
+    seed = first_episode_seed(options.seed, Stream.TRAINING)
+    if isinstance(pool, JaxPool):
+        return CompiledLoop(agent, pool, name, init, seed, options.devices)
+    if options.devices > 1:
+        raise TolmanError(f"devices needs a JAX environment, and {name} is not. Use workers.")
+    return HostLoop(agent, pool, name, init, seed)
+
+
+def _warn_of_limits(source: EnvSource, agent: Agent, loop: Loop) -> None:
+    if agent.policy(loop.state, START).network.torso is not None:
+        warn(
+            "A policy file holds no code, so this run's will need your torso to act: "
+            "tolman.load(path, torso=...)."
+        )
+    if source.is_only_instance and source.kind == "single":
+        warn(
+            f"This {source.name} cannot be copied faithfully, so it is the only "
+            "environment. Give its class or a factory to run several."
+        )
+
+
+def _machine_facts() -> dict[str, Any]:
+    """Runs repeat bit for bit only where these are the same."""
+    return {
+        **{name: metadata.version(name) for name in ("tolman", "jax", "numpy", "gymnasium")},
+        "device": jax.default_backend(),
+        "threads": int(os.environ.get("PJRT_NPROC") or cores()),
+    }
+
+
+def _warn_of_changes(
+    recorded: Mapping[str, Any], facts: Mapping[str, Any], callback: Callback | None
+) -> None:
+    if recorded.get("callback") and callback is None:
+        warn("This run had a callback, and goes on without. Give it: tolman.resume(callback=...).")
+    changed = [name for name, now in facts.items() if recorded.get(name, now) != now]
+    if changes := ", ".join(f"{x} {recorded[x]} is now {facts[x]}" for x in changed):
+        warn(f"The run goes on, but may not match an unbroken one bit for bit: {changes}.")

@@ -1,0 +1,101 @@
+"""A complete description of a run: its options, its agent and the source of its environments."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from gymnasium.envs.registration import EnvSpec
+
+from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.core.protocols import Agent, Learner
+from tolman.core.settings import changed, field_names
+from tolman.envs.factories import name_of
+from tolman.envs.source import EnvSource
+from tolman.remote.cluster import Cluster
+from tolman.runtime.errors import TolmanError
+from tolman.training.setup import config, presets
+from tolman.training.setup.options import RunOptions
+from tolman.training.types import AgentLike
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Nothing is left to a default or a preset here. `config.toml` is this, written down."""
+
+    options: RunOptions
+    agent: Agent | Learner
+    source: EnvSource
+
+    @classmethod
+    @contextmanager
+    def resolve(
+        cls, agent: AgentLike, settings: Mapping[str, Any], options: RunOptions,
+        cluster: Cluster | None = None,
+    ) -> Iterator[Self]:  # fmt: skip
+        """The spec of a new run. If `agent` is a name, `settings` override its preset."""
+        with closing(options.source(cluster)) as source:
+            if isinstance(agent, str):
+                agent = presets.build_preset(agent, source, settings)
+            if "steps" not in options.model_fields_set:
+                tuned = presets.tuned_for(presets.agent_name(agent), source)
+                options = options.replace(steps=tuned.get("steps", options.steps))
+            yield cls.checked(options, agent, source)
+
+    @classmethod
+    def checked(cls, options: RunOptions, agent: Any, source: EnvSource) -> Self:
+        """Check the agent, fit its `num_envs` to the source, and fill in the options' defaults."""
+        if isinstance(agent, type) or not isinstance(agent, (Agent, Learner)):
+            cure = "Give a name, 'ppo', or tolman.PPO(...)."
+            raise TolmanError(f"{agent!r:.60} is not an agent. {cure}")
+        if (size := source.fixed_num_envs) not in (None, as_agent(agent).num_envs):
+            if "num_envs" not in field_names(agent):
+                raise TolmanError(f"{source.name} is {size} environments. Set num_envs to that.")
+            agent = changed(agent, num_envs=size)
+        if source.cluster is not None and not options.workers:
+            options = options.replace(workers=min(as_agent(agent).num_envs, source.cluster.cpus))
+        return cls(options.with_intervals(), agent, source)
+
+    @property
+    def folder_name(self) -> str:
+        """The agent's and the environment's names, in characters that suit any file system."""
+        name = f"{presets.agent_name(self.agent)}-{self.source.name}"
+        return re.sub(r"[^\w.-]+", "-", name).strip("-")[:80]
+
+    @property
+    def objects(self) -> dict[str, Any]:
+        """The options and the agent as Python objects, some of which no file can hold."""
+        return {**dict(self.options), "agent": self.agent}
+
+    @property
+    def policy_metadata(self) -> dict[str, Any]:
+        """What a policy file says about its training."""
+        is_plain = self.source.spec and not (self.options.env_args or self.options.wrappers)
+        return {
+            "algorithm": presets.agent_name(self.agent),
+            "env": self.source.id if is_plain else None,
+            "outside_policy": self.source.transforming_wrappers,
+        }
+
+    @cached_property
+    def registrations(self) -> list[EnvSpec]:
+        """The Gymnasium ids that another process must register before it makes the environments."""
+        if self.options.eval_env is None:
+            return self.source.registrations
+        with closing(self.options.eval_source()) as other:
+            return self.source.registrations + other.registrations
+
+    def with_seed(self, seed: int) -> Self:
+        return replace(self, options=self.options.replace(seed=seed))
+
+    def to_config(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """The contents of `config.toml`. `record` holds facts about the run that set nothing.
+
+        The record also names the environment, because one that was given as an object has no name
+        among the options.
+        """
+        name = next((x.id for x in self.source.registrations), name_of(self.source.first_env))
+        record = {**record, "environment": name}
+        return config.run_table(presets.agent_name(self.agent), self.options, self.agent, record)

@@ -1,0 +1,168 @@
+"""Everything that an iteration changes, which is also everything that a checkpoint holds."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, TypeAdapter
+
+from tolman.core.protocols import Agent
+from tolman.core.records import Clock, clock_at
+from tolman.core.settings import NonNegative, Total
+from tolman.envs.pools.pool import InexactRestore
+from tolman.runtime.errors import warn
+from tolman.runtime.io.files import reading
+from tolman.runtime.policy import Policy
+from tolman.runtime.trees import Tree
+from tolman.training.evaluation.episodes import Episodes
+from tolman.training.loops.loop import Loop, diverged, on_host
+from tolman.training.random_streams import Stream, first_episode_seed, random_stream
+from tolman.training.setup.options import RunOptions
+from tolman.training.storage.checkpoints import from_arrays, to_arrays
+from tolman.training.storage.folder import Checkpoint, Row
+
+RECENT = 10
+"""Episode statistics are means over the last this many iterations in which any episode ended."""
+
+
+@dataclass
+class Counters:
+    """A run's running totals. Checkpoints store these fields by name."""
+
+    iteration: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    steps: Total = 0
+    episodes: Total = 0
+    seconds: NonNegative = 0.0
+    reported_steps: Total = 0
+    """The steps at the last iteration that has had its evaluation, its callback and its row."""
+    unreported: dict[str, int | float] | None = None
+    """The metrics of an iteration that has learned, and has not yet been reported."""
+    best: float = -math.inf
+    """The score of the policy in `best.npz`."""
+    evaluation: dict[str, float] = field(default_factory=dict)
+    """The latest evaluation's metrics."""
+    env_attributes: dict[str, Any] = field(default_factory=dict)
+    """Everything that `set_env` has been given."""
+    recent: list[dict[str, tuple[float, int]]] = field(default_factory=list)
+    """For each recent iteration and each statistic, its sum and how many episodes gave it."""
+
+    def add(self, steps: int, episodes: dict[str, np.ndarray]) -> None:
+        """Count one iteration, given the statistics of the episodes that ended in it."""
+        self.iteration += 1
+        self.steps += steps
+        if count := len(episodes["return"]):
+            self.episodes += count
+            given = {name: x[~np.isnan(x)] for name, x in episodes.items()}
+            totals = {name: (float(x.sum()), len(x)) for name, x in given.items()}
+            self.recent = [*self.recent[1 - RECENT :], totals]
+
+    def metrics(self) -> Row:
+        row: Row = {
+            "steps": self.steps,
+            "seconds": round(self.seconds, 3),
+            "iteration": self.iteration,
+            "episodes": self.episodes,
+        }
+        for name in self.recent[-1] if self.recent else ():
+            given = [totals[name] for totals in self.recent if name in totals]
+            if count := sum(count for _, count in given):
+                row[f"episode_{name}"] = sum(total for total, _ in given) / count
+        return row
+
+
+class TrainState:
+    """The loop, which holds the agent's state and the environments, with the run's counters."""
+
+    def __init__(self, options: RunOptions, agent: Agent, loop: Loop) -> None:
+        self._options, self._agent, self.loop = options, agent, loop
+        self.counters, self._episodes = Counters(), Episodes(agent.num_envs, options.track)
+        self._counted_version = 0
+
+    @property
+    def is_consistent(self) -> bool:
+        """Whether the loop is where `counters` says, and not partway through a failed iteration."""
+        return self.loop.version == self._counted_version
+
+    def next_inputs(self) -> tuple[Clock, np.random.Generator]:
+        """The clock and the random generator of the next iteration."""
+        rng = random_stream(self._options.seed, Stream.ITERATION, self.counters.iteration)
+        return self._clock(), rng
+
+    def iterate(self) -> Row:
+        """Collect one rollout, learn from it, and give the metrics."""
+        counters, had_episodes = self.counters, self.counters.episodes
+        steps, reports = self.loop.advance(*self.next_inputs())
+        counters.add(int(steps.valid.sum()), self._episodes.add(steps))
+        metrics = {name: value for report in reports for name, value in report.unpack().items()}
+        for name in (name for name, value in metrics.items() if not math.isfinite(value)):
+            raise diverged(name, counters.steps)
+        self._counted_version = self.loop.version
+        row = counters.metrics() | metrics
+        if counters.episodes and not had_episodes:
+            for key in (key for key in self._options.track if f"episode_{key}" not in row):
+                warn(f"track names {key!r}, but the first episodes' info never had that key.")
+        return row
+
+    def deployed_policy(self) -> Policy:
+        """The policy to evaluate and to export."""
+        agent, state = self._agent, self.loop.state
+        is_apart = hasattr(agent, "deployed")
+        policy = agent.deployed(state) if is_apart else agent.policy(state, self._clock())  # type: ignore[attr-defined]
+        return on_host(policy, self.counters.steps)
+
+    def set_env(self, attributes: dict[str, Any]) -> None:
+        self.loop.set_env(attributes)
+        self.counters.env_attributes |= attributes
+
+    def restart_episodes(self, attempt: int = 0) -> None:
+        """Begin new episodes. Each `attempt` has other seeds, in case the last seeds caused an
+        error."""
+        if self.counters.env_attributes:
+            self.loop.set_env(self.counters.env_attributes)
+        number = self.counters.iteration + attempt * 2**32
+        self.loop.restart(first_episode_seed(self._options.seed, Stream.TRAINING, number))
+        self._episodes = Episodes(self._agent.num_envs, self._options.track)
+
+    def snapshot(self) -> Tree:
+        """A checkpoint's content. Its arrays may be views, so use it before the next iteration."""
+        self.loop.finish_learning()
+        state = to_arrays(self.loop.state)
+        if name := _first_not_finite(state):
+            raise diverged(f"the agent's state{name}", self.counters.steps)
+        return {
+            "counters": vars(self.counters),
+            "agent": state,
+            "loop": self.loop.snapshot(),
+            "episodes": self._episodes.open,
+        }
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """If the environments cannot be put back exactly, this warns and begins new episodes."""
+        content, reason = checkpoint.content, None
+        with reading(checkpoint.path, "checkpoint"):
+            self.counters = TypeAdapter(Counters).validate_python(content["counters"])
+            if name := _first_not_finite(content["agent"]):
+                raise ValueError(f"its {name} is not finite")
+            self.loop.state = from_arrays(self.loop.state, content["agent"])
+            try:
+                self.loop.restore(content["loop"])
+                self._episodes.restore(content["episodes"])
+            except InexactRestore as error:
+                reason = error
+        if reason is not None:
+            warn(
+                f"This resume is not exact: {reason}. Learning goes on from fresh episodes. An "
+                "environment that carries state across resets can offer get_state and set_state."
+            )
+            self.restart_episodes()
+
+    def _clock(self) -> Clock:
+        return clock_at(self.counters.iteration, self.counters.steps, self._options.steps)
+
+
+def _first_not_finite(arrays: dict[str, np.ndarray]) -> str | None:
+    """The name of the first array with a NaN or an infinity. Testing the sum needs no array of
+    flags as large as the replay."""
+    floats = ((name, x) for name, x in arrays.items() if x.dtype.kind == "f")
+    return next((name for name, x in floats if not np.isfinite(x.sum(dtype=float))), None)

@@ -1,0 +1,36 @@
+"""The types of what users pass to Tolman's functions."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium
+
+from tolman.core.protocols import Agent, JaxEnv, Learner
+
+
+class GymnaxEnv(Protocol):
+    """An environment from Gymnax, which Tolman recognises by this attribute."""
+
+    @property
+    def default_params(self) -> object: ...
+
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+AgentLike: TypeAlias = str | Agent | Learner
+"""An agent, or the name of one: `"ppo"`, or `module:Class` for the user's own."""
+
+EnvInstance: TypeAlias = (
+    gymnasium.Env[Any, Any]
+    | gymnasium.vector.VectorEnv[Any, Any, Any]
+    | JaxEnv
+    | GymnaxEnv
+    | tuple[GymnaxEnv, object]
+)
+
+EnvLike: TypeAlias = str | EnvInstance | Callable[..., EnvInstance]
+"""An environment, a class or function that makes one, a Gymnasium id, or `module:factory`."""
+
+WrapperLike: TypeAlias = str | Callable[..., object]
+"""A function from an environment to a wrapped one, or its `module:name`."""
