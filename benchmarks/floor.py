@@ -15,7 +15,7 @@ import tolman
 from benchmarks import cases, curves, products, provenance, store
 from benchmarks.job import Job
 from benchmarks.trial import run_trial
-from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.agents.complete import complete
 from tolman.envs.source import EnvSource
 
 STEPS = {
@@ -54,7 +54,7 @@ class _Compiled(Exception):
 
 
 def _update_program(given: Any, env: str) -> str:
-    agent = as_agent(given)
+    agent = complete(given)
 
     class Spy:
         num_envs, rollout_steps = agent.num_envs, agent.rollout_steps

@@ -26,9 +26,9 @@ def rollout_of(obs, next_obs, reward, terminated, truncated, valid=None):
     return Rollout(obs, None, {}, Decision(None, reward.astype(np.int32), None, {}), outcome, valid)
 
 
-def blank_ring(capacity, num_envs, obs=np.float32(0), notes=None):  # noqa: B008
-    taken = Transition(np.int32(0), np.float32(0), np.False_, notes)
-    return jax.device_put(Ring.blank(Observation(obs, None), taken, capacity, num_envs))
+def empty_ring(capacity, num_envs, obs=np.float32(0), extras=None):  # noqa: B008
+    taken = Transition(np.int32(0), np.float32(0), np.False_, extras)
+    return jax.device_put(Ring.empty(Observation(obs, None), taken, capacity, num_envs))
 
 
 def scripted(events):

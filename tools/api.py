@@ -11,14 +11,22 @@ from tolman.core.settings import Settings
 
 PACKAGES = ["tolman", *(f"tolman.{name}" for name in tolman._PACKAGES)]
 ONLY_GIVEN = (
-    "Clock", "Comparison", "Estimate", "Evaluation", "FittedPolicy", "Policy", "Progress",
-    "Rollout", "Run", "Tuning", "Window",
+    "Batch", "Clock", "Comparison", "Estimate", "Evaluation", "FittedPolicy", "Forward", "Policy",
+    "Progress", "ReturnScale", "Rollout", "Run", "Sizes", "Spaces", "Tuning", "Window",
 )  # fmt: skip
 """The classes that users are handed, and never make."""
 
-_INTERNAL = {("Policy", "network"), ("Window", "sequences")}
+_ALIASES = {"Rate": "The type of a setting that is a number or a `Schedule`. See `Clock.value`."}
+_INTERNAL = {
+    ("Policy", "network"), ("Window", "sequences"), ("ReturnScale", "running"),
+    ("ReturnScale", "moments"), ("Spaces", "goals"), ("Spaces", "choices"),
+    ("Spaces", "mask_in_observation"),
+}  # fmt: skip
 
-SETTINGS_METHODS = ("replace", "sample", "check", "init", "update")
+SETTINGS_METHODS = (
+    "replace", "sample", "check", "init", "update", "policy", "learn", "make_policy", "loss",
+    "init_auxiliary", "batch_extras", "make_critic",
+)  # fmt: skip
 """The other methods of agents, samplers and optimisers are for Tolman itself to call."""
 
 
@@ -28,6 +36,9 @@ def reference() -> str:
         parts += [f"## {package.__name__}", _prose(package)]
         for name in package.__all__:
             thing = getattr(package, name)
+            if not (inspect.isclass(thing) or inspect.isfunction(thing)):
+                parts.append(f"**`{name}`** {_ALIASES[name]}")
+                continue
             made = "" if name in ONLY_GIVEN else _signature(thing)
             parts.append(f"**`{name}{made}`** {_prose(thing)}".strip())
             parts += filter(None, ["\n".join(_members(thing, seen))])
@@ -43,9 +54,9 @@ def is_public(kind: type, member: str) -> bool:
 def _members(kind: Any, seen: set[tuple[type, str]]) -> Iterator[str]:
     """One that several classes inherit is described under the first, and named under the rest."""
     bases = [x for x in getattr(kind, "__mro__", ()) if x.__module__.startswith("tolman")]
-    is_agent, plain = kind.__module__.startswith("tolman.agents"), []
+    plain = []
     listed = set[str]()
-    for base in () if is_agent else bases:
+    for base in bases:
         for name, shown, said in _declared(base):
             if name in listed or not is_public(kind, name):
                 continue
@@ -74,7 +85,7 @@ def _declared(kind: type) -> Iterator[tuple[str, str, str]]:
 
 def _signature(thing: Any) -> str:
     if isinstance(thing, type) and issubclass(thing, Settings):
-        is_listed = thing.__module__.startswith("tolman.agents")
+        is_listed = thing.__module__.startswith(("tolman.agents", "tolman.nets.policies"))
         return f"({'**settings' if is_listed else ', '.join(f'{x}=' for x in _fields(thing))})"
     if isinstance(thing, type) and (issubclass(thing, Exception) or _is_abstract(thing)):
         return ""

@@ -14,7 +14,7 @@ import tolman
 from tolman.envs.source import EnvSource
 from tolman.export.interface import inputs_by_name, outputs_by_name
 from tolman.runtime import Policy
-from tolman.runtime.model.network import forget
+from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.spaces import Box
 from tolman.runtime.trees import Tree, leaves, tree_map
 
@@ -84,7 +84,7 @@ def _played(trained: Policy, env: Any) -> list[Step]:
         mask, (view, ends) = view.mask, pool.step(action)
         ends = np.zeros(ENVS, bool) if ends is None else ends
         steps.append(Step(obs, mask, ends, decision.action))
-        memory = forget(memory, ends)
+        memory = reset_memory(memory, ends)
     pool.close()
     return steps
 
@@ -106,5 +106,5 @@ def _by_onnx(path: Path, trained: Policy, steps: list[Step]) -> list[Tree]:
         results = iter(session.run(names, inputs_by_name(step.obs, step.mask, memory)))
         action, memory = tree_map(lambda _, rest=results: next(rest), (space, memory))
         actions.append(action)
-        memory = forget(memory, step.ends)
+        memory = reset_memory(memory, step.ends)
     return actions

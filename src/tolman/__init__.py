@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tolman.agents import SAC as SAC
     from tolman.agents import TD3 as TD3
     from tolman.agents import TRPO as TRPO
+    from tolman.agents.off_policy.settings import ReplaySettings as ReplaySettings
     from tolman.api import compare as compare
     from tolman.api import evaluate as evaluate
     from tolman.api import open_run as open_run
@@ -28,15 +29,19 @@ if TYPE_CHECKING:
     from tolman.core.records import Outcome as Outcome
     from tolman.core.records import Rollout as Rollout
     from tolman.core.records import Window as Window
+    from tolman.core.schedules import Rate as Rate
     from tolman.core.schedules import Schedule as Schedule
     from tolman.experiment.compare.comparison import Comparison as Comparison
     from tolman.experiment.tune.tuning import Tuning as Tuning
     from tolman.loading import load as load
     from tolman.nets.baselines import LinearBaseline as LinearBaseline
     from tolman.nets.baselines import NetworkBaseline as NetworkBaseline
+    from tolman.nets.batches import Batch as Batch
+    from tolman.nets.policies import PolicySettings as PolicySettings
     from tolman.nets.torsos import Torso as Torso
     from tolman.runtime.errors import TolmanError as TolmanError
     from tolman.runtime.errors import TolmanWarning as TolmanWarning
+    from tolman.runtime.spaces import Spaces as Spaces
     from tolman.training.callback import Progress as Progress
     from tolman.training.evaluation.play import Evaluation as Evaluation
     from tolman.training.run import Run as Run
@@ -46,16 +51,20 @@ __version__ = "0.1.0"
 # Each name is imported when first used, so that `tolman.load` needs nothing but NumPy.
 _HOMES = {
     "agents": ["A2C", "ACKTR", "DQN", "HIRO", "PPO", "SAC", "TD3", "TRPO"],
+    "agents.off_policy.settings": ["ReplaySettings"],
     "api": ["compare", "evaluate", "open_run", "preset", "resume", "train", "train_seeds", "tune"],
     "core.protocols": ["Agent", "Baseline", "Learner"],
     "core.records": ["BaselineState", "Clock", "Outcome", "Rollout", "Window"],
-    "core.schedules": ["Schedule"],
+    "core.schedules": ["Rate", "Schedule"],
     "experiment.compare.comparison": ["Comparison"],
     "experiment.tune.tuning": ["Tuning"],
     "loading": ["load"],
     "nets.baselines": ["LinearBaseline", "NetworkBaseline"],
+    "nets.batches": ["Batch"],
+    "nets.policies": ["PolicySettings"],
     "nets.torsos": ["Torso"],
     "runtime.errors": ["TolmanError", "TolmanWarning"],
+    "runtime.spaces": ["Spaces"],
     "training.callback": ["Progress"],
     "training.evaluation.play": ["Evaluation"],
     "training.run": ["Run"],

@@ -15,6 +15,7 @@ from tolman.runtime.io.files import FORMAT
 from tolman.runtime.trees import leaves, tree_map
 
 FOLDER = Path(__file__).with_name(f"format-{FORMAT}")
+RELEASED = Path(__file__).with_name("format-1")
 SMALL = {"num_envs": 2, "rollout_steps": 8, "hidden": (4,)}
 REPLAY = {**SMALL, "replay_size": 64, "warmup_steps": 8, "batch_size": 4, "updates_per_step": 0.25}
 RUNS = {

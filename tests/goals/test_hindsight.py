@@ -7,14 +7,14 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import tolman
-from tests.replays import add, blank_ring, rollout_of
+from tests.replays import add, empty_ring, rollout_of
 from tests.tasks import Counter
 from tolman.envs.adapters.goal_task import with_goals
 from tolman.envs.source import EnvSource
 from tolman.goals import Replay
 from tolman.goals.hindsight import Hindsight
 from tolman.ops import KeyStream
-from tolman.replay.windows import Reader, Shape, read_window
+from tolman.replay.windows import Reader, WindowShape, read_window
 
 ROWS = 600
 
@@ -49,12 +49,12 @@ def relabelled(strategy, start, share=1.0):
     ends = np.isin(places[..., 0], (70, 2))
     rollout, source = rollout_of(obs, later, 0 * ends, ends & False, ends), EnvSource(Walk)
     hindsight = Hindsight(with_goals(source.spaces, source), strategy, share, Replay())
-    ring = blank_ring(20, 1, jax.tree.map(lambda x: x[0, 0], obs), hindsight.blank_extras())
+    ring = empty_ring(20, 1, jax.tree.map(lambda x: x[0, 0], obs), hindsight.blank_extras())
     ring, starts = add(ring, rollout, {"failed": ends & False})[0], np.full(ROWS, 2 + start)
 
     def read(ring, key):
         reader = hindsight.relabel(Reader(ring, np.zeros(ROWS, int)), starts, KeyStream(key), True)
-        return read_window(reader, starts, Shape(0.9))
+        return read_window(reader, starts, WindowShape(0.9))
 
     return jax.device_get(jax.jit(read)(ring, jax.random.key(0)))
 

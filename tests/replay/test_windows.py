@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from tests.replays import GOES_ON, TERMINATES, TRUNCATES, add, blank_ring, parts, scripted
+from tests.replays import GOES_ON, TERMINATES, TRUNCATES, add, empty_ring, parts, scripted
 from tolman.ops import KeyStream
-from tolman.replay.windows import Reader, Shape, draw_uniformly, read_window
+from tolman.replay.windows import Reader, WindowShape, read_window, sample_uniformly
 
-CAPACITY, LENGTH, SHAPE = 11, 4, Shape(gamma=0.9, n_step=3, frame_stack=2)
+CAPACITY, LENGTH, SHAPE = 11, 4, WindowShape(gamma=0.9, n_step=3, frame_stack=2)
 EVENTS = st.lists(
     st.tuples(*[st.sampled_from([0, 0, 0, 0, 1, 2, 3])] * 2), min_size=24, max_size=24
 )
@@ -37,7 +37,7 @@ def expected_window(steps, start, oldest):
 
 @given(EVENTS)
 def test_windows_match_a_plain_list_across_wrap_around(events):
-    ring = blank_ring(CAPACITY, 2)
+    ring = empty_ring(CAPACITY, 2)
     for number, part in enumerate(parts(scripted(events)[0], LENGTH), start=1):
         ring, lists = add(ring, part)[0], scripted(events[: number * LENGTH])[1]
         envs, starts, window = jax.device_get(read_all(ring))
@@ -50,7 +50,7 @@ def test_windows_match_a_plain_list_across_wrap_around(events):
 
 
 def filled(events):
-    ring = blank_ring(CAPACITY, 2)
+    ring = empty_ring(CAPACITY, 2)
     for part in parts(scripted(events)[0], LENGTH):
         ring = add(ring, part)[0]
     return ring
@@ -59,21 +59,21 @@ def filled(events):
 def test_a_time_limit_after_two_of_three_steps_still_bootstraps():
     rollout = scripted([[GOES_ON] * 2, [TRUNCATES, TERMINATES], *[[GOES_ON] * 2] * 2])[0]
     rollout = rollout._replace(outcome=rollout.outcome._replace(reward=np.ones((4, 2), np.float32)))
-    _, starts, window = read_all(add(blank_ring(CAPACITY, 2), rollout)[0])
+    _, starts, window = read_all(add(empty_ring(CAPACITY, 2), rollout)[0])
     assert window.reward[starts == 0].tolist() == pytest.approx([1.9, 1.9])
     assert window.discount[starts == 0].tolist() == pytest.approx([0.81, 0])
 
 
 def test_steps_that_do_not_follow_on_begin_a_new_episode():
     rollout = scripted([[GOES_ON] * 2] * LENGTH)[0]
-    envs, starts, window = read_all(add(add(blank_ring(CAPACITY, 2), rollout)[0], rollout)[0])
+    envs, starts, window = read_all(add(add(empty_ring(CAPACITY, 2), rollout)[0], rollout)[0])
     (row,) = np.flatnonzero((envs == 0) & (starts == 3))
     assert (window.reward[row], window.next_obs[row].tolist()) == (3, [3, 4])
 
 
 def test_each_held_step_is_drawn_equally_often():
     ring = filled([[GOES_ON, GOES_ON], [GOES_ON, GOES_ON], [GOES_ON, TERMINATES]] * 8)
-    draw = jax.jit(lambda key: draw_uniformly(ring, KeyStream(key), 20_000))
+    draw = jax.jit(lambda key: sample_uniformly(ring, KeyStream(key), 20_000))
     envs, positions = jax.device_get(draw(jax.random.key(0)))
     seen, counts = np.unique(100 * envs + positions, return_counts=True)
     held = np.isin(seen, [*range(14, 24), 122, 124, 125, 126, 128, 129, 130])
@@ -84,9 +84,9 @@ def test_each_held_step_is_drawn_equally_often():
 
 def test_a_sequence_starts_from_the_memory_stored_before_its_burn_in():
     rollout = scripted([[GOES_ON], [GOES_ON], [GOES_ON], [TERMINATES], [GOES_ON], [GOES_ON]])[0]
-    ring = blank_ring(20, 1, notes={"memory": np.float32(0)})
+    ring = empty_ring(20, 1, extras={"memory": np.float32(0)})
     ring = add(ring, rollout, {"memory": -rollout.obs})[0]
-    shape = Shape(0.9, length=4, burn_in=1)
+    shape = WindowShape(0.9, length=4, burn_in=1)
     window = jax.jit(lambda: read_window(Reader(ring, np.zeros(1, int)), np.array([2]), shape))()
     past = window.sequences
     assert (past.memory.tolist(), past.burn_in.tolist()) == ([-1], [[1]])

@@ -154,7 +154,7 @@ def test_threads_share_a_policy_that_changes_nothing_it_is_given():
 def test_images_of_any_size_and_channel_order_reach_a_convolution(shape):
     policy = policy_for(gym.Box(0, 255, shape, np.uint8), gym.Discrete(2), frame_stack=2)
     channels = min(shape) if len(shape) == 3 else 1
-    kernel = policy.network.convolutions[0][0][0]
+    kernel = policy.network.encoder.convolutions[0][0][0]
     assert len(policy.params["weights"]["images"][0][0]["weight"]) == kernel**2 * channels * 2
     assert Actor(policy).act(np.full(shape, 7, np.uint8)) in (0, 1)
 

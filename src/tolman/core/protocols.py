@@ -1,8 +1,7 @@
 """The shapes that agents, learners, baselines and environments must have."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from tolman.core.records import BaselineState, Clock, Outcome, Rollout, Window
 from tolman.runtime.arrays import Array
@@ -10,6 +9,9 @@ from tolman.runtime.layers import Product
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
+
+if TYPE_CHECKING:
+    from gymnasium import Space
 
 Key: TypeAlias = Any
 """A JAX random key."""
@@ -22,22 +24,14 @@ UNMEASURED = -math.inf
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 """The keys of a goal environment's observation."""
 
-Stage: TypeAlias = Callable[[Any, Any, Key, Clock], tuple[Any, Any, Metrics]]
-"""From (state, data, key, clock) to (state, data, metrics). The first one's data is the rollout.
-
-A built-in agent's `learn_in_stages` together are its `learn`. The last changes no policy and
-reports nothing. The host loop compiles them one at a time, in less memory, and runs the last beside
-the next collection.
-"""
-
 
 @runtime_checkable
 class Agent(Protocol):
     """Frozen settings, with pure functions over one state pytree. It never steps an environment.
 
-    It may also have `deployed(state)`: the policy to evaluate and export, where that explores
-    otherwise than the one that collects. And `estimates(state)`: the part of its state that values
-    actions or states, which `start_from` takes from a run along with the policy.
+    Two more methods are optional. `deployed(state)` gives the policy to evaluate and export, if
+    that explores differently from the one that collects. `estimates(state)` gives the part of the
+    state that values actions or states, which `start_from` takes from a run along with the policy.
     """
 
     @property
@@ -49,10 +43,10 @@ class Agent(Protocol):
     def init(self, key: Key, spaces: Spaces) -> Tree:
         """The first state. This is not traced, so it may use NumPy."""
 
-    def policy(self, state: Any, clock: Clock) -> Policy:
+    def policy(self, state: Tree, clock: Clock) -> Policy:
         """The policy that collects the next rollout."""
 
-    def learn(self, state: Any, rollout: Rollout, key: Key, clock: Clock) -> tuple[Any, Metrics]:
+    def learn(self, state: Tree, rollout: Rollout, key: Key, clock: Clock) -> tuple[Tree, Metrics]:
         """The state after learning from `rollout`, and scalars to report."""
 
 
@@ -62,17 +56,18 @@ class Learner(Protocol):
 
     Tolman adds the replay, the normalisers, the warm-up and the update ratio, and reads their
     settings (`replay_size`, `batch_size`, `gamma` and so on) from any attributes of those names.
+    It may have `deployed` and `estimates`, as an `Agent` may.
     """
 
     def init(self, key: Key, spaces: Spaces) -> Tree:
         """The first state. This is not traced, so it may use NumPy."""
 
-    def policy(self, state: Any, clock: Clock) -> Policy:
+    def policy(self, state: Tree, clock: Clock) -> Policy:
         """The policy that collects the next rollout."""
 
     def update(
-        self, state: Any, window: Window, key: Key, clock: Clock
-    ) -> tuple[Any, Array, Metrics]:
+        self, state: Tree, window: Window, key: Key, clock: Clock
+    ) -> tuple[Tree, Array, Metrics]:
         """The state after one gradient step, each step's `[M]` error, and scalars to report."""
 
 
@@ -85,7 +80,7 @@ class GoalTask(Protocol):
 class Baseline(Protocol):
     """The value that an on-policy agent subtracts from returns.
 
-    It reads `[B, F]` features from the policy's trunk. It may also have a method
+    It reads `[B, F]` features from the policy's encoder. It may also have a method
     `distribution(state, features, product)`, giving the `Distribution` of `[B, 1]` returns that it
     predicts. ACKTR needs one in order to train any `weights`.
     """
@@ -108,11 +103,11 @@ class JaxEnv(Protocol):
     It may also have `reset_for_evaluation(key)`, which then begins evaluation episodes.
     """
 
-    observation_space: Any
-    action_space: Any
+    observation_space: "Space[Any]"
+    action_space: "Space[Any]"
 
-    def reset(self, key: Key) -> tuple[Any, Tree, Array | None]:
+    def reset(self, key: Key) -> tuple[Tree, Tree, Array | None]:
         """The state, observation and mask at the start of an episode."""
 
-    def step(self, state: Any, action: Tree, key: Key) -> tuple[Any, Outcome]:
+    def step(self, state: Tree, action: Tree, key: Key) -> tuple[Tree, Outcome]:
         """The next state and what happened. It never resets."""

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tolman.core.schedules import Schedule
 from tolman.runtime.arrays import Array
 from tolman.runtime.model.network import Decision
-from tolman.runtime.trees import Tree, merge_steps
+from tolman.runtime.trees import Tree, merge_steps, split_steps
 
 
 class Outcome(NamedTuple):
@@ -46,6 +47,10 @@ class Rollout(NamedTuple):
     def steps(self) -> "Rollout":
         """The same, with leaves of `[T × N, ...]`."""
         return merge_steps(self)
+
+    def unflatten(self, per_step: Tree) -> Tree:
+        """Leaves of `[T × N, ...]`, in the order of `steps`, as `[T, N, ...]`."""
+        return split_steps(per_step, self.valid.shape)
 
 
 class Sequences(NamedTuple):
@@ -87,9 +92,11 @@ class Window(NamedTuple):
     """What rewards were divided by."""
     sequences: Sequences | None = None
     """With `memory`, the same steps in order."""
+    mask: Array | None = None
+    """The actions that were allowed in the steps themselves."""
 
     def loss(self, per_step: Array) -> Array:
-        """A loss, from each step's. Importance weights may make it smaller than their mean."""
+        """Average one loss per step, leaving out padding. Importance weights apply."""
         return self.weight @ per_step
 
     def mean(self, per_step: Array) -> Array:
@@ -108,6 +115,10 @@ class Clock(NamedTuple):
     steps: Array
     fraction: Array
     """The share of the run's steps, from 0 up to but not including 1."""
+
+    def value(self, setting: float | Schedule) -> Array:
+        """The present value of a setting that may be a `Schedule`."""
+        return setting.at(self.fraction) if isinstance(setting, Schedule) else setting
 
 
 def clock_at(iteration: int, steps: int, total: int) -> Clock:

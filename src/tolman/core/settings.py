@@ -3,7 +3,7 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -24,6 +24,8 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 NONE = "none"
 """How `None` is written in TOML and on the command line."""
+CLASS = "$class"
+"""The key under which the table of an agent inside another agent names its class."""
 
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -108,6 +110,8 @@ def _in_words(annotation: Any, limits: list[Any]) -> str:
         return _in_words(arguments[0], limits + more)
     if origin in (typing.Union, types.UnionType):
         return ", or ".join(_in_words(argument, limits) for argument in arguments)
+    if origin is Callable:
+        return "a function"
     if origin is Literal:
         return " or ".join(map(repr, arguments))
     if origin is tuple:

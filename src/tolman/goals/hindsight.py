@@ -27,7 +27,7 @@ class Hindsight:
         self.sampler.check(space, int(np.prod(space.shape)))
         return {"failed": np.False_}
 
-    def notes(self, rollout: Rollout) -> tuple[dict[str, Tree], Array]:
+    def extras(self, rollout: Rollout) -> tuple[dict[str, Tree], Array]:
         """Which steps terminated whatever the goal; and whether all that reached theirs did."""
         outcome, valid = rollout.outcome, rollout.valid
         goals = merge_steps((outcome.next_obs[ACHIEVED], rollout.obs[DESIRED]))
@@ -40,7 +40,9 @@ class Hindsight:
         by_key = unflatten(space, normaliser)
         return leaves({**by_key, DESIRED: by_key[ACHIEVED]}, like=space)
 
-    def relabel(self, reader: Reader, starts: Array, rng: KeyStream, goals_end: Array) -> Reader:
+    def relabel(
+        self, reader: Reader, starts: Array, rng: KeyStream, goals_terminate: Array
+    ) -> Reader:
         """A reader that gives the episode of each start a goal which that episode reached."""
         (first, last), rows = reader.bounds(starts), len(starts)
         held = jnp.maximum(first, reader.oldest(starts))
@@ -49,13 +51,15 @@ class Hindsight:
         space = self.spaces.observation[DESIRED]
         offset = space.start if isinstance(space, Choice) else 0
         here, there = (
-            (reader.read(reader.ring.shown.obs[ACHIEVED], x) + offset).reshape(rows, -1)
+            (reader.read(reader.ring.observations.obs[ACHIEVED], x) + offset).reshape(rows, -1)
             for x in (starts, chosen)
         )
         goals = self.sampler.sample(rng, space, rows, states=here, next_states=there).goal
         episodes = jnp.where(rng.random(size=(rows,)) < self.share, first, -1)
         stored = (goals - offset).astype(space.stored_dtype)
-        return _Relabelled(reader.ring, reader.envs, self.spaces.goals, stored, episodes, goals_end)
+        return _Relabelled(
+            reader.ring, reader.envs, self.spaces.goals, stored, episodes, goals_terminate
+        )
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class _Relabelled(Reader):
     goals: Array
     firsts: Array
     """For each row, where the episode that takes its goal begins; -1 if none does."""
-    goals_end: Array
+    goals_terminate: Array
 
     def observations(self, positions: Array) -> Tree:
         obs = super().observations(positions)
@@ -72,12 +76,17 @@ class _Relabelled(Reader):
         return {**obs, DESIRED: goals}
 
     def outcomes(self, positions: Array) -> tuple[Array, Array]:
-        pair = self.read(self.ring.shown.obs[ACHIEVED], positions + 1), self._goals(positions)
+        pair = (
+            self.read(self.ring.observations.obs[ACHIEVED], positions + 1),
+            self._goals(positions),
+        )
         judged = self.task.reward_and_termination(
             *(x.reshape(-1, *self.goals.shape[1:]) for x in pair)
         )
         reward, ends = split_steps(judged, positions.shape)
-        terminated = (ends & self.goals_end) | self.read(self.ring.taken.notes["failed"], positions)
+        terminated = (ends & self.goals_terminate) | self.read(
+            self.ring.transitions.extras["failed"], positions
+        )
         return where(self._applies(positions), (reward, terminated), super().outcomes(positions))
 
     def _applies(self, positions: Array) -> Array:

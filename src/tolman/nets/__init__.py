@@ -1,6 +1,25 @@
-"""Building networks, and running them over time under JAX."""
+"""The parts that an agent is written with: policies, critics, and their passes over experience."""
 
-from tolman.nets.custom import distribution, make_policy, outputs
-from tolman.nets.normalisers import observe
+from tolman.nets.batches import make_batch
+from tolman.nets.critics import Critic, QuantileCritic
+from tolman.nets.forward_pass import Forward, distribution, forward, outputs
+from tolman.nets.initialisers import make_mlp
+from tolman.nets.normalisers import ReturnScale, observe
+from tolman.nets.policies import Sizes, inputs, make_policy, sizes
 
-__all__ = ["distribution", "make_policy", "observe", "outputs"]
+__all__ = [
+    "Critic",
+    "Forward",
+    "QuantileCritic",
+    "ReturnScale",
+    "Sizes",
+    "distribution",
+    "forward",
+    "inputs",
+    "make_batch",
+    "make_mlp",
+    "make_policy",
+    "observe",
+    "outputs",
+    "sizes",
+]

@@ -1,6 +1,6 @@
 """The baselines that ship with Tolman. Each follows the `Baseline` protocol."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +9,8 @@ from tolman.core.protocols import Baseline, Key
 from tolman.core.records import BaselineState
 from tolman.core.references import resolve
 from tolman.core.settings import Fraction, Positive, Settings
-from tolman.nets.initialisers import init_mlp
+from tolman.nets.initialisers import make_mlp
 from tolman.nets.policies import Widths
-from tolman.ops.draws import generator
 from tolman.ops.losses import masked_mean
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Gaussian
@@ -31,11 +30,11 @@ class NetworkBaseline(Settings):
     """The Gaussian's variance: 1, or a running mean of the squared error."""
 
     def init(self, key: Key, size: int) -> BaselineState:
-        layers = init_mlp(generator(key), [size, *(self.hidden or ()), 1], 1.0)
+        layers = make_mlp(key, [size, *(self.hidden or ()), 1])
         return BaselineState(layers, np.ones((), np.float32))
 
     def value(self, state: BaselineState, features: Array, product: Product) -> Array:
-        return mlp(features, state.weights, self.activation or "tanh", product)[:, 0]
+        return mlp(features, state.weights, self.activation or "tanh", product=product)[:, 0]
 
     def distribution(self, state: BaselineState, features: Array, product: Product) -> Gaussian:
         return Gaussian(self.value(state, features, product)[:, None], 0.5 * jnp.log(state.fitted))
@@ -97,7 +96,7 @@ class NoBaseline(Settings):
 _KINDS = {"network": NetworkBaseline, "linear": LinearBaseline, "none": NoBaseline}
 
 
-def as_baseline(given: Any) -> Baseline:
+def as_baseline(given: object) -> Baseline:
     """The baseline that a setting means: a kind, a table with a `kind`, `module:name` or itself."""
     if given is None or (isinstance(given, str) and ":" not in given):
         given = {"kind": given or "none"}

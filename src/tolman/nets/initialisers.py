@@ -3,14 +3,35 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from tolman.core.protocols import Key
+from tolman.ops.draws import generator
 from tolman.runtime.trees import Tree
 
 _HIDDEN_GAIN = math.sqrt(2)
 
 InitLayer = Callable[[np.random.Generator, int, int], Tree]
+
+
+class Convolution(NamedTuple):
+    kernel: int
+    stride: int
+    channels: int
+
+
+_ATARI = [Convolution(8, 4, 32), Convolution(4, 2, 64), Convolution(3, 1, 64)]
+_SMALL = [Convolution(4, 2, 16), Convolution(3, 1, 32)]
+_TINY = [Convolution(3, 1, 16)]
+_HALVE = Convolution(2, 2, 64)
+_MOST_POSITIONS = 256
+
+
+def make_mlp(key: Key, sizes: Sequence[int]) -> list[Tree]:
+    """First weights for `tolman.runtime.mlp`. `sizes` runs from the input's to the output's."""
+    return init_mlp(generator(key), sizes, 1.0)
 
 
 def orthogonal(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> np.ndarray:
@@ -51,3 +72,28 @@ def init_cell(rng: np.random.Generator, kind: str, inputs: int, size: int) -> Tr
     if kind == "lstm":
         return {"weight": np.vstack([weight, recurrent]), "bias": bias}
     return {"weight": weight, "recurrent_weight": recurrent, "bias": bias}
+
+
+def init_image_network(
+    rng: np.random.Generator, height: int, width: int, channels: int
+) -> tuple[list[tuple[int, int]], list[Tree]]:
+    """Each convolution's (kernel, stride), and the weights of those and of one dense layer.
+
+    From 36 pixels a side this is the Atari network (Mnih et al. 2015); smaller images get less,
+    and larger ones are halved further so that the dense layer stays small.
+    """
+    side = min(height, width)
+    pending = list(_ATARI if side >= 36 else _SMALL if side >= 12 else _TINY if side >= 3 else [])
+    kernels, layers = [], []
+    while pending:
+        kernel, stride, outputs = pending.pop(0)
+        kernels.append((kernel, stride))
+        layers.append(init_dense(rng, kernel * kernel * channels, outputs))
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        channels = outputs
+        if not pending and height * width > _MOST_POSITIONS and min(height, width) >= 2:
+            pending.append(_HALVE)
+    return kernels, [
+        *layers,
+        init_dense(rng, height * width * channels, 512 if side >= 36 else 128),
+    ]

@@ -20,12 +20,12 @@ _IMAGES_PER_UPDATE = 32  # Each has so many pixels that more would add only time
 def init_normaliser(space: Tree, enabled: bool) -> list[Moments | None]:
     """Moments for each `Box` leaf: one for each number, or for each channel of an image."""
 
-    def blank(leaf: Box) -> Moments:
+    def initial(leaf: Box) -> Moments:
         if not leaf.is_image:
             return no_moments(leaf.shape)
         return no_moments(channels_last(leaf, leaf.low).shape[-1:])
 
-    return [blank(x) if enabled and isinstance(x, Box) else None for x in leaves(space)]
+    return [initial(x) if enabled and isinstance(x, Box) else None for x in leaves(space)]
 
 
 def update_normaliser(
@@ -61,9 +61,11 @@ class ReturnScale(NamedTuple):
 
     @classmethod
     def initial(cls, num_envs: int) -> "ReturnScale":
+        """The scale before any step."""
         return cls(np.zeros(num_envs, np.float32), no_moments(()))
 
     def update(self, rollout: Rollout, gamma: float) -> "ReturnScale":
+        """The scale after it has seen the rollout's rewards."""
         running, returns = running_returns(
             self.running, rollout.outcome.reward, rollout.ends, gamma
         )
@@ -72,6 +74,7 @@ class ReturnScale(NamedTuple):
 
     @property
     def size(self) -> Array:
+        """What to divide rewards by."""
         # Returns that barely vary, as when every step pays the same, are measured by their mean.
         size = jnp.maximum(jnp.sqrt(self.moments["variance"]), 0.1 * jnp.abs(self.moments["mean"]))
         return jnp.where(size > 0, size, 1.0)

@@ -1,29 +1,33 @@
 """The settings that shape a policy, and the first policy that they give."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tolman.core.protocols import Key
 from tolman.core.settings import Settings
-from tolman.nets.images import init_image_torso
-from tolman.nets.initialisers import InitLayer, init_cell, init_dense, init_mlp
+from tolman.nets.initialisers import InitLayer, init_cell, init_dense, init_image_network, init_mlp
 from tolman.nets.normalisers import init_normaliser
 from tolman.nets.torsos import TorsoSetting, init_torso
 from tolman.ops.draws import generator
-from tolman.runtime.model.heads import Head, output_size
-from tolman.runtime.model.network import Network
-from tolman.runtime.policy import Policy
+from tolman.runtime.arrays import Array
+from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.model.bodies import MLP
+from tolman.runtime.model.encoders import Encoder, flatten, zero_observations
+from tolman.runtime.model.heads import HEADS, Head, HeadKind
+from tolman.runtime.model.network import BODY, Network
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, Spaces
-from tolman.runtime.trees import Tree, leaves
+from tolman.runtime.trees import Tree, leaves, named_leaves
 
 jax.tree_util.register_dataclass(Policy, data_fields=["params"], meta_fields=["network"])
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> object:
     """A lone number, and `64,64` or `(64, 64)` as typed on a command line."""
     if isinstance(value, str):
         return [width for width in value.strip("()").split(",") if width.strip()]
@@ -35,12 +39,18 @@ Widths = Annotated[tuple[Width, ...], Field(max_length=64), BeforeValidator(as_l
 
 
 class PolicySettings(Settings):
+    """The base class for an agent of your own. It has the settings that shape any policy.
+
+    Declare further settings as annotated fields. They are checked, stored in `config.toml`, and
+    can be given by `--set`.
+    """
+
     hidden: Widths = (64, 64)
-    """The widths of the layers after the trunk, in the actor and in the critic."""
+    """The widths of the layers after the encoder, in the actor and in the critic."""
     activation: Literal["tanh", "relu"] = "tanh"
     """The activation of those layers."""
     memory: Literal["lstm", "gru"] | None = None
-    """A recurrent cell in the trunk, for tasks with hidden state."""
+    """A recurrent cell in the encoder, for tasks with hidden state."""
     memory_size: Width = 64
     """The width of the recurrent cell."""
     frame_stack: Annotated[int, Field(ge=1, le=256)] = 1
@@ -50,45 +60,113 @@ class PolicySettings(Settings):
     torso: TorsoSetting | None = None
     """Your own first layers, or their `module:name`."""
 
+    def make_policy(
+        self, key: Key, spaces: Spaces, *, head: HeadKind = "stochastic", layer_norm: bool = False
+    ) -> Policy:
+        """A first policy with these settings. It refuses actions that `head` cannot choose."""
+        require_actions(type(self).__name__, spaces, head)
+        return init_policy(self, key, spaces, head=head, layer_norm=layer_norm)
+
+
+class Sizes(NamedTuple):
+    """The widths of the arrays that pass through a policy."""
+
+    inputs: int
+    """That of `inputs(policy, obs)`."""
+    features: int
+    hidden: int
+    outputs: int
+    actions: int
+    """That of `Forward.flatten(sample)`."""
+
+
+def make_policy(
+    key: Key, spaces: Spaces, *, head: HeadKind = "stochastic", layer_norm: bool = False,
+    **settings: Any,
+) -> Policy:  # fmt: skip
+    """A first policy for any spaces. `settings` are those of `tolman.PolicySettings`."""
+    return init_policy(PolicySettings(**settings), key, spaces, head=head, layer_norm=layer_norm)
+
+
+def sizes(policy: Policy) -> Sizes:
+    """The widths that you need in order to make further networks."""
+    network = network_of(policy)
+    flat = jax.eval_shape(inputs, policy, zero_observations(network.spaces.observation, 1))
+    widths = network.body.sizes
+    return Sizes(flat.shape[1], widths[0], widths[-2], widths[-1], network.spaces.action_size)
+
+
+def inputs(policy: Policy, obs: Tree) -> Array:
+    """A batch of any observations as flat rows, normalised as the policy normalises them."""
+    encoded = network_of(policy).encoder.inputs(policy.params["normaliser"], obs)
+    return jnp.hstack([flatten(x) for x in encoded])
+
 
 def init_policy(
     settings: PolicySettings, key: Key, spaces: Spaces, log_std: float = 0.0,
-    head: Head = "stochastic", layer_norm: bool = False, init_hidden: InitLayer = init_dense,
+    head: HeadKind = "stochastic", layer_norm: bool = False, init_hidden: InitLayer = init_dense,
 ) -> Policy:  # fmt: skip
     """A policy whose outputs start close to zero. `log_std` is for a `stochastic` head."""
-    rng = generator(key)
-    network = Network(
-        spaces, settings.activation, settings.memory, settings.memory_size, settings.frame_stack,
-        head=head, layer_norm=layer_norm,
-    )  # fmt: skip
-    normaliser = init_normaliser(spaces.observation, settings.normalise_observations)
+    rng, chooser = generator(key), _head_class(head)(spaces)
+    encoder, params = _init_encoder(settings, key, rng, spaces.observation)
+    body = MLP([encoder.size, *settings.hidden, chooser.size], settings.activation, layer_norm)
+    params["weights"][BODY] = init_mlp(rng, body.sizes, 0.01, init_hidden)
+    if head == "stochastic" and (continuous := spaces.action_size - spaces.options):
+        params["weights"]["log_std"] = np.full(continuous, log_std, np.float32)
+    return Policy(Network(spaces, encoder, body, chooser), params)
+
+
+def require_actions(agent: str, spaces: Spaces, head: HeadKind) -> None:
+    """Refuse actions that the head cannot choose, and name the agents that can."""
+    if (kind := _head_class(head).actions) is None:
+        return
+    word = "continuous" if kind is Box else "discrete"
+    is_mixed = len({type(leaf) for leaf in leaves(spaces.action)}) > 1
+    others = "ppo" if is_mixed else "dqn or ppo" if kind is Box else "sac, td3 or ppo"
+    for path, leaf in named_leaves(spaces.action):
+        if not isinstance(leaf, kind):
+            raise TolmanError(
+                f"{agent} learns only {word} actions, and Action{path} is {leaf}. Use {others}."
+            )
+        if isinstance(leaf, Box) and not leaf.bounded.all():
+            raise TolmanError(
+                f"{agent} squashes actions into their bounds, and Action{path} is {leaf}. Give it "
+                "finite bounds, or use ppo or acktr."
+            )
+
+
+def _head_class(kind: str) -> type[Head]:
+    if kind not in HEADS:
+        raise TolmanError(f"There is no head {kind!r}. {suggest(str(kind), HEADS)}")
+    return HEADS[kind]
+
+
+def _init_encoder(
+    settings: PolicySettings, key: Key, rng: np.random.Generator, space: Tree
+) -> tuple[Encoder, Tree]:
+    """The encoder, and its share of the policy's `params`."""
+    encoder = Encoder(
+        space, 0, settings.frame_stack, memory=settings.memory, memory_size=settings.memory_size
+    )
+    normaliser = init_normaliser(space, settings.normalise_observations)
     weights: dict[str, Tree] = {}
     params = {"normaliser": normaliser, "weights": weights}
     if settings.torso is None:
-        network, weights["images"] = _init_images(rng, network, normaliser)
+        encoder, weights["images"] = _init_images(rng, encoder, normaliser)
     else:
-        network, weights["torso"] = init_torso(settings.torso, key, network, normaliser)
-    size = jax.eval_shape(network.embed, params, network.blank_observation()).shape[1]
+        encoder, weights["torso"] = init_torso(settings.torso, key, encoder, normaliser)
+    size = jax.eval_shape(encoder.embed, params, encoder.example_observation()).shape[1]
     if settings.memory is not None:
         weights["cell"] = init_cell(rng, settings.memory, size, settings.memory_size)
         size += settings.memory_size
-    weights["layers"] = init_mlp(
-        rng, [size, *settings.hidden, output_size(spaces, head)], 0.01, init_hidden
-    )
-    continuous = sum(leaf.size for leaf in leaves(spaces.action) if isinstance(leaf, Box))
-    if continuous and head == "stochastic":
-        weights["log_std"] = np.full(continuous, log_std, np.float32)
-    return Policy(network, params)
-
-
-def feature_size(policy: Policy) -> int:
-    return len(policy.params["weights"]["layers"][0]["weight"])
+    return replace(encoder, size=size), params
 
 
 def _init_images(
-    rng: np.random.Generator, network: Network, normaliser: Tree
-) -> tuple[Network, Tree]:
-    inputs = network.inputs({"normaliser": normaliser}, network.blank_observation())
-    pairs = zip(leaves(network.spaces.observation), inputs, strict=True)
-    torsos = [init_image_torso(rng, *x.shape[1:]) for leaf, x in pairs if leaf.is_image]
-    return replace(network, convolutions=[plan for plan, _ in torsos]), [w for _, w in torsos]
+    rng: np.random.Generator, encoder: Encoder, normaliser: Tree
+) -> tuple[Encoder, Tree]:
+    encoded = encoder.inputs(normaliser, encoder.example_observation())
+    pairs = zip(leaves(encoder.space), encoded, strict=True)
+    networks = [init_image_network(rng, *x.shape[1:]) for leaf, x in pairs if leaf.is_image]
+    kernels, weights = [x for x, _ in networks], [x for _, x in networks]
+    return replace(encoder, convolutions=kernels), weights

@@ -15,8 +15,8 @@ from tolman.core.references import resolve
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.layers import Product
-from tolman.runtime.model.network import Network
-from tolman.runtime.policy import Policy
+from tolman.runtime.model.encoders import Encoder
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.trees import Tree, unflatten
 
 
@@ -35,7 +35,7 @@ class Torso:
     to `tolman.runtime` layers, K-FAC sees inside it."""
 
 
-def _from_table(given: Any) -> Any:
+def _from_table(given: object) -> object:
     """`config.toml` records a torso as the `module:name` of each of its functions."""
     return {name: resolve(x) for name, x in given.items()} if isinstance(given, dict) else given
 
@@ -44,20 +44,22 @@ TorsoSetting = Annotated[Torso, BeforeValidator(_from_table)] | str
 
 
 def init_torso(
-    torso: Torso | str, key: Key, network: Network, normaliser: Tree
-) -> tuple[Network, list[np.ndarray]]:
-    """`network` with the torso in place, and the torso's first weights."""
+    torso: Torso | str, key: Key, encoder: Encoder, normaliser: Tree
+) -> tuple[Encoder, list[np.ndarray]]:
+    """`encoder` with the torso in place, and the torso's first weights."""
     given = resolve(torso)
     if not isinstance(given, Torso):
         raise TolmanError(f"torso is {given!r:.60}; give a tolman.Torso(init, apply).")
-    encoded = network.inputs({"normaliser": normaliser}, network.blank_observation())
-    inputs = unflatten(network.spaces.observation, encoded)
+    encoded = encoder.inputs(normaliser, encoder.example_observation())
+    inputs = unflatten(encoder.space, encoded)
     parts, structure = jax.tree.flatten(given.init(key, jax.tree.map(jnp.asarray, inputs)))
     takes_product = "product" in inspect.signature(given.apply).parameters
 
     def apply(weights: list[Array], inputs: Tree, product: Product) -> Array:
         trained = iter(weights)
-        params = jax.tree.unflatten(structure, [next(trained) if _trains(x) else x for x in parts])
+        params = jax.tree.unflatten(
+            structure, [next(trained) if _is_trained(x) else x for x in parts]
+        )
         features = given.apply(params, inputs, **({"product": product} if takes_product else {}))
         batch, shape = jax.tree.leaves(inputs)[0].shape[0], list(getattr(features, "shape", ()))
         if len(shape) != 2 or shape[0] != batch:
@@ -67,23 +69,23 @@ def init_torso(
             )
         return namespace(*jax.tree.leaves((weights, inputs))).asarray(features)
 
-    return replace(network, torso=apply), [np.array(x, np.float32) for x in parts if _trains(x)]
+    return replace(encoder, torso=apply), [np.array(x, np.float32) for x in parts if _is_trained(x)]
 
 
 def with_torso(policy: Policy, torso: Torso | str) -> Policy:
     """A loaded policy, given back the code that its file cannot hold."""
     if policy.network.torso is None:
         raise TolmanError("This policy was not trained with a custom torso: leave torso= out.")
-    normaliser = policy.params["normaliser"]
-    network, weights = init_torso(torso, jax.random.key(0), policy.network, normaliser)
+    network, normaliser = network_of(policy), policy.params["normaliser"]
+    encoder, weights = init_torso(torso, jax.random.key(0), network.encoder, normaliser)
     given, stored = ([x.shape for x in w] for w in (weights, policy.params["weights"]["torso"]))
     if given != stored:
         raise TolmanError(
             f"This torso has weights of the shapes {given}, and the policy has {stored}. "
             "Give the torso that it was trained with."
         )
-    return Policy(network, policy.params)
+    return Policy(replace(network, encoder=encoder), policy.params)
 
 
-def _trains(part: Any) -> bool:
+def _is_trained(part: object) -> bool:
     return isinstance(part, (jax.Array, np.ndarray)) and jnp.issubdtype(part.dtype, jnp.floating)

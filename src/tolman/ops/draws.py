@@ -42,22 +42,22 @@ class KeyStream:
         return _mix(_mix(positions + self._words[0]) ^ self._words[-1])
 
 
-def shuffled_minibatches(key: Key, times: int, hands: int, size: int) -> Array:
-    """`[times, hands, size]`: the numbers below `hands × size`, dealt at random each time.
+def shuffled_minibatches(key: Key, epochs: int, minibatches: int, size: int) -> Array:
+    """`[epochs, minibatches, size]`: the indices below `minibatches × size`, shuffled each epoch.
 
-    It is a Feistel network over a number's hand and place (Black and Rogaway 2002). Sorting random
-    keys instead would take a fifth of a compiled PPO run.
+    The shuffle is a Feistel network over an index's minibatch and its place in it (Black and
+    Rogaway 2002). Sorting random keys instead would take a fifth of a compiled PPO run.
     """
-    secrets = KeyStream(key)._bits((_ROUNDS, times, 1, 1))
-    hand, place = (jax.lax.broadcasted_iota(jnp.uint32, (times, hands, size), x) for x in (1, 2))
+    round_keys, shape = KeyStream(key)._bits((_ROUNDS, epochs, 1, 1)), (epochs, minibatches, size)
+    minibatch, place = (jax.lax.broadcasted_iota(jnp.uint32, shape, axis) for axis in (1, 2))
 
-    def shifted(x: Array, by: Array, secret: Array, length: int) -> Array:
-        return jax.lax.rem(x + (_mix(by ^ secret) >> 1), np.uint32(length))
+    def shifted(x: Array, by: Array, round_key: Array, length: int) -> Array:
+        return jax.lax.rem(x + (_mix(by ^ round_key) >> 1), np.uint32(length))
 
     for first in range(0, _ROUNDS, 2):
-        hand = shifted(hand, place, secrets[first], hands)
-        place = shifted(place, hand, secrets[first + 1], size)
-    return (hand * size + place).astype(int)
+        minibatch = shifted(minibatch, place, round_keys[first], minibatches)
+        place = shifted(place, minibatch, round_keys[first + 1], size)
+    return (minibatch * size + place).astype(int)
 
 
 def _mix(x: Array) -> Array:
@@ -72,8 +72,10 @@ def another_key(key: Key, number: Array = 1) -> Key:
     return as_key(_mix(jax.random.key_data(key) + jnp.uint32(number)))
 
 
-def generator(key: Key) -> np.random.Generator:
+def generator(key: Key | np.random.Generator) -> np.random.Generator:
     """NumPy's generator for a concrete key. Drawing from it compiles nothing."""
+    if isinstance(key, np.random.Generator):
+        return key
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 

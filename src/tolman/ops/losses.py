@@ -1,6 +1,7 @@
 """Objectives, and statistics over the steps that are valid."""
 
 import jax.numpy as jnp
+import optax
 
 from tolman.runtime.arrays import Array
 
@@ -22,3 +23,10 @@ def clipped_surrogate(ratios: Array, advantages: Array, clip_range: Array) -> Ar
     """PPO's objective for each step, to be maximised (Schulman et al. 2017)."""
     clipped = jnp.clip(ratios, 1 - clip_range, 1 + clip_range)
     return jnp.minimum(ratios * advantages, clipped * advantages)
+
+
+def regression_loss(errors: Array, huber_delta: float | None = None) -> Array:
+    """Half of each squared error. Beyond `huber_delta`, the loss grows in proportion instead."""
+    if huber_delta is None:
+        return optax.l2_loss(errors)
+    return optax.huber_loss(errors, delta=huber_delta)

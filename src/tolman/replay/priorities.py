@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tolman.ops.draws import KeyStream
-from tolman.replay.ring import Ring, Written
+from tolman.replay.ring import NewSteps, Ring
 from tolman.runtime.arrays import Array
 
 _WIDTH = 32
@@ -15,20 +15,20 @@ _LEAST_ERROR = 1e-4
 _RUNNING_SUM = np.triu(np.ones((_WIDTH, _WIDTH), np.float32))
 
 
-class Revision(NamedTuple):
+class PriorityUpdate(NamedTuple):
     """New priorities for some slots."""
 
     slots: Array
     values: Array
 
     @classmethod
-    def of_nothing(cls, rows: int) -> "Revision":
+    def empty(cls, rows: int) -> "PriorityUpdate":
         return cls(np.full(rows, _NOWHERE, np.int32), np.zeros(rows, np.float32))
 
     @classmethod
     def of(
         cls, ring: Ring, envs: Array, starts: Array, errors: Array, valid: Array, exponent: float
-    ) -> "Revision":
+    ) -> "PriorityUpdate":
         """From `[S, L]` errors. A sequence's is mostly its largest (Kapturowski et al. 2019)."""
         sizes = jnp.where(valid, jnp.abs(errors), 0.0)
         size = 0.9 * sizes.max(axis=1) + 0.1 * sizes.sum(axis=1) / jnp.maximum(valid.sum(axis=1), 1)
@@ -43,7 +43,7 @@ class Priorities(NamedTuple):
     """The largest priority so far, which a new step gets."""
 
     @classmethod
-    def blank(cls, slots: int) -> "Priorities":
+    def empty(cls, slots: int) -> "Priorities":
         levels: list[Array] = []
         while not levels or slots > 1:
             slots = -(-slots // _WIDTH)
@@ -59,7 +59,7 @@ class Priorities(NamedTuple):
             values = levels[-1].at[slots].get(mode="clip").sum(axis=1)
         return Priorities(levels, highest)
 
-    def add(self, ring: Ring, written: Written) -> "Priorities":
+    def add(self, ring: Ring, written: NewSteps) -> "Priorities":
         """Give new steps the highest priority, and the other slots that they took none."""
         envs, count = np.arange(len(ring.cursor)), len(written.positions)
         first = jnp.where(written.valid, written.positions, ring.cursor).min(axis=0)
@@ -68,7 +68,7 @@ class Priorities(NamedTuple):
         start = jnp.where(self.highest > 0, self.highest, 1.0)
         return self.set(slot_of(ring, envs, taken).ravel(), start * is_step.ravel())
 
-    def draw(self, ring: Ring, rng: KeyStream, count: int) -> tuple[Array, Array, Array]:
+    def sample(self, ring: Ring, rng: KeyStream, count: int) -> tuple[Array, Array, Array]:
         """The environments, positions and priorities of `count` steps."""
         slots = jnp.zeros(count, jnp.int32)
         for level in reversed(self.levels):

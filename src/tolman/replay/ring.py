@@ -32,11 +32,11 @@ class Transition(NamedTuple):
     sample: Tree
     reward: Array
     terminated: Array
-    notes: Tree
+    extras: Tree
     """Whatever else the agent keeps, such as its memory."""
 
 
-class Written(NamedTuple):
+class NewSteps(NamedTuple):
     """The `[T, N]` positions of a rollout's steps; only where it is valid do they mean anything."""
 
     positions: Array
@@ -44,22 +44,24 @@ class Written(NamedTuple):
 
 
 class Ring(NamedTuple):
-    shown: Observation
-    taken: Transition
-    episodes: Array
-    """`[capacity, N]`: the row of `firsts` and `lasts` for each slot's episode."""
-    firsts: Array
-    lasts: Array
+    observations: Observation
+    transitions: Transition
+    episode_ids: Array
+    """`[capacity, N]`: the row of `episode_starts` and `episode_ends` for each slot's episode."""
+    episode_starts: Array
+    episode_ends: Array
     """The position of each episode's last observation, or of its latest if it is under way."""
     cursor: Array
     """`[N]`: the position of the next step."""
-    episode: Array
-    first: Array
-    expected: Tree
+    current_episode: Array
+    current_start: Array
+    expected_obs: Tree
     """The `[N]` observations that go on with the episodes under way."""
 
     @classmethod
-    def blank(cls, shown: Observation, taken: Transition, capacity: int, num_envs: int) -> "Ring":
+    def empty(
+        cls, observation: Observation, transition: Transition, capacity: int, num_envs: int
+    ) -> "Ring":
         """An empty ring for slots like these examples. Its memory is not touched yet."""
 
         def zeros(like: Tree, *rows: int) -> Tree:
@@ -67,28 +69,28 @@ class Ring(NamedTuple):
 
         number, episodes = np.int32(0), capacity // 2 + 2  # Each takes at least two slots.
         return cls(
-            *zeros((shown, taken, number), capacity), *zeros((number, number), episodes),
-            *zeros((number, number, number, shown.obs)),
+            *zeros((observation, transition, number), capacity), *zeros((number, number), episodes),
+            *zeros((number, number, number, observation.obs)),
         )  # fmt: skip
 
     @staticmethod
-    def bytes_per_slot(shown: Observation, taken: Transition) -> int:
-        parts = jax.tree.leaves((shown, taken, np.zeros(2, np.int32)))
+    def bytes_per_slot(observation: Observation, transition: Transition) -> int:
+        parts = jax.tree.leaves((observation, transition, np.zeros(2, np.int32)))
         return sum(math.prod(x.shape) * x.dtype.itemsize for x in parts)
 
     @property
     def capacity(self) -> int:
-        return len(self.episodes)
+        return len(self.episode_ids)
 
     @property
     def oldest(self) -> Array:
-        """`[N]` positions. The slot at the cursor is spoken for."""
+        """`[N]` positions. The slot at the cursor is reserved for the next step."""
         return jnp.maximum(self.cursor + 1 - self.capacity, 0)
 
-    def add(self, rollout: Rollout, notes: Tree = None) -> tuple["Ring", Written]:
+    def add(self, rollout: Rollout, extras: Tree = None) -> tuple["Ring", NewSteps]:
         """Write the valid steps. The capacity must be more than twice the rollout's length."""
         outcome, valid, envs = rollout.outcome, rollout.valid, np.arange(len(self.cursor))
-        after, (positions, episodes, firsts) = self._placed(rollout)
+        after, (positions, episodes, firsts) = self._advance_cursors(rollout)
 
         def put(store: Tree, rows: Array, values: Tree, kept: Array = valid) -> Tree:
             def one(old: Array, new: Array) -> Array:
@@ -103,30 +105,45 @@ class Ring(NamedTuple):
             (positions, (Observation(rollout.obs, rollout.mask), episodes), valid),
             (positions + 1, (Observation(*outcome[:2]), episodes), is_last),
         )
-        shown, numbers = put((self.shown, self.episodes), *both)
-        taken = Transition(rollout.decision.sample, outcome.reward, outcome.terminated, notes)
-        firsts, lasts = put((self.firsts, self.lasts), episodes, (firsts, positions + 1), is_last)
-        ring = Ring(shown, put(self.taken, positions, taken), numbers, firsts, lasts, *after[5:])
-        return ring, Written(positions, valid)
+        observation, numbers = put((self.observations, self.episode_ids), *both)
+        transition = Transition(rollout.decision.sample, outcome.reward, outcome.terminated, extras)
+        firsts, lasts = put(
+            (self.episode_starts, self.episode_ends), episodes, (firsts, positions + 1), is_last
+        )
+        ring = Ring(
+            observation,
+            put(self.transitions, positions, transition),
+            numbers,
+            firsts,
+            lasts,
+            *after[5:],
+        )
+        return ring, NewSteps(positions, valid)
 
-    def _placed(self, rollout: Rollout) -> tuple["Ring", tuple[Array, Array, Array]]:
+    def _advance_cursors(self, rollout: Rollout) -> tuple["Ring", tuple[Array, Array, Array]]:
         """The cursors afterwards; and each step's position, episode, and that episode's start."""
         valid, done = rollout.valid, rollout.valid & rollout.outcome.done
         # A resume that could not restore its environments goes on from fresh episodes.
         differs = jax.tree.map(
             lambda seen, expected: (seen[0] != expected).reshape(len(expected), -1).any(axis=1),
-            rollout.obs, self.expected,
+            rollout.obs, self.expected_obs,
         )  # fmt: skip
-        is_cut = jnp.array(jax.tree.leaves(differs)).any(axis=0) & (self.first < self.cursor)
+        is_cut = jnp.array(jax.tree.leaves(differs)).any(axis=0) & (
+            self.current_start < self.cursor
+        )
 
         def close(place: tuple[Array, ...], ended: Array) -> tuple[Array, ...]:
             cursor, episode, _ = place
-            return where(ended, (cursor + 1, (episode + 1) % len(self.firsts), cursor + 1), place)
+            return where(
+                ended, (cursor + 1, (episode + 1) % len(self.episode_starts), cursor + 1), place
+            )
 
         def step(place: tuple[Array, ...], flags: tuple[Array, Array]) -> tuple[Tree, Tree]:
             return close((place[0] + flags[0], *place[1:]), flags[1]), place
 
-        start = close((self.cursor, self.episode, self.first), is_cut)
+        start = close((self.cursor, self.current_episode, self.current_start), is_cut)
         (cursor, episode, first), places = jax.lax.scan(step, start, (valid, done))
         expected = jax.tree.map(lambda x: x[-1], rollout.outcome.next_obs)
-        return self._replace(cursor=cursor, episode=episode, first=first, expected=expected), places
+        return self._replace(
+            cursor=cursor, current_episode=episode, current_start=first, expected_obs=expected
+        ), places

@@ -17,7 +17,7 @@ from tolman.runtime.trees import Tree, merge_steps
 _CANDIDATES = 4
 
 
-class Shape(NamedTuple):
+class WindowShape(NamedTuple):
     """What a window reaches, around each step that is drawn."""
 
     gamma: float
@@ -49,7 +49,9 @@ class Reader:
     def bounds(self, positions: Array) -> tuple[Array, Array]:
         """The positions of the first and the last observation of each slot's episode."""
         ring = self.ring
-        return self.read((ring.firsts, ring.lasts), self.read(ring.episodes, positions))
+        return self.read(
+            (ring.episode_starts, ring.episode_ends), self.read(ring.episode_ids, positions)
+        )
 
     def oldest(self, positions: Array) -> Array:
         return self.by_row(self.ring.oldest[self.envs], positions)
@@ -61,11 +63,13 @@ class Reader:
         return is_held & (first <= positions) & (positions < last)
 
     def observations(self, positions: Array) -> Tree:
-        return self.read(self.ring.shown.obs, positions)
+        return self.read(self.ring.observations.obs, positions)
 
     def outcomes(self, positions: Array) -> tuple[Array, Array]:
         """Each step's reward, and whether it terminated."""
-        return self.read((self.ring.taken.reward, self.ring.taken.terminated), positions)
+        return self.read(
+            (self.ring.transitions.reward, self.ring.transitions.terminated), positions
+        )
 
     def stacked(self, positions: Array, frames: int) -> Tree:
         if frames == 1:
@@ -76,7 +80,9 @@ class Reader:
         )
 
 
-def draw_uniformly(ring: Ring, rng: KeyStream, count: int, history: int = 0) -> tuple[Array, Array]:
+def sample_uniformly(
+    ring: Ring, rng: KeyStream, count: int, history: int = 0
+) -> tuple[Array, Array]:
     """The environments and positions of `count` steps. Each is the first step among a few slots;
     where none was a step, it is read as padding."""
     size = (count * _CANDIDATES,)
@@ -88,7 +94,7 @@ def draw_uniformly(ring: Ring, rng: KeyStream, count: int, history: int = 0) -> 
     return envs[chosen], positions[chosen]
 
 
-def read_window(reader: Reader, starts: Array, shape: Shape, weights: Array = 1.0) -> Window:
+def read_window(reader: Reader, starts: Array, shape: WindowShape, weights: Array = 1.0) -> Window:
     """The `shape.length` slots from each of `[S]` starts, whose importance is `weights`.
 
     A sequence runs on through the end of an episode, whose last observation is then padding.
@@ -101,24 +107,25 @@ def read_window(reader: Reader, starts: Array, shape: Shape, weights: Array = 1.
     successors = positions + happened.sum(axis=-1)
     steps = Window(
         obs=reader.stacked(positions, shape.frame_stack),
-        sample=reader.read(reader.ring.taken.sample, positions),
+        sample=reader.read(reader.ring.transitions.sample, positions),
         reward=reward,
         discount=discount,
         next_obs=reader.stacked(successors, shape.frame_stack),
-        next_mask=reader.read(reader.ring.shown.mask, successors),
+        next_mask=reader.read(reader.ring.observations.mask, successors),
         weight=valid * jnp.reshape(weights, (-1, 1)) / jnp.maximum(valid.sum(), 1),
         reward_size=None,
+        mask=reader.read(reader.ring.observations.mask, positions),
     )
     sequences = _sequences(reader, starts, successors, shape) if shape.length else None
     return merge_steps(steps)._replace(reward_size=1.0, sequences=sequences)
 
 
-def _sequences(reader: Reader, starts: Array, successors: Array, shape: Shape) -> Sequences:
+def _sequences(reader: Reader, starts: Array, successors: Array, shape: WindowShape) -> Sequences:
     def stretch(positions: Array) -> tuple[Tree, Array]:
         return reader.stacked(positions, shape.frame_stack), ~reader.is_step(positions)
 
     before = starts[:, None] + np.arange(-shape.burn_in, 0)
     after = starts[:, None] + np.arange(successors.shape[1] + shape.n_step)
-    memory = reader.read(reader.ring.taken.notes["memory"], starts - shape.burn_in)
+    memory = reader.read(reader.ring.transitions.extras["memory"], starts - shape.burn_in)
     burn_in, ends = stretch(before) if shape.burn_in else (None, None)
     return Sequences(memory, burn_in, ends, *stretch(after), successors - starts[:, None])

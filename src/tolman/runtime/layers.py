@@ -12,6 +12,9 @@ import numpy as np
 from tolman.runtime.arrays import Array, as_array, as_floats, namespace
 from tolman.runtime.errors import TolmanError
 
+Layer = Mapping[str, Array]
+"""A `weight` and a `bias`."""
+
 
 class Product(Protocol):
     def __call__(
@@ -149,12 +152,22 @@ def convolve(
 
 
 def mlp(
-    x: Array, layers: Sequence[Mapping[str, Array]], activation: str, product: Product = affine,
-    normalised: bool = False,
+    x: Array, layers: Sequence[Layer], activation: str = "relu", *, layer_norm: bool = False,
+    product: Product = affine,
 ) -> Array:  # fmt: skip
-    """Dense layers with `activation` between them, after a plain layer norm if `normalised`."""
+    """Dense layers, each a `weight` and a `bias`, with `"relu"` or `"tanh"` between them.
+
+    With `layer_norm`, each hidden layer is standardised before its activation.
+    """
+    x = hidden_layers(x, layers[:-1], activation, layer_norm, product)
+    return product(x, layers[-1]["weight"], layers[-1]["bias"])
+
+
+def hidden_layers(
+    x: Array, layers: Sequence[Layer], activation: str, normalised: bool, product: Product
+) -> Array:
     activate = ACTIVATIONS[activation]
-    for layer in layers[:-1]:
+    for layer in layers:
         x = product(x, layer["weight"], layer["bias"])
         x = activate(layer_norm(x) if normalised else x)
-    return product(x, layers[-1]["weight"], layers[-1]["bias"])
+    return x

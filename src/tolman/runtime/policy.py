@@ -10,7 +10,8 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.masks import read_mask, require_choice
-from tolman.runtime.model.network import Decision, Proposal, forget
+from tolman.runtime.model.encoders import reset_memory
+from tolman.runtime.model.network import Decision, Model, Network, Proposal
 from tolman.runtime.spaces import member, read
 from tolman.runtime.trees import Tree, same_form, tree_map
 
@@ -19,11 +20,12 @@ from tolman.runtime.trees import Tree, same_form, tree_map
 class Policy:
     """A network and its numbers. It never changes, so threads may share one."""
 
-    network: Any
-    """A `Network`, or a `Hierarchy` of two."""
+    network: Model
     params: Tree
+    """`"weights"` holds what is learned, and `"normaliser"` the statistics of the observations."""
 
     def with_params(self, **params: Tree) -> "Policy":
+        """A copy in which these entries of `params` are replaced."""
         return Policy(self.network, {**self.params, **params})
 
     def initial_memory(self, batch: int | None = None) -> Tree:
@@ -101,7 +103,7 @@ class Actor:
             self._memory = self.policy.initial_memory(batch)
             return
         done = np.asarray(done, bool)
-        self._memory = forget(self.policy._checked(self._memory, done.shape), done)
+        self._memory = reset_memory(self.policy._checked(self._memory, done.shape), done)
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The best action."""
@@ -112,6 +114,13 @@ class Actor:
         """An action drawn as in training, with its log-probability."""
         decision, self._memory = self.policy.step(obs, self._memory, mask, self._rng)
         return decision
+
+
+def network_of(policy: Policy) -> Network:
+    """The policy's encoder, body and head."""
+    if not isinstance(policy.network, Network):
+        raise TolmanError("This needs a policy of one network, and HIRO's has two levels.")
+    return policy.network
 
 
 def _plain(action: Any) -> Any:

@@ -164,10 +164,13 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Spaces:
-    """What an environment gives and takes: nests of `Box` and `Choice`."""
+    """What an environment gives and takes. An agent's `init` receives it."""
 
     observation: Tree
+    """It nests as the Gymnasium space does. Each leaf has a `shape`, a `dtype` and a `size`. A
+    continuous leaf also has `low` and `high`, and a discrete one has `counts` and `start`."""
     action: Tree
+    """In the same form."""
     masked: bool = False
     """Whether some actions may be forbidden. Masks are then `[..., options]` booleans."""
     goals: Any = None
@@ -180,7 +183,13 @@ class Spaces:
 
     @cached_property
     def options(self) -> int:
+        """The number of options over all the discrete parts of the action."""
         return sum(leaf.size for leaf in self.choices)
+
+    @cached_property
+    def action_size(self) -> int:
+        """`options`, plus the number of continuous numbers in the action."""
+        return sum(leaf.size for leaf in leaves(self.action))
 
     @cached_property
     def mask_in_observation(self) -> bool:

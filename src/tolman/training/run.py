@@ -120,9 +120,10 @@ class Run:
     def _with_torso(self, policy: Policy) -> Policy:
         if policy.network.torso is None:
             return policy
+        from tolman.agents.complete import complete
         from tolman.nets.torsos import with_torso
 
-        if (torso := getattr(self._agent(), "torso", None)) is None:
+        if (torso := complete(self._agent()).torso) is None:
             raise TolmanError(
                 "This policy has a custom torso, and its agent has no attribute `torso`. Give the "
                 "agent one, or use tolman.load(path, torso=...)."

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, TypeAdapter
 
-from tolman.core.protocols import Agent
+from tolman.agents.complete import CompleteAgent
 from tolman.core.records import Clock, clock_at
 from tolman.core.settings import NonNegative, Total
 from tolman.envs.pools.pool import InexactRestore
@@ -74,7 +74,7 @@ class Counters:
 class TrainState:
     """The loop, which holds the agent's state and the environments, with the run's counters."""
 
-    def __init__(self, options: RunOptions, agent: Agent, loop: Loop) -> None:
+    def __init__(self, options: RunOptions, agent: CompleteAgent, loop: Loop) -> None:
         self._options, self._agent, self.loop = options, agent, loop
         self.counters, self._episodes = Counters(), Episodes(agent.num_envs, options.track)
         self._counted_version = 0
@@ -106,9 +106,7 @@ class TrainState:
 
     def deployed_policy(self) -> Policy:
         """The policy to evaluate and to export."""
-        agent, state = self._agent, self.loop.state
-        is_apart = hasattr(agent, "deployed")
-        policy = agent.deployed(state) if is_apart else agent.policy(state, self._clock())  # type: ignore[attr-defined]
+        policy = self._agent.deployed(self.loop.state, self._clock())
         return on_host(policy, self.counters.steps)
 
     def set_env(self, attributes: dict[str, Any]) -> None:

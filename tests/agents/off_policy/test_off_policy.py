@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 import tolman
 from tests.tasks import Counter, Still, vector_of
 from tolman.agents import AGENTS
-from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.agents.complete import complete
 from tolman.core.records import START, Outcome, Rollout, Window, clock_at
 from tolman.envs.source import EnvSource
 from tolman.runtime import Decision
@@ -113,7 +113,7 @@ def test_nothing_the_size_of_the_replay_is_copied():
     decision = Decision(None, np.zeros(shape, np.int32), None, {})
 
     def scratch_bytes(size):
-        agent = as_agent(tolman.DQN(**SMALL | {"replay_size": size}, priority_exponent=0.6))
+        agent = complete(tolman.DQN(**SMALL | {"replay_size": size}, priority_exponent=0.6))
         arguments = (
             agent.init(KEY, spaces),
             Rollout(obs, None, {}, decision, outcome, ~flags),
@@ -128,7 +128,7 @@ def test_nothing_the_size_of_the_replay_is_copied():
 
 def test_a_hundred_thousand_stacked_atari_steps_fit_in_a_gigabyte():
     screen = type("Screen", (Counter,), {"observation_space": Box(0, 255, (84, 84), np.uint8)})
-    state = as_agent(tolman.DQN(replay_size=100_000, frame_stack=4)).init(
+    state = complete(tolman.DQN(replay_size=100_000, frame_stack=4)).init(
         KEY, EnvSource(screen).spaces
     )
     assert 0.7e9 < sum(x.nbytes for x in jax.tree.leaves(state)) < 0.8e9

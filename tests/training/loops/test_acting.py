@@ -6,10 +6,10 @@ import pytest
 
 import tolman
 from benchmarks.conformance.features import FEATURES, NESTED_CUES
-from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.agents.complete import complete
 from tolman.core.records import START
 from tolman.envs.source import EnvSource
-from tolman.runtime.model.network import forget
+from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.trees import tree_map
 from tolman.training.loops.acting import stepper
 from tolman.training.loops.tapes import Tape
@@ -32,7 +32,7 @@ CASES = {
 @pytest.mark.parametrize("explores", [True, False])
 @pytest.mark.parametrize(("agent", "env"), CASES.values(), ids=CASES)
 def test_a_stepper_gives_the_bits_that_the_network_does(agent, env, explores):
-    agent, noise = as_agent(agent), np.random.default_rng(0)
+    agent, noise = complete(agent), np.random.default_rng(0)
     ours, theirs = (np.random.default_rng(1) if explores else None for _ in range(2))
     with closing(EnvSource(env).open_pool(3)) as pool:
         view = pool.reset(0)
@@ -46,7 +46,7 @@ def test_a_stepper_gives_the_bits_that_the_network_does(agent, env, explores):
                 proposal, memory = found = act(*view, memory, ours)
                 tree_map(lambda *x: np.testing.assert_array_equal(*x, strict=True), found, expected)
                 view, ends = pool.step(proposal.action)
-                memory = forget(memory, ends)
+                memory = reset_memory(memory, ends)
 
 
 def nudged(x, rng):

@@ -1,3 +1,4 @@
+from tolman.training.storage.migrations import rename_arrays
 import shutil
 
 import jax
@@ -5,29 +6,31 @@ import numpy as np
 import pytest
 
 import tolman
-from tests.compatibility.stored import ENV_ARGS, FOLDER, RUNS
+from tests.compatibility.stored import ENV_ARGS, RELEASED, RUNS
 from tests.tasks import TINY, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
-from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.agents.complete import complete
+from tolman.core.records import START
 from tolman.envs.source import EnvSource
 from tolman.runtime.trees import leaves
 from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
-from tolman.training.storage.warm_start import inherit
+from tolman.training.storage.warm_start import warm_start
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_each_agent_begins_from_a_runs_policy_and_critics(name):
-    (given, env), run = RUNS[name], FOLDER / name
-    agent = as_agent(given)
+    (given, env), run = RUNS[name], RELEASED / name
+    agent = complete(given)
     fresh = agent.init(jax.random.key(1), EnvSource(env, ENV_ARGS.get(env)).spaces)
-    state = inherit(agent, fresh, str(run), env)
+    state = warm_start(agent, fresh, str(run), env)
     stored, now = Folder(run).load_checkpoint().content["agent"], by_name(state)
+    rename_arrays(stored, now)
     taken = {id(x) for x in jax.tree.leaves(agent.estimates(state))}
     names = [x for x in now if id(now[x]) in taken and ".target" not in x]
     assert names
     np.testing.assert_equal([now[x] for x in names], [stored[x] for x in names])
-    policy = getattr(agent, "deployed", lambda x: x.model.policy)(state)
+    policy = agent.deployed(state, START)
     np.testing.assert_equal(
         leaves(policy.params), leaves(tolman.load(run).policy.params, like=policy.params)
     )
@@ -50,7 +53,7 @@ def test_a_new_run_has_new_settings_and_no_need_of_the_old(train, tmp_path):
 
 def test_critics_that_do_not_fit_are_left_with_a_warning(train):
     with pytest.warns(TolmanWarning, match="only its policy"):
-        train("CartPole-v1", RUNS["ppo"][0].replace(baseline="linear"), start_from=FOLDER / "ppo")
+        train("CartPole-v1", RUNS["ppo"][0].replace(baseline="linear"), start_from=RELEASED / "ppo")
 
 
 @pytest.mark.parametrize(
@@ -63,5 +66,5 @@ def test_critics_that_do_not_fit_are_left_with_a_warning(train):
 )
 def test_what_does_not_fit_is_named_before_training(train, tmp_path, env, agent, message):
     with pytest.raises(TolmanError, match=message):
-        train(env, agent, start_from=FOLDER / "ppo")
+        train(env, agent, start_from=RELEASED / "ppo")
     assert not list(tmp_path.iterdir())

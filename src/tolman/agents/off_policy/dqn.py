@@ -7,24 +7,26 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import model_validator
 
-from tolman.agents.off_policy.base import LEAST_SPREAD, Amounts, LearnerSettings, require_actions
-from tolman.agents.off_policy.replay_settings import Reach
+from tolman.agents.off_policy.settings import MIN_SPREAD, Exploration, NStep, OffPolicy
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import END, START, Clock, Window
-from tolman.core.schedules import Rate, Schedule, now
+from tolman.core.schedules import Rate, Schedule
 from tolman.core.settings import Count, Positive
-from tolman.nets.action_values import ActionValues, init_state_value
+from tolman.nets.forward_pass import action_value, forward
+from tolman.nets.products import device_product
+from tolman.ops.losses import regression_loss
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.model.heads import Head
-from tolman.runtime.policy import Policy
-from tolman.runtime.spaces import Choice, Spaces
+from tolman.runtime.model.heads import HeadKind, greedy
+from tolman.runtime.policy import Policy, network_of
+from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree, where
 
 
 class Weights(NamedTuple):
     policy: Tree
     state_value: Tree
+    """If dueling, one more output of the last layer. It changes no choice, so no policy has it."""
 
 
 class State(NamedTuple):
@@ -34,22 +36,24 @@ class State(NamedTuple):
     periods: Array
     """How many target periods had passed when the target was last copied."""
     optimiser: Tree
+    extras: Tree = None
+    """Free for a subclass's own state."""
 
 
-class DQN(LearnerSettings):
+class DQN(OffPolicy):
     """Learns the value of each discrete action from replayed steps. For slow simulators."""
 
-    n_step: Reach = 3
+    n_step: NStep = 3
     """The rewards that are summed before a target bootstraps."""
     learning_rate: Rate = Schedule(1e-3)
-    """Adam's step size. If it stays high, the last policy is often far from the best."""
+    """The optimiser's step size. If it stays high, the last policy is often far from the best."""
     max_grad_norm: Positive | None = 10.0
     """Longer gradients are scaled down to this length."""
     huber_delta: Positive | None = 1.0
     """Errors beyond this count in proportion rather than squared."""
-    epsilon: Amounts = Schedule(1.0, 0.05, 0.2)
+    epsilon: Exploration = Schedule(1.0, 0.05, 0.2)
     """The chance of a uniform action; a list gives one for each environment."""
-    temperature: Amounts | None = None
+    temperature: Exploration | None = None
     """Explore by the softmax of values over this, instead of by `epsilon`."""
     target_period: Count = 128
     """The environment steps between copies to the target network."""
@@ -59,17 +63,17 @@ class DQN(LearnerSettings):
     """Learn a state's value apart from its actions' advantages."""
 
     def init(self, key: Key, spaces: Spaces) -> State:
-        require_actions("DQN", spaces, Choice)
-        head: Head = "epsilon_greedy" if self.temperature is None else "boltzmann"
-        policy = self.first_policy(key, spaces, head, self.layer_norm)
-        state_value = init_state_value(policy) if self.dueling else None
+        head: HeadKind = "epsilon_greedy" if self.temperature is None else "boltzmann"
+        policy = self.make_policy(key, spaces, head=head, layer_norm=self.layer_norm)
+        zeros = jax.tree.map(lambda x: np.zeros_like(x[..., :1]), _output_layer(policy))
+        state_value = zeros if self.dueling else None
         weights = Weights(policy.params["weights"], state_value)
-        return State(policy, state_value, weights, np.float32(0), self.descent.init(weights))
+        return State(policy, state_value, weights, np.float32(0), self._optimiser.init(weights))
 
     def policy(self, state: State, clock: Clock) -> Policy:
         if self.temperature is None:
             return self.exploring(state.policy, self.epsilon, clock, warm=1.0)
-        return self.exploring(state.policy, self.temperature, clock, 1.0, LEAST_SPREAD)
+        return self.exploring(state.policy, self.temperature, clock, 1.0, MIN_SPREAD)
 
     def estimates(self, state: State) -> Tree:
         return state.state_value
@@ -77,31 +81,49 @@ class DQN(LearnerSettings):
     def update(
         self, state: State, window: Window, key: Key, clock: Clock
     ) -> tuple[State, Array, Metrics]:
-        network, periods = state.policy.network, clock.steps // self.target_period
+        spaces, periods = state.policy.network.spaces, clock.steps // self.target_period
         weights = Weights(state.policy.params["weights"], state.state_value)
         target = where(periods > state.periods, weights, state.target)
-        _, later = ActionValues.of(network, target.policy, target.state_value, window)
+        _, later = _q_values(state.policy, target, window)
 
         def loss(weights: Weights) -> tuple[Array, tuple[Array, Metrics]]:
-            present, chooser = ActionValues.of(network, *weights, window)
-            best = (chooser if self.double else later).greedy(window.next_mask)
-            values = present.at(window.sample)
-            errors = window.reward + window.discount * later.at(best) - values
-            total = window.loss(self.error_loss(errors))
+            """The distance of Q(s, a) from r + γ Q̄(s′, argmax Q(s′, ·))."""
+            now, own_later = _q_values(state.policy, weights, window)
+            chooser = own_later if self.double else later
+            best = greedy(spaces, chooser[:, : spaces.options], window.next_mask)
+            values = action_value(spaces, now, window.sample)
+            errors = window.reward + window.discount * action_value(spaces, later, best) - values
+            total = window.loss(regression_loss(errors, self.huber_delta))
             return total, (errors, {"value_loss": total, "value": window.in_units(values)})
 
         grads, (errors, metrics) = jax.grad(loss, has_aux=True)(weights)
-        rate = now(self.learning_rate, clock)
-        weights, optimiser = self.descent.step(weights, grads, state.optimiser, rate)
+        rate = clock.value(self.learning_rate)
+        weights, optimiser = self._optimiser.step(weights, grads, state.optimiser, rate)
         policy = state.policy.with_params(weights=weights.policy)
         metrics["exploration"] = jnp.mean(self.policy(state, clock).params["exploration"])
-        return State(policy, weights.state_value, target, periods, optimiser), errors, metrics
+        state = State(policy, weights.state_value, target, periods, optimiser, state.extras)
+        return state, errors, metrics
 
     @model_validator(mode="after")
     def _check_exploration(self) -> Self:
-        self.require_one_each("epsilon")
-        self.require_one_each("temperature")
+        self.require_one_for_each_env("epsilon", self.epsilon)
+        self.require_one_for_each_env("temperature", self.temperature)
         each = self.epsilon if isinstance(self.epsilon, tuple) else [self.epsilon]
-        if (most := max(now(x, clock) for x in each for clock in (START, END))) > 1:
+        if (most := max(clock.value(x) for x in each for clock in (START, END))) > 1:
             raise TolmanError(f"epsilon reaches {most:g}; keep it from 0 to 1.")
         return self
+
+
+def _q_values(policy: Policy, weights: Weights, window: Window) -> tuple[Array, Array]:
+    """The options' values in a window's steps and in their successors, for `action_value`."""
+    now = forward(policy := policy.with_params(weights=weights.policy), window)
+    if weights.state_value is None:
+        return now.outputs, now.next.outputs
+    pairs = _output_layer(policy), weights.state_value
+    layer = jax.tree.map(lambda *pair: jnp.concatenate(pair, axis=-1), *pairs)
+    return tuple(device_product(x.hidden, layer["weight"], layer["bias"]) for x in (now, now.next))
+
+
+def _output_layer(policy: Policy) -> Tree:
+    network = network_of(policy)
+    return network.body.output_layer(network.body_weights(policy.params["weights"]))

@@ -1,11 +1,11 @@
 """HIRO's settings, and the two levels that they describe."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from tolman.agents.off_policy.replay_settings import Capacity, Ratio, ReplaySchedule
+from tolman.agents.off_policy.settings import Capacity, Ratio, ReplaySchedule
 from tolman.agents.off_policy.td3 import TD3
 from tolman.core.protocols import ACHIEVED, DESIRED
 from tolman.core.schedules import Rate
@@ -16,7 +16,7 @@ from tolman.goals.space import require_inside
 from tolman.nets.policies import Widths, as_list
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Box, Spaces
-from tolman.runtime.trees import leaves
+from tolman.runtime.trees import Tree, leaves
 
 _SHARED = ("hidden", "layer_norm", "learning_rate", "actor_learning_rate", "tau", "warmup_steps")
 
@@ -90,7 +90,7 @@ class HIROSettings(ReplaySchedule):
             state = {name: x for name, x in state.items() if name not in (ACHIEVED, DESIRED)}
         return Spaces({"state": state, "subgoal": offsets}, spaces.action)
 
-    def _state_space(self, space: Any) -> tuple[str | None, Box]:
+    def _state_space(self, space: Tree) -> tuple[str | None, Box]:
         if any(leaf.is_image for leaf in leaves(space)):
             raise TolmanError("HIRO takes no images. Give it positions, or use sac or ppo.")
         key = self.subgoal_key

@@ -1,164 +1,170 @@
-"""The agent that any `Learner` runs in. It owns the replay, the warm-up and the update ratio."""
+"""The agent that any `Learner` runs in. It stores each rollout, and then makes the updates that are
+due, each on a window of steps that it samples from the replay."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from tolman.agents.off_policy.experience import Experience, repeat, updates_due
-from tolman.agents.off_policy.replay_settings import ReplaySettings
-from tolman.core.protocols import Key, Learner, Metrics
-from tolman.core.records import END, START, Clock, Rollout, Window
-from tolman.core.schedules import now
+from tolman.agents.off_policy.settings import ReplaySettings
+from tolman.core.protocols import UNMEASURED, Key, Learner, Metrics
+from tolman.core.records import START, Clock, Rollout, Window
 from tolman.goals.hindsight import Hindsight
 from tolman.nets.sequences import cell_state
 from tolman.ops.draws import KeyStream, another_key
-from tolman.replay.priorities import Priorities, Revision, importance_weights
-from tolman.replay.windows import Reader, Shape, draw_uniformly, read_window
+from tolman.replay.buffer import ReplayBuffer
+from tolman.replay.priorities import Priorities, PriorityUpdate, importance_weights
+from tolman.replay.windows import Reader, WindowShape, read_window, sample_uniformly
 from tolman.runtime.arrays import Array
 from tolman.runtime.model.network import Network
-from tolman.runtime.policy import Policy
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
 
 
 class State(NamedTuple):
     learner: Tree
-    experience: Experience
+    replay: ReplayBuffer
     priorities: Priorities | None
-    owed: Array
-    goals_end: Array
+    pending_updates: Array
+    """The fraction of an update that the rollouts so far have earned and not yet had."""
+    goals_terminate: Array
     """With hindsight, whether reaching a goal has always ended the episode so far."""
 
 
-class _Learning(NamedTuple):
+class _Carry(NamedTuple):
     learner: Tree
     priorities: Priorities | None
-    revision: Any
+    changes: PriorityUpdate | None
     """The last update's new priorities. They wait, because a write must come before a read."""
 
-
-def as_agent(given: Any) -> Any:
-    """A `Learner` inside its shell, and anything else as it is."""
-    if isinstance(given, type) or not isinstance(given, Learner):
-        return given
-    names = [name for name in ReplaySettings.model_fields if hasattr(given, name)]
-    return OffPolicy(given, ReplaySettings(**{name: getattr(given, name) for name in names}))
+    def current_priorities(self) -> Priorities | None:
+        return self.priorities and self.changes and self.priorities.set(*self.changes)
 
 
 @dataclass(frozen=True)
-class OffPolicy:
+class ReplayAgent:
     learner: Learner
     settings: ReplaySettings
 
-    @property
-    def num_envs(self) -> int:
-        return self.settings.num_envs
-
-    @property
-    def rollout_steps(self) -> int:
-        return self.settings.rollout_steps
-
-    @property
-    def hindsight(self) -> str | None:
-        return self.settings.hindsight
-
     def init(self, key: Key, spaces: Spaces) -> State:
-        learner = self.learner.init(key, spaces)
+        settings, learner = self.settings, self.learner.init(key, spaces)
         policy = self.learner.policy(learner, START)
-        memory = cell_state(policy.initial_memory())
-        notes = {"memory": memory}
+        extras = {"memory": cell_state(policy.initial_memory())}
         if hindsight := self._hindsight(spaces):
-            notes |= hindsight.blank_extras()
-        experience = Experience.blank(self.settings, spaces, policy.params["normaliser"], notes)
-        size, exponent = experience.ring.episodes.size, self.settings.priority_exponent
-        priorities = Priorities.blank(size) if exponent else None
-        return State(learner, experience, priorities, np.float32(0), np.True_)
+            extras |= hindsight.blank_extras()
+        replay = ReplayBuffer.empty(
+            settings.replay_size, settings.num_envs, spaces, policy.params["normaliser"], extras
+        )
+        slots = replay.ring.episode_ids.size
+        priorities = Priorities.empty(slots) if settings.priority_exponent else None
+        return State(learner, replay, priorities, np.float32(0), np.True_)
 
     def policy(self, state: State, clock: Clock) -> Policy:
-        policy = self.learner.policy(state.learner, clock)
-        return policy.with_params(normaliser=state.experience.normaliser)
+        return self.normalised(self.learner.policy(state.learner, clock), state)
 
-    def deployed(self, state: State) -> Policy:
-        """It explores as little as any environment does at the run's end."""
-        policy = self.policy(state, END)
-        if "exploration" not in policy.params:
-            return policy
-        return policy.with_params(exploration=np.min(policy.params["exploration"]))
-
-    def estimates(self, state: State) -> Tree:
-        own = getattr(self.learner, "estimates", lambda _: None)
-        return own(state.learner), state.experience.returns.moments
+    def normalised(self, policy: Policy, state: State) -> Policy:
+        """The learner's policy, with the statistics of the observations in the replay."""
+        return policy.with_params(normaliser=state.replay.normaliser)
 
     def learn(
         self, state: State, rollout: Rollout, key: Key, clock: Clock
     ) -> tuple[State, Metrics]:
-        settings, network = self.settings, self.learner.policy(state.learner, clock).network
-        state = self._remember(state, network.spaces, rollout)
-        count, owed = updates_due(
-            state.owed, settings.updates_per_step, settings.warmup_steps, rollout, clock
+        settings, network = self.settings, network_of(self.learner.policy(state.learner, clock))
+        state = self._store(state, network.spaces, rollout)
+        count, pending = updates_due(
+            state.pending_updates, settings.updates_per_step, settings.warmup_steps, rollout, clock
         )
-        rows = self._rows(network)
-        revision = None if state.priorities is None else Revision.of_nothing(rows)
+        changes = state.priorities and PriorityUpdate.empty(self._rows(network))
 
-        def update(at: _Learning, key: Key) -> tuple[_Learning, Metrics]:
-            return self._update(state, network, at, key, clock)
+        def update(carry: _Carry, key: Key) -> tuple[_Carry, Metrics]:
+            return self._update(state, network, carry, key, clock)
 
-        at, metrics = repeat(
-            update, _Learning(state.learner, state.priorities, revision), count, key
-        )
-        priorities = at.priorities and at.priorities.set(*at.revision)
-        return state._replace(learner=at.learner, priorities=priorities, owed=owed), metrics
+        end, metrics = repeat(update, _Carry(state.learner, state.priorities, changes), count, key)
+        state = state._replace(learner=end.learner, priorities=end.current_priorities())
+        return state._replace(pending_updates=pending), metrics
 
-    def _remember(self, state: State, spaces: Spaces, rollout: Rollout) -> State:
-        notes, goals_end = {"memory": cell_state(rollout.memory)}, state.goals_end
+    def _store(self, state: State, spaces: Spaces, rollout: Rollout) -> State:
+        extras, terminate = {"memory": cell_state(rollout.memory)}, state.goals_terminate
         if hindsight := self._hindsight(spaces):
-            more, always_ended = hindsight.notes(rollout)
-            notes, goals_end = notes | more, goals_end & always_ended
+            more, always_ended = hindsight.extras(rollout)
+            extras, terminate = extras | more, terminate & always_ended
         gamma = self.settings.gamma if self.settings.normalise_returns else None
-        experience, written = state.experience.add(spaces, rollout, notes, gamma)
+        replay, written = state.replay.add(spaces, rollout, extras, gamma)
         if hindsight:
-            experience = experience._replace(normaliser=hindsight.shared(experience.normaliser))
-        priorities = state.priorities and state.priorities.add(experience.ring, written)
-        return state._replace(experience=experience, priorities=priorities, goals_end=goals_end)
+            replay = replay._replace(normaliser=hindsight.shared(replay.normaliser))
+        priorities = state.priorities and state.priorities.add(replay.ring, written)
+        return state._replace(replay=replay, priorities=priorities, goals_terminate=terminate)
 
     def _update(
-        self, state: State, network: Network, at: _Learning, key: Key, clock: Clock
-    ) -> tuple[_Learning, Metrics]:
-        settings, ring, rng = self.settings, state.experience.ring, KeyStream(key)
-        rows, priorities, weights = self._rows(network), None, 1.0
-        if at.priorities is None:
-            envs, starts = draw_uniformly(ring, rng, rows, network.frame_stack - 1)
-        else:
-            priorities = at.priorities.set(*at.revision)
-            envs, starts, chances = priorities.draw(ring, rng, rows)
-            weights = importance_weights(chances, now(settings.importance_exponent, clock))
-        window = self._window(state, network, Reader(ring, envs), starts, weights, rng)
-        learner, errors, metrics = self.learner.update(at.learner, window, another_key(key), clock)
+        self, state: State, network: Network, carry: _Carry, key: Key, clock: Clock
+    ) -> tuple[_Carry, Metrics]:
+        settings, ring, rng = self.settings, state.replay.ring, KeyStream(key)
+        rows, priorities, weights = self._rows(network), carry.current_priorities(), 1.0
         if priorities is None:
-            return _Learning(learner, None, None), metrics
+            envs, starts = sample_uniformly(ring, rng, rows, network.encoder.frame_stack - 1)
+        else:
+            envs, starts, chances = priorities.sample(ring, rng, rows)
+            weights = importance_weights(chances, clock.value(settings.importance_exponent))
+        window = self._window(state, network, Reader(ring, envs), starts, weights, rng)
+        learner, errors, metrics = self.learner.update(
+            carry.learner, window, another_key(key), clock
+        )
+        if priorities is None:
+            return _Carry(learner, None, None), metrics
         errors, valid = errors.reshape(rows, -1), window.weight.reshape(rows, -1) > 0
-        revision = Revision.of(ring, envs, starts, errors, valid, settings.priority_exponent)
-        return _Learning(learner, priorities, revision), metrics
+        changes = PriorityUpdate.of(ring, envs, starts, errors, valid, settings.priority_exponent)
+        return _Carry(learner, priorities, changes), metrics
 
     def _window(
         self, state: State, network: Network, reader: Reader, starts: Array, weights: Array,
         rng: KeyStream,
     ) -> Window:  # fmt: skip
-        settings = self.settings
+        settings, encoder = self.settings, network.encoder
         if hindsight := self._hindsight(network.spaces):
-            reader = hindsight.relabel(reader, starts, rng, state.goals_end)
-        length = settings.sequence_length if network.memory else None
-        shape = Shape(
-            settings.gamma, settings.n_step, network.frame_stack, length, settings.burn_in
+            reader = hindsight.relabel(reader, starts, rng, state.goals_terminate)
+        length = settings.sequence_length if encoder.memory else None
+        shape = WindowShape(
+            settings.gamma, settings.n_step, encoder.frame_stack, length, settings.burn_in
         )
-        return state.experience.scaled(read_window(reader, starts, shape, weights))
+        return state.replay.scaled(read_window(reader, starts, shape, weights))
 
     def _rows(self, network: Network) -> int:
         """The steps, or the sequences, in a batch."""
-        length = self.settings.sequence_length if network.memory else 1
+        length = self.settings.sequence_length if network.encoder.memory else 1
         return max(1, self.settings.batch_size // length)
 
     def _hindsight(self, spaces: Spaces) -> Hindsight | None:
-        share, sampler = self.settings.hindsight_share, self.settings.hindsight_goals
-        return None if self.hindsight is None else Hindsight(spaces, self.hindsight, share, sampler)
+        if (settings := self.settings).hindsight is None:
+            return None
+        share, sampler = settings.hindsight_share, settings.hindsight_goals
+        return Hindsight(spaces, settings.hindsight, share, sampler)
+
+
+def updates_due(
+    pending: Array, per_step: float, warmup_steps: int, rollout: Rollout, clock: Clock
+) -> tuple[Array, Array]:
+    """The whole updates that a rollout earns, and the fraction of one to carry to the next."""
+    taken = rollout.valid.sum()
+    pending += per_step * jnp.clip(clock.steps + taken - warmup_steps, 0, taken)
+    count = jnp.floor(pending + 1e-3)  # Ten tenths may add up to just under 1.
+    return count.astype(jnp.int32), pending - count
+
+
+def repeat(
+    update: Callable[[Tree, Key], tuple[Tree, Metrics]], state: Tree, count: Array, key: Key
+) -> tuple[Tree, Metrics]:
+    """`count` updates as one loop, and the means of their metrics."""
+    update = jax.jit(update)  # So that finding the metrics' names does not trace it a second time.
+    names = list(jax.eval_shape(update, state, key)[1])
+
+    def step(number: Array, carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
+        state, metrics = update(carry[0], another_key(key, number))
+        return state, carry[1] + jnp.array([metrics[name] for name in names], jnp.float32)
+
+    state, totals = jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(names))))
+    means = jnp.where(count > 0, totals / jnp.maximum(count, 1), UNMEASURED)
+    return state, {**dict(zip(names, means, strict=True)), "updates": count}

@@ -1,18 +1,20 @@
 """Soft actor-critic, with a learned temperature (Haarnoja et al. 2018)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 
-from tolman.agents.off_policy import actor_critic as critics
-from tolman.agents.off_policy.actor_critic import ActorAndCritics, Model
+from tolman.agents.off_policy import actor_critic
+from tolman.agents.off_policy.actor_critic import ActorCritic, CriticReport, Networks
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
-from tolman.core.schedules import now
 from tolman.core.settings import Positive
-from tolman.nets.products import device_product
+from tolman.nets.forward_pass import Forward, forward
 from tolman.ops.draws import KeyStream
+from tolman.optim.optimiser import Optimiser
 from tolman.runtime.arrays import Array
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
@@ -20,12 +22,19 @@ from tolman.runtime.trees import Tree
 
 
 class State(NamedTuple):
-    networks: critics.State
+    networks: actor_critic.State
     log_temperature: Array
     optimiser: Tree
+    """The temperature's."""
+    extras: Tree = None
+    """Free for a subclass's own state."""
+
+    @property
+    def policy(self) -> Policy:
+        return self.networks.policy
 
 
-class SAC(ActorAndCritics):
+class SAC(ActorCritic):
     """An actor that stays as random as it can afford. For continuous actions and slow steps."""
 
     temperature: Positive = 0.02
@@ -35,10 +44,10 @@ class SAC(ActorAndCritics):
 
     def init(self, key: Key, spaces: Spaces) -> State:
         start = np.log(self.temperature, dtype=np.float32)
-        return State(self.first_state(key, spaces, "squashed"), start, self.descent.init(start))
+        return State(self.init_networks(key, spaces, "squashed"), start, Optimiser().init(start))
 
     def policy(self, state: State, clock: Clock) -> Policy:
-        return state.networks.model.policy
+        return state.policy
 
     def estimates(self, state: State) -> Tree:
         return state.networks.model.critics, state.log_temperature
@@ -46,38 +55,51 @@ class SAC(ActorAndCritics):
     def update(
         self, state: State, window: Window, key: Key, clock: Clock
     ) -> tuple[State, Array, Metrics]:
-        (model, target, *_), rng = state.networks, KeyStream(key)
-        taken, temperature = jnp.tanh(model.flat(window.sample)), jnp.exp(state.log_temperature)
+        networks, rng, temperature = state.networks, KeyStream(key), jnp.exp(state.log_temperature)
+        critic_loss = partial(self._critic_loss, networks.target, window, temperature, rng)
+        networks, report = self.step_critics(networks, critic_loss, clock)
+        actor_loss = partial(self._actor_loss, report.features, window, temperature, rng)
+        networks, metrics = self.step_actor(networks, actor_loss, clock)
+        target = optax.incremental_update(networks.model, networks.target, self.tau)  # Polyak.
+        state = state._replace(networks=networks._replace(target=target))
+        state = self._update_temperature(state, metrics["entropy"], clock)
+        return state, report.errors, metrics | report.metrics | {"temperature": temperature}
 
-        def next_value(later: Array) -> Array:
-            actions, log_probs = _act(model, later, rng)
-            values = target.values(target.features(window)[1], actions)
-            return values.min(axis=1) - temperature * log_probs
+    def _critic_loss(
+        self, target: Networks, window: Window, temperature: Array, rng: KeyStream, model: Networks
+    ) -> tuple[Array, CriticReport]:
+        """The distance of each Q(s, a) from r + γ (Q̄(s′, a′) − α log π(a′ | s′))."""
+        critic, now = self.make_critic(), forward(model.policy, window)
+        next_actions, log_probs = _sample_actions(now.next.detach(), rng)
+        later = critic.apply(target.critics, forward(target.policy, window).next, next_actions)
+        soft_returns = critic.next_returns(later) - temperature * log_probs[:, None]
+        targets = window.reward[:, None] + window.discount[:, None] * soft_returns
+        predictions = critic.apply(model.critics, now, now.flatten(window.sample))
+        loss = window.loss(critic.loss(predictions, targets)).sum()
+        return loss, self.report(window, now.features, predictions, targets, loss)
 
-        fit = self.fit_critics(state.networks, window, taken, next_value, clock)
+    def _actor_loss(
+        self, features: Array, window: Window, temperature: Array, rng: KeyStream, model: Networks
+    ) -> tuple[Array, Metrics]:
+        """α log π(a | s) − Q(s, a), for fresh actions."""
+        critic, now = self.make_critic(), Forward(model.policy, features, window.mask)
+        actions, log_probs = _sample_actions(now, rng)
+        values = critic.value(critic.apply(model.critics, now, actions))
+        return window.loss(temperature * log_probs - values), {"entropy": -window.mean(log_probs)}
 
-        def loss(model: Model) -> tuple[Array, Metrics]:
-            actions, log_probs = _act(model, fit.features, rng)
-            values = model.values(fit.features, actions).min(axis=1)
-            entropy = -window.mean(log_probs)
-            return window.loss(temperature * log_probs - values), {"entropy": entropy}
-
-        networks, metrics = self.improve_actor(fit.state, loss, clock)
-        state = self._steer(state, metrics["entropy"] / taken.shape[1], clock)
-        metrics |= {**fit.metrics, "temperature": temperature}
-        return state._replace(networks=networks), fit.errors, metrics
-
-    def _steer(self, state: State, entropy: Array, clock: Clock) -> State:
+    def _update_temperature(self, state: State, entropy: Array, clock: Clock) -> State:
+        """The temperature falls while the entropy is above its target, and rises while below."""
         if self.target_entropy is None:
             return state
-        excess, rate = entropy - self.target_entropy, now(self.learning_rate, clock)
-        moved = self.descent.step(state.log_temperature, excess, state.optimiser, rate)
-        return State(state.networks, *moved)
+        excess = entropy / state.policy.network.spaces.action_size - self.target_entropy
+        log_temperature, optimiser = Optimiser(max_grad_norm=self.max_grad_norm).step(
+            state.log_temperature, excess, state.optimiser, clock.value(self.learning_rate)
+        )
+        return state._replace(log_temperature=log_temperature, optimiser=optimiser)
 
 
-def _act(model: Model, features: Array, rng: KeyStream) -> tuple[Array, Array]:
-    """Fresh actions in [-1, 1], and their log-densities."""
-    policy = model.policy
-    distribution = policy.network.distribution(policy.params, features, None, device_product)
+def _sample_actions(steps: Forward, rng: KeyStream) -> tuple[Array, Array]:
+    """Fresh actions as a critic takes them, and their log-densities."""
+    distribution = steps.distribution
     sample = distribution.sample(rng)
-    return jnp.tanh(model.flat(sample)), distribution.log_prob(sample)
+    return steps.flatten(sample), distribution.log_prob(sample)

@@ -1,16 +1,19 @@
 """Twin delayed deterministic policy gradients (Fujimoto et al. 2018)."""
 
+from functools import partial
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from pydantic import model_validator
 
-from tolman.agents.off_policy.actor_critic import ActorAndCritics, Model, State
-from tolman.agents.off_policy.base import LEAST_SPREAD, Amounts
+from tolman.agents.off_policy.actor_critic import ActorCritic, CriticReport, Networks, State
+from tolman.agents.off_policy.settings import MIN_SPREAD, Exploration
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.settings import Count, NonNegative
+from tolman.nets.forward_pass import Forward, forward
 from tolman.ops.draws import KeyStream
 from tolman.runtime.arrays import Array
 from tolman.runtime.policy import Policy
@@ -20,13 +23,13 @@ from tolman.runtime.trees import Tree
 _WARM_NOISE = 0.6  # About the spread of a uniform action.
 
 
-class TD3(ActorAndCritics):
+class TD3(ActorCritic):
     """A deterministic actor that climbs its critics, for bounded continuous actions.
 
     With `critics=1, actor_period=1, target_noise=0` it is DDPG (Lillicrap et al. 2016).
     """
 
-    noise: Amounts = 0.2
+    noise: Exploration = 0.2
     """The deviation of exploration, where bounds are ±1; a list gives one for each environment."""
     target_noise: NonNegative = 0.2
     """The deviation of the noise that smooths a target's action, clipped at 2.5 times this."""
@@ -36,10 +39,10 @@ class TD3(ActorAndCritics):
     """The penalty on the actor's squared outputs, which keeps its tanh from sticking at a bound."""
 
     def init(self, key: Key, spaces: Spaces) -> State:
-        return self.first_state(key, spaces, "noisy")
+        return self.init_networks(key, spaces, "noisy")
 
     def policy(self, state: State, clock: Clock) -> Policy:
-        return self.exploring(state.model.policy, self.noise, clock, _WARM_NOISE, LEAST_SPREAD)
+        return self.exploring(state.policy, self.noise, clock, _WARM_NOISE, MIN_SPREAD)
 
     def estimates(self, state: State) -> Tree:
         return state.model.critics
@@ -47,25 +50,45 @@ class TD3(ActorAndCritics):
     def update(
         self, state: State, window: Window, key: Key, clock: Clock
     ) -> tuple[State, Array, Metrics]:
-        target, taken = state.target, jnp.clip(state.model.flat(window.sample), -1, 1)
-        later = target.features(window)[1]
-        noise = jnp.clip(KeyStream(key).standard_normal(size=taken.shape), -2.5, 2.5)
-        smoothed = jnp.clip(jnp.tanh(target.outputs(later)) + self.target_noise * noise, -1, 1)
-        next_value = target.values(later, smoothed).min(axis=1)
-        fit = self.fit_critics(state, window, taken, lambda _: next_value, clock)
+        targets = self._bellman_targets(state.target, window, KeyStream(key))
+        state, report = self.step_critics(state, partial(self._critic_loss, targets, window), clock)
 
-        def loss(model: Model) -> tuple[Array, Metrics]:
-            outputs = model.outputs(fit.features)
-            values = model.values(fit.features, jnp.tanh(outputs), critics=1)[:, 0]
-            return window.loss(self.saturation_weight * jnp.mean(outputs**2, axis=1) - values), {}
+        def delayed(state: State) -> State:
+            actor_loss = partial(self._actor_loss, report.features, window)
+            state, _ = self.step_actor(state, actor_loss, clock)
+            target = optax.incremental_update(state.model, state.target, self.tau)  # Polyak.
+            return state._replace(target=target)
 
-        def improve(state: State) -> State:
-            return self.improve_actor(state, loss, clock)[0]
+        is_due = state.updates % self.actor_period == 0
+        return jax.lax.cond(is_due, delayed, lambda x: x, state), report.errors, report.metrics
 
-        is_due = fit.state.updates % self.actor_period == 0
-        return jax.lax.cond(is_due, improve, lambda x: x, fit.state), fit.errors, fit.metrics
+    def _bellman_targets(self, target: Networks, window: Window, rng: KeyStream) -> Array:
+        """r + γ Q̄(s′, π̄(s′) + clipped noise)."""
+        critic, later = self.make_critic(), forward(target.policy, window).next
+        best = jnp.tanh(later.outputs)
+        noise = jnp.clip(rng.standard_normal(size=best.shape), -2.5, 2.5)
+        smoothed = jnp.clip(best + self.target_noise * noise, -1, 1)
+        returns = critic.next_returns(critic.apply(target.critics, later, smoothed))
+        return window.reward[:, None] + window.discount[:, None] * returns
+
+    def _critic_loss(
+        self, targets: Array, window: Window, model: Networks
+    ) -> tuple[Array, CriticReport]:
+        critic, now = self.make_critic(), forward(model.policy, window)
+        predictions = critic.apply(model.critics, now, now.flatten(window.sample))
+        loss = window.loss(critic.loss(predictions, targets)).sum()
+        return loss, self.report(window, now.features, predictions, targets, loss)
+
+    def _actor_loss(
+        self, features: Array, window: Window, model: Networks
+    ) -> tuple[Array, Metrics]:
+        """−Q₁(s, π(s)), and the penalty on saturation."""
+        critic, now = self.make_critic(), Forward(model.policy, features, None)
+        outputs = now.outputs
+        values = critic.means(critic.apply(model.critics[:1], now, jnp.tanh(outputs)))[:, 0]
+        return window.loss(self.saturation_weight * jnp.mean(outputs**2, axis=1) - values), {}
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
-        self.require_one_each("noise")
+        self.require_one_for_each_env("noise", self.noise)
         return self

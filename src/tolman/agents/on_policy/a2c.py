@@ -1,51 +1,43 @@
 """Advantage actor-critic (Mnih et al. 2016), in its synchronous form."""
 
-from tolman.agents.on_policy.actor_critic import ActorCritic, Batch, Weights
-from tolman.agents.on_policy.base import OnPolicy
+from tolman.agents.on_policy.actor_critic import ActorCritic
 from tolman.agents.on_policy.first_order import FirstOrder
 from tolman.core.protocols import Key, Metrics
-from tolman.core.records import START, Clock
-from tolman.core.schedules import Rate, Schedule, now
-from tolman.core.settings import Count, NonNegative, Positive
-from tolman.optim.descent import Descent, rmsprop
+from tolman.core.records import Clock
+from tolman.core.settings import Count
+from tolman.nets.batches import Batch
+from tolman.nets.forward_pass import Forward
+from tolman.optim.optimiser import RuleSetting
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Distribution
 from tolman.runtime.trees import Tree
 
 
-class A2C(OnPolicy):
+class A2C(FirstOrder):
     """One plain policy-gradient step on each short rollout. The cheapest, for fast simulators."""
 
     rollout_steps: Count = 16
     """The steps that each environment takes in one iteration."""
-    learning_rate: Rate = Schedule(1e-3)
-    """RMSProp's step size."""
-    entropy_weight: Rate = 0.0
-    """The reward for keeping the policy random."""
-    value_weight: NonNegative = 0.5
-    """The weight of the critic's squared error."""
-    max_grad_norm: Positive | None = 0.5
-    """Longer gradients are scaled down to this length."""
+    optimiser: RuleSetting = "rmsprop"
+    """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
 
-    def init_optimisers(self, model: ActorCritic) -> Weights:
-        return self._optimiser(START).init(model)
+    def loss(
+        self, forward: Forward, batch: Batch, auxiliary: Tree, clock: Clock
+    ) -> tuple[Array, Metrics]:
+        return policy_gradient_loss(forward.distribution, batch, clock.value(self.entropy_weight))
 
     def improve(
         self, model: ActorCritic, optimiser: Tree, batch: Batch, key: Key, clock: Clock
     ) -> tuple[ActorCritic, Tree, Metrics]:
-        def loss(actions: Distribution, batch: Batch) -> tuple[Array, Metrics]:
-            return batch.policy_gradient(actions, now(self.entropy_weight, clock))
-
-        moved, optimiser, metrics = self._optimiser(clock).improve(
-            loss, model, optimiser, batch, key
-        )
+        moved, optimiser, metrics = super().improve(model, optimiser, batch, key, clock)
         return moved, optimiser, metrics | {"kl": model.kl(moved, batch)}
 
-    def improve_critic(
-        self, model: ActorCritic, optimiser: Tree, steps: Batch, key: Key, clock: Clock
-    ) -> tuple[Tree, Tree]:
-        return self._optimiser(clock).improve_critic(model, optimiser, steps, key)
 
-    def _optimiser(self, clock: Clock) -> FirstOrder:
-        descent = Descent(rmsprop(self.max_grad_norm))
-        return FirstOrder(descent, now(self.learning_rate, clock), self.value_weight)
+def policy_gradient_loss(
+    actions: Distribution, batch: Batch, entropy_weight: Array
+) -> tuple[Array, Metrics]:
+    """The loss whose gradient is the plain policy gradient, and its parts."""
+    steps = batch.steps
+    weighted = actions.log_prob(steps.sample) * steps.advantages
+    metrics = batch.means(policy_loss=-weighted, entropy=actions.entropy())
+    return metrics["policy_loss"] - entropy_weight * metrics["entropy"], metrics

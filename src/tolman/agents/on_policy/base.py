@@ -1,37 +1,47 @@
-"""What every on-policy algorithm shares: all but the step that improves the model."""
+"""What every on-policy algorithm shares: the normalisers, the advantages and the batch."""
 
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from pydantic import Field, field_validator
 
-from tolman.agents.on_policy.actor_critic import ActorCritic, Batch, Weights
-from tolman.core.protocols import Baseline, Key, Metrics, Stage
+from tolman.agents.on_policy.actor_critic import ActorCritic, CriticBatch
+from tolman.core.protocols import Baseline, Key, Metrics
 from tolman.core.records import Clock, Rollout
 from tolman.core.settings import Copies, Count, Fraction
 from tolman.nets.baselines import NetworkBaseline, as_baseline
+from tolman.nets.batches import Batch, make_batch
+from tolman.nets.forward_pass import forward
 from tolman.nets.normalisers import ReturnScale, observe
-from tolman.nets.policies import PolicySettings, feature_size, init_policy
-from tolman.nets.sequences import cell_state, replay_trunk, to_sequences
+from tolman.nets.policies import PolicySettings, init_policy, sizes
+from tolman.nets.sequences import collected_features
 from tolman.ops import gae, mean_and_variance
 from tolman.ops.draws import another_key, as_key, generator, key_bits
 from tolman.runtime.arrays import Array
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
-from tolman.runtime.trees import Tree, split_steps, where
+from tolman.runtime.trees import Tree, where
+
+
+class OptimiserStates(NamedTuple):
+    actor: Tree
+    critic: Tree
+    """`None` where the critic has no weights, or where it is trained together with the actor."""
 
 
 class State(NamedTuple):
     model: ActorCritic
-    optimisers: Weights
-    """The state of the actor's optimiser, and of the critic's."""
+    optimisers: OptimiserStates
     returns: ReturnScale
+    extras: Tree = None
+    """Free for a subclass's own state."""
 
-
-Staged = tuple[State, Any, Metrics]
+    @property
+    def policy(self) -> Policy:
+        return self.model.policy
 
 
 class OnPolicy(PolicySettings):
@@ -53,89 +63,96 @@ class OnPolicy(PolicySettings):
     """With `memory`, how many steps back a gradient reaches."""
 
     @abstractmethod
-    def init_optimisers(self, model: ActorCritic) -> Weights:
-        """The critic's is `None` where it has no weights, or where `improve` trains them too."""
+    def init_optimisers(self, model: ActorCritic) -> OptimiserStates: ...
 
     @abstractmethod
     def improve(
-        self, model: ActorCritic, optimiser: Any, batch: Batch, key: Key, clock: Clock
+        self, model: ActorCritic, optimiser: Tree, batch: Batch, key: Key, clock: Clock
     ) -> tuple[ActorCritic, Tree, Metrics]:
-        """The algorithm itself."""
+        """The algorithm itself: the model and the actor's optimiser state after one batch."""
 
     @abstractmethod
     def improve_critic(
-        self, model: ActorCritic, optimiser: Any, steps: Batch, key: Key, clock: Clock
+        self, model: ActorCritic, optimiser: Tree, steps: CriticBatch, key: Key, clock: Clock
     ) -> tuple[Tree, Tree]:
-        """New weights and optimiser state, from `steps` whose `obs` are the trunk's features."""
+        """The critic's new weights and optimiser state."""
 
     def init(self, key: Key, spaces: Spaces) -> State:
-        rng = generator(key)
-        policy = init_policy(self, as_key(key_bits(rng)), spaces, self.initial_log_std)
-        baseline = self._baseline()
-        critic = baseline.init(as_key(key_bits(rng)), feature_size(policy))
-        model = ActorCritic(policy, critic, baseline)
+        model = self.init_model(generator(key), spaces)
         return State(model, self.init_optimisers(model), ReturnScale.initial(self.num_envs))
 
+    def init_model(self, rng: np.random.Generator, spaces: Spaces) -> ActorCritic:
+        policy = init_policy(self, as_key(key_bits(rng)), spaces, self.initial_log_std)
+        baseline = self._baseline()
+        critic = baseline.init(as_key(key_bits(rng)), sizes(policy).features)
+        return ActorCritic(policy, critic, baseline)
+
     def policy(self, state: State, clock: Clock) -> Policy:
-        return state.model.policy
+        return state.policy
 
     def estimates(self, state: State) -> Tree:
         return state.model.critic, state.returns.moments
 
+    def batch_extras(self, policy: Policy, rollout: Rollout) -> Tree:
+        """What a subclass's `loss` will find in `batch.extras`, as leaves of `[T, N, ...]`."""
+        return None
+
     def learn(
         self, state: State, rollout: Rollout, key: Key, clock: Clock
     ) -> tuple[State, Metrics]:
-        state, data, report = self._digest(state, rollout, key, clock)
-        state, data, metrics = self._improve(state, data, key, clock)
-        return self._improve_critic(state, data, key, clock)[0], report | metrics
+        state, prepared, report = self.prepare(state, rollout, key, clock)
+        state, steps, metrics = self.train_actor(state, prepared, key, clock)
+        return self.train_critic(state, steps, key, clock)[0], report | metrics
 
-    @property
-    def learn_in_stages(self) -> tuple[Stage, ...]:
-        return self._digest, self._improve, self._improve_critic
+    def prepare(
+        self, state: State, rollout: Rollout, key: Key, clock: Clock
+    ) -> tuple[State, tuple[Batch, Tree], Metrics]:
+        """Make the batch, and the observation statistics that the next rollout will act with.
 
-    def _digest(self, state: State, rollout: Rollout, key: Key, clock: Clock) -> Staged:
+        Learning keeps the statistics that collected the rollout, so that its first ratio is 1. The
+        first rollout had none, and came from a policy too close to uniform for new ones to matter.
+        """
         returns = state.returns
         if self.normalise_returns:
             returns = returns.update(rollout, self.gamma)
-        model, normaliser = _observe(state.model, rollout, clock)
-        model, batch, report = self._prepare(model, rollout, returns.size)
-        return State(model, state.optimisers, returns), (batch, normaliser), report
+        old, new = (x.params["normaliser"] for x in (state.policy, observe(state.policy, rollout)))
+        model = state.model.with_params(normaliser=where(clock.iteration == 0, new, old))
+        model, batch, report = self._estimate_advantages(model, rollout, returns.size)
+        return state._replace(model=model, returns=returns), (batch, new), report
 
-    def _improve(self, state: State, data: tuple[Batch, Tree], key: Key, clock: Clock) -> Staged:
-        (batch, normaliser), (optimiser, for_critic) = data, state.optimisers
-        model, optimiser, metrics = self.improve(state.model, optimiser, batch, key, clock)
-        steps = None if for_critic is None else batch.for_critic(model.features(batch))
-        model = model.with_params(normaliser=normaliser)
-        return State(model, Weights(optimiser, for_critic), state.returns), steps, metrics
+    def train_actor(
+        self, state: State, prepared: tuple[Batch, Tree], key: Key, clock: Clock
+    ) -> tuple[State, CriticBatch | None, Metrics]:
+        (batch, normaliser), states, steps = prepared, state.optimisers, None
+        model, optimiser, metrics = self.improve(state.model, states.actor, batch, key, clock)
+        if states.critic is not None:
+            steps = CriticBatch.of(batch, forward(model.policy, batch).features)
+        model, states = model.with_params(normaliser=normaliser), states._replace(actor=optimiser)
+        return state._replace(model=model, optimisers=states), steps, metrics
 
-    def _improve_critic(self, state: State, steps: Batch | None, key: Key, clock: Clock) -> Staged:
+    def train_critic(
+        self, state: State, steps: CriticBatch | None, key: Key, clock: Clock
+    ) -> tuple[State, None, Metrics]:
         if steps is None:
             return state, None, {}
-        model, optimisers = state.model, state.optimisers
-        critic, optimiser = self.improve_critic(
-            model, optimisers.critic, steps, another_key(key), clock
-        )
-        optimisers = Weights(optimisers.actor, optimiser)
-        return State(model.with_critic(critic), optimisers, state.returns), None, {}
+        model, states, key = state.model, state.optimisers, another_key(key)
+        critic, optimiser = self.improve_critic(model, states.critic, steps, key, clock)
+        model, states = model.with_critic(critic), states._replace(critic=optimiser)
+        return state._replace(model=model, optimisers=states), None, {}
 
     @property
-    def steps_per_row(self) -> int:
-        """The length of the sequences in a batch."""
-        return 1 if self.memory is None else min(self.sequence_length, self.rollout_steps)
-
-    @property
-    def _least_spread(self) -> float:
+    def _advantage_floor(self) -> float:
         """Advantages are divided by their deviation, or by this if it is more."""
         return 0.0
 
-    def _prepare(
+    def _estimate_advantages(
         self, model: ActorCritic, rollout: Rollout, reward_size: Array
     ) -> tuple[ActorCritic, Batch, Metrics]:
-        """Estimate advantages, and fit what the baseline fits in closed form."""
+        """This also fits whatever the baseline fits in closed form."""
         outcome, valid = rollout.outcome, rollout.valid
-        obs, features, next_features = replay_trunk(model.policy, rollout)
-        values, next_values = split_steps(
-            tuple(map(model.values, (features, next_features))), valid.shape
+        features, next_features = collected_features(model.policy, rollout)
+        values, next_values = (
+            rollout.unflatten(model.values(x)) for x in (features, next_features)
         )
         advantages = gae(
             outcome.reward / reward_size, values, next_values, outcome.terminated,
@@ -150,20 +167,12 @@ class OnPolicy(PolicySettings):
             "value_loss": error + mean**2,
             "explained_variance": jnp.where(total > 0, 1 - error / total, 0.0),
         }
-        spread = jnp.maximum(jnp.sqrt(error) + 1e-8, self._least_spread)
-        batch = self._batch(rollout, obs, (advantages - mean) / spread, targets)
-        return replace(model, critic=critic), batch, report
-
-    def _batch(self, rollout: Rollout, obs: Tree, advantages: Array, targets: Array) -> Batch:
-        forbidden = None if rollout.mask is None else ~rollout.mask  # Padding must forbid nothing.
-        decision = rollout.decision
-        steps = Batch(
-            obs, forbidden, cell_state(rollout.memory), rollout.ends, decision.sample,
-            decision.log_prob, advantages, targets, rollout.valid,
+        spread = jnp.maximum(jnp.sqrt(error) + 1e-8, self._advantage_floor)
+        batch = make_batch(
+            model.policy, rollout, self.sequence_length, advantages=(advantages - mean) / spread,
+            targets=targets, extras=self.batch_extras(model.policy, rollout),
         )  # fmt: skip
-        batch: Batch = to_sequences(steps, self.steps_per_row)
-        first = jax.tree.map(lambda x: x[:, 0], batch.memory)
-        return batch._replace(memory=first, mask=jax.tree.map(jnp.invert, batch.mask))
+        return replace(model, critic=critic), batch, report
 
     def _baseline(self) -> Baseline:
         baseline = as_baseline(self.baseline)
@@ -174,16 +183,6 @@ class OnPolicy(PolicySettings):
 
     @field_validator("baseline")
     @classmethod
-    def _check_baseline(cls, given: Any) -> Any:
+    def _check_baseline(cls, given: object) -> object:
         as_baseline(given)
         return "none" if given is None else given
-
-
-def _observe(model: ActorCritic, rollout: Rollout, clock: Clock) -> tuple[ActorCritic, Tree]:
-    """The model to learn with, and the normaliser to act with afterwards.
-
-    Learning keeps the statistics that collected the rollout, so that its first ratio is 1. The
-    first had none, and came from a policy too close to uniform for new ones to matter.
-    """
-    old, new = (x.params["normaliser"] for x in (model.policy, observe(model.policy, rollout)))
-    return model.with_params(normaliser=where(clock.iteration == 0, new, old)), new

@@ -1,58 +1,97 @@
-"""Gradient descent on an actor's loss and on its critic's squared error."""
+"""What PPO and A2C share: gradient descent on the actor's loss and the critic's squared error."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from abc import abstractmethod
+from dataclasses import replace
 
-from tolman.agents.on_policy.actor_critic import ActorCritic, Batch, Weights
+import numpy as np
+
+from tolman.agents.on_policy.actor_critic import ActorCritic, CriticBatch, Weights
+from tolman.agents.on_policy.base import OnPolicy, OptimiserStates
 from tolman.core.protocols import Key, Metrics
-from tolman.optim.descent import Descent
+from tolman.core.records import Clock
+from tolman.core.schedules import Rate, Schedule
+from tolman.core.settings import NonNegative, Positive
+from tolman.nets.batches import Batch
+from tolman.nets.forward_pass import Forward, forward
+from tolman.ops.draws import as_key, key_bits
+from tolman.optim.optimiser import Optimiser, RuleSetting, Stop
 from tolman.runtime.arrays import Array
-from tolman.runtime.distributions import Distribution
+from tolman.runtime.policy import Policy
+from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
 
-ActorLoss = Callable[[Distribution, Batch], tuple[Array, Metrics]]
 
+class FirstOrder(OnPolicy):
+    """Where the encoder has weights, one descent lowers both losses. Otherwise each has its own."""
 
-class FirstOrder(NamedTuple):
-    """One descent on both losses where they share a trunk's weights, and otherwise one on each."""
+    learning_rate: Rate = Schedule(1e-3)
+    """The optimiser's step size."""
+    optimiser: RuleSetting = "adam"
+    """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
+    entropy_weight: Rate = 0.0
+    """The reward for keeping the policy random."""
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's squared error."""
+    max_grad_norm: Positive | None = 0.5
+    """Longer gradients are scaled down to this length."""
 
-    descent: Descent
-    rate: Array = 0.0
-    value_weight: float = 1.0
+    @abstractmethod
+    def loss(
+        self, forward: Forward, batch: Batch, auxiliary: Tree, clock: Clock
+    ) -> tuple[Array, Metrics]:
+        """The actor's loss on a minibatch, and its metrics. Override this to change or add to it.
 
-    def init(self, model: ActorCritic) -> Weights:
-        if model.shares_weights:
-            return Weights(self.descent.init(model.weights), None)
-        return Weights(self.descent.init(model.weights.actor), self.init_critic(model))
+        `auxiliary` holds the weights that `init_auxiliary` made. They are trained with the actor.
+        """
 
-    def init_critic(self, model: ActorCritic) -> Tree:
-        return self.descent.init(model.weights.critic) if model.critic_has_weights else None
+    def init_auxiliary(self, key: Key, policy: Policy) -> Tree:
+        """The first weights of anything that a subclass adds to `loss`."""
+        return None
+
+    def init_model(self, rng: np.random.Generator, spaces: Spaces) -> ActorCritic:
+        model = super().init_model(rng, spaces)
+        return replace(model, auxiliary=self.init_auxiliary(as_key(key_bits(rng)), model.policy))
+
+    def init_optimisers(self, model: ActorCritic) -> OptimiserStates:
+        is_apart = model.critic_has_weights and not model.shares_weights
+        critic = self._optimiser.init(model.weights.critic) if is_apart else None
+        return OptimiserStates(self._optimiser.init(_trained_with_actor(model)), critic)
 
     def improve(
-        self, loss: ActorLoss, model: ActorCritic, state: Tree, batch: Batch, key: Key,
-        stop: Callable[[Metrics], Array] | None = None,
-    ) -> tuple[ActorCritic, Tree, Metrics]:  # fmt: skip
-        def both(weights: Weights, rows: Batch) -> tuple[Array, Metrics]:
-            actions, values = model.with_weights(weights).predict(rows)
-            actor_loss, metrics = loss(actions, rows)
-            return actor_loss + self.value_weight * rows.value_loss(values), metrics
+        self, model: ActorCritic, optimiser: Tree, batch: Batch, key: Key, clock: Clock
+    ) -> tuple[ActorCritic, Tree, Metrics]:
+        def total_loss(weights: Weights, rows: Batch) -> tuple[Array, Metrics]:
+            moved = model.with_weights(weights)
+            steps = forward(moved.policy, rows)
+            loss, metrics = self.loss(steps, rows, weights.auxiliary, clock)
+            if model.shares_weights:
+                loss += self.value_weight * moved.value_loss(CriticBatch.of(rows, steps.features))
+            return loss, metrics
 
-        def alone(weights: Weights, rows: Batch) -> tuple[Array, Metrics]:
-            return loss(model.with_actor(weights.actor).distribution(rows), rows)
-
-        shared, weights = model.shares_weights, model.weights
-        moved, state, metrics = self.descent.minimise(
-            both if shared else alone, weights if shared else Weights(weights.actor, None),
-            state, batch, key, self.rate, stop,
-        )  # fmt: skip
-        model = model.with_weights(moved) if shared else model.with_actor(moved.actor)
-        return model, state, metrics | {"learning_rate": self.rate}
+        rate = clock.value(self.learning_rate)
+        weights, optimiser, metrics = self._optimiser.minimise(
+            total_loss, _trained_with_actor(model), optimiser, batch, key, rate, self._early_stop
+        )
+        return model.with_weights(weights), optimiser, metrics | {"learning_rate": rate}
 
     def improve_critic(
-        self, model: ActorCritic, state: Tree, steps: Batch, key: Key
+        self, model: ActorCritic, optimiser: Tree, steps: CriticBatch, key: Key, clock: Clock
     ) -> tuple[Tree, Tree]:
-        def loss(weights: Tree, rows: Batch) -> tuple[Array, Metrics]:
-            values = model.with_critic(weights).values(rows.obs)
-            return self.value_weight * rows.value_loss(values), {}
+        def loss(weights: Tree, rows: CriticBatch) -> tuple[Array, Metrics]:
+            return self.value_weight * model.with_critic(weights).value_loss(rows), {}
 
-        return self.descent.minimise(loss, model.weights.critic, state, steps, key, self.rate)[:2]
+        rate = clock.value(self.learning_rate)
+        return self._optimiser.minimise(loss, model.weights.critic, optimiser, steps, key, rate)[:2]
+
+    @property
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(self.optimiser, self.max_grad_norm, epsilon=1e-5)
+
+    @property
+    def _early_stop(self) -> Stop | None:
+        """Whether a minibatch's metrics end the actor's descent."""
+        return None
+
+
+def _trained_with_actor(model: ActorCritic) -> Weights:
+    return model.weights if model.shares_weights else model.weights._replace(critic=None)

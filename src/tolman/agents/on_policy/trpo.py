@@ -2,14 +2,14 @@
 
 import jax.numpy as jnp
 
-from tolman.agents.on_policy.actor_critic import ActorCritic, Batch, Weights
-from tolman.agents.on_policy.base import OnPolicy
-from tolman.agents.on_policy.first_order import FirstOrder
+from tolman.agents.on_policy.actor_critic import ActorCritic, CriticBatch
+from tolman.agents.on_policy.base import OnPolicy, OptimiserStates
 from tolman.core.protocols import Key, Metrics
-from tolman.core.records import START, Clock
-from tolman.core.schedules import Rate, now
+from tolman.core.records import Clock
+from tolman.core.schedules import Rate
 from tolman.core.settings import Count, Few, NonNegative
-from tolman.optim.descent import Descent, adam
+from tolman.nets.batches import Batch
+from tolman.optim.optimiser import Optimiser
 from tolman.optim.trust_region import TrustRegion
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import Tree
@@ -35,8 +35,9 @@ class TRPO(OnPolicy):
     learning_rate: Rate = 1e-3
     """The critic's step size, with Adam."""
 
-    def init_optimisers(self, model: ActorCritic) -> Weights:
-        return Weights(None, self._optimiser(START).init_critic(model))
+    def init_optimisers(self, model: ActorCritic) -> OptimiserStates:
+        critic = self._optimiser.init(model.weights.critic) if model.critic_has_weights else None
+        return OptimiserStates(None, critic)
 
     def improve(
         self, model: ActorCritic, optimiser: Tree, batch: Batch, key: Key, clock: Clock
@@ -46,20 +47,25 @@ class TRPO(OnPolicy):
         def measure(weights: Tree) -> tuple[Array, Array]:
             actions = model.with_actor(weights).distribution(batch)
             surrogate = jnp.exp(actions.log_prob(steps.sample) - steps.log_prob) * steps.advantages
-            objective = surrogate + now(self.entropy_weight, clock) * actions.entropy()
+            objective = surrogate + clock.value(self.entropy_weight) * actions.entropy()
             return -batch.mean(objective), batch.mean(before.kl(actions))
 
         region = TrustRegion(self.cg_steps, self.damping, self.line_search_steps)
-        actor, kl, share = region.step(measure, model.weights.actor, now(self.max_kl, clock))
+        actor, kl, share = region.step(measure, model.weights.actor, clock.value(self.max_kl))
         metrics = {"kl": kl, "step_share": share, "entropy": batch.mean(before.entropy())}
         return model.with_actor(actor), None, metrics
 
     def improve_critic(
-        self, model: ActorCritic, optimiser: Tree, steps: Batch, key: Key, clock: Clock
+        self, model: ActorCritic, optimiser: Tree, steps: CriticBatch, key: Key, clock: Clock
     ) -> tuple[Tree, Tree]:
-        return self._optimiser(clock).improve_critic(model, optimiser, steps, key)
+        """On fixed features: the encoder is the actor's, and moves only within its trust region."""
 
-    def _optimiser(self, clock: Clock) -> FirstOrder:
-        """The critic's. A trunk is the actor's, and moves only within its trust region."""
-        descent = Descent(adam(None), self.epochs, self.minibatch_size)
-        return FirstOrder(descent, now(self.learning_rate, clock))
+        def loss(weights: Tree, rows: CriticBatch) -> tuple[Array, Metrics]:
+            return model.with_critic(weights).value_loss(rows), {}
+
+        rate = clock.value(self.learning_rate)
+        return self._optimiser.minimise(loss, model.weights.critic, optimiser, steps, key, rate)[:2]
+
+    @property
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(epochs=self.epochs, minibatch_size=self.minibatch_size, epsilon=1e-5)

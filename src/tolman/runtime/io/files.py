@@ -21,7 +21,7 @@ import numpy as np
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree
 
-FORMAT = 1
+FORMAT = 2
 HEADER_LIMIT = 16 * 2**20
 INFLATED_LIMIT = 2**30
 """The bytes that a compressed file may declare. One stored plain may hold its own size."""

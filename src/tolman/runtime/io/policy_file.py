@@ -1,37 +1,44 @@
 """A policy as a file."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import read_file, reading, write_file
-from tolman.runtime.io.validation import require_sound
+from tolman.runtime.io.migrations import upgrade_network
+from tolman.runtime.io.validation import validate_policy
+from tolman.runtime.model.bodies import MLP
+from tolman.runtime.model.encoders import Encoder
+from tolman.runtime.model.heads import HEADS, Head
 from tolman.runtime.model.hierarchy import Hierarchy
-from tolman.runtime.model.network import Network
+from tolman.runtime.model.network import Model, Network
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Box, Choice, Spaces
 from tolman.runtime.trees import Tree, leaves
 
-_LEVELS = ("high", "low")
+_Part = TypeVar("_Part")
+_ENCODERS = {Encoder.kind: Encoder}
+_BODIES = {MLP.kind: MLP}
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str], origin: dict[str, Any]) -> None:
     """Write `policy`, with `origin`: plain facts about its training, for people and tools."""
     if not all(np.isfinite(leaf).all() for leaf in leaves(policy.params)):
         raise TolmanError(f"The policy holds NaN or infinity, so {path} was not written.")
-    network = pack_network(policy.network)
+    network = _pack_model(policy.network)
     write_file(path, "policy", {"network": network, "params": policy.params, "origin": origin})
 
 
 def unpack_policy(content: Tree) -> Policy:
     """The policy in a file's content. One with a custom torso cannot step until it is given it."""
-    for leaf in leaves(content["params"]):
+    for leaf in leaves(params := content["params"]):
         leaf.flags.writeable = False
-    policy = Policy(_unpack_network(content["network"]), content["params"])
-    require_sound(policy)
+    policy = Policy(_unpack_model(upgrade_network(content["network"], params)), params)
+    validate_policy(policy)
     return policy
 
 
@@ -46,26 +53,51 @@ def require_torso(*_: Any) -> NoReturn:
     raise TolmanError("This policy has a custom torso: open it with tolman.load(path, torso=...).")
 
 
-def pack_network(network: Network | Hierarchy) -> dict[str, Any]:
-    packed, spaces = {x.name: getattr(network, x.name) for x in fields(network)}, network.spaces
+def _pack_model(model: Model) -> dict[str, Any]:
+    spaces, packed = model.spaces, _pack_part(model)
     packed["spaces"] = {
         "observation": _pack(spaces.observation),
         "action": _pack(spaces.action),
         "masked": spaces.masked,
     }
-    if isinstance(network, Hierarchy):
-        return packed | {level: pack_network(packed[level]) for level in _LEVELS}
-    return packed | {"torso": network.torso is not None}
+    if not isinstance(model, Network):
+        return packed | {level: _pack_model(packed[level]) for level in ("high", "low")}
+    encoder = _pack_part(model.encoder) | {"torso": model.torso is not None}
+    return packed | {
+        "encoder": encoder,
+        "body": _pack_part(model.body),
+        "head": _pack_part(model.head),
+    }
 
 
-def _unpack_network(packed: dict[str, Any]) -> Network | Hierarchy:
+def _pack_part(part: Model | Encoder | MLP | Head) -> dict[str, Any]:
+    """Its kind and its fields. The spaces are stored once, with the model."""
+    names = (field.name for field in fields(part) if field.name not in ("space", "spaces"))
+    return {"kind": part.kind, **{name: getattr(part, name) for name in names}}
+
+
+def _unpack_model(packed: dict[str, Any]) -> Model:
+    if packed["kind"] == Network.kind:
+        return _unpack_network(packed)
+    levels = {level: _unpack_network(packed[level]) for level in ("high", "low")}
+    return _unpack_part({Hierarchy.kind: Hierarchy}, packed, spaces=_spaces(packed), **levels)
+
+
+def _unpack_network(packed: dict[str, Any]) -> Network:
+    spaces, torso = _spaces(packed), require_torso if packed["encoder"]["torso"] else None
+    encoder = _unpack_part(_ENCODERS, packed["encoder"], space=spaces.observation, torso=torso)
+    head = _unpack_part(HEADS, packed["head"], spaces=spaces)
+    return Network(spaces, encoder, _unpack_part(_BODIES, packed["body"]), head)
+
+
+def _unpack_part(kinds: Mapping[str, type[_Part]], packed: dict[str, Any], **given: Any) -> _Part:
+    arguments = packed | given
+    return kinds[arguments.pop("kind")](**arguments)
+
+
+def _spaces(packed: dict[str, Any]) -> Spaces:
     stored = packed["spaces"]
-    spaces = Spaces(_unpack(stored["observation"]), _unpack(stored["action"]), stored["masked"])
-    if "period" in packed:
-        levels = {level: _unpack_network(packed[level]) for level in _LEVELS}
-        return Hierarchy(**{**packed, **levels, "spaces": spaces})
-    torso = require_torso if packed["torso"] else None
-    return Network(**{**packed, "spaces": spaces, "torso": torso})
+    return Spaces(_unpack(stored["observation"]), _unpack(stored["action"]), stored["masked"])
 
 
 def _pack(space: Tree) -> dict[str, Any]:

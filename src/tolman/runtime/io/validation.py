@@ -1,22 +1,20 @@
 """Whether a policy from a file can act. Its sizes are checked before anything is allocated."""
 
-from typing import Any
-
 import numpy as np
 
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.model.heads import output_size
+from tolman.runtime.model.encoders import zero_observations
 from tolman.runtime.model.hierarchy import Hierarchy
-from tolman.runtime.model.network import Network
-from tolman.runtime.policy import Policy
-from tolman.runtime.spaces import Box, Choice
+from tolman.runtime.model.network import Model, Network
+from tolman.runtime.policy import Policy, network_of
+from tolman.runtime.spaces import Box, Choice, Spaces
 from tolman.runtime.trees import Tree, leaves, tree_map
 
 INPUT_LIMIT = 2**26
 """The numbers in one stacked observation or one action, with each discrete option counted."""
 
 
-def require_sound(policy: Policy) -> None:
+def validate_policy(policy: Policy) -> None:
     """Raises `ValueError`, or whatever a step with the wrong shapes does."""
     network, params = policy.network, policy.params
     if not all(x.dtype.kind in "fiu" and np.isfinite(x).all() for x in leaves(params)):
@@ -24,10 +22,10 @@ def require_sound(policy: Policy) -> None:
     if isinstance(network, Hierarchy):
         _require_range("period", network.period, 256)
         for level in ("high", "low"):
-            require_sound(Policy(getattr(network, level), params[level]))
+            validate_policy(Policy(getattr(network, level), params[level]))
+        _require_spaces(network.spaces, frames=1)
     else:
-        _require_sizes(network)
-    _require_spaces(network.spaces, getattr(network, "frame_stack", 1))
+        _require_sizes(network_of(policy), params)
     if network.torso is None:
         try:
             with np.errstate(all="ignore"):
@@ -36,14 +34,20 @@ def require_sound(policy: Policy) -> None:
             raise ValueError("its weights do not fit each other") from error
 
 
-def _require_sizes(network: Network) -> None:
-    _require_range("frame_stack", network.frame_stack, 256)
-    _require_range("memory_size", network.memory_size, 16_384)
-    for size in leaves(network.convolutions):
+def _require_sizes(network: Network, params: Tree) -> None:
+    encoder, body = network.encoder, network.body
+    _require_range("frame_stack", encoder.frame_stack, 256)
+    _require_range("memory_size", encoder.memory_size, 16_384)
+    for size in leaves(encoder.convolutions):
         _require_range("kernel", size, 16)
+    _require_spaces(network.spaces, encoder.frame_stack)
+    weights = network.body_weights(params["weights"])
+    sizes = body.from_weights(weights, body.activation, body.layer_norm).sizes
+    if (sizes, sizes[0], sizes[-1]) != (body.sizes, encoder.size, network.head.size):
+        raise ValueError("its weights do not fit its spaces")
 
 
-def _require_spaces(spaces: Any, frames: int) -> None:
+def _require_spaces(spaces: Spaces, frames: int) -> None:
     for space, copies in ((spaces.observation, frames), (spaces.action, 1)):
         _require_range("space's size", copies * sum(map(_width, leaves(space))), INPUT_LIMIT)
 
@@ -58,17 +62,13 @@ def _width(leaf: Box | Choice) -> int:
     return leaf.counts.size * leaf.widest
 
 
-def _require_range(name: str, value: Any, most: int) -> None:
+def _require_range(name: str, value: object, most: int) -> None:
     if type(value) is not int or not 1 <= value <= most:
         raise ValueError(f"its {name} is {value!r:.20}, outside the limits of 1 to {most:,}")
 
 
-def _try_step(network: Network | Hierarchy, params: Tree) -> None:
-    spaces, memory = network.spaces, network.initial_memory(1)
-    obs = tree_map(lambda x: np.zeros((1, *x.shape), x.stored_dtype), spaces.observation)
-    proposal, later = network.propose(params, obs, None, memory, np.random.default_rng(0))
-    network.score(params, proposal, None)
-    head = (network.low if isinstance(network, Hierarchy) else network).head
-    shapes = [tree_map(np.shape, x) for x in (memory, later)]
-    if proposal.outputs.shape != (1, output_size(spaces, head)) or shapes[0] != shapes[1]:
-        raise ValueError("its weights do not fit its spaces")
+def _try_step(model: Model, params: Tree) -> None:
+    obs, memory = zero_observations(model.spaces.observation, 1), model.initial_memory(1)
+    later = model.step(params, obs, None, memory, np.random.default_rng(0))[1]
+    if tree_map(np.shape, memory) != tree_map(np.shape, later):
+        raise ValueError("its weights do not fit its memory")

@@ -1,26 +1,133 @@
-"""From a network's outputs to a distribution over actions.
+"""The last part of a network: from the body's outputs to a distribution over actions."""
 
-| head | its outputs | what `params["exploration"]` holds |
-|---|---|---|
-| `stochastic` | logits, and means of Gaussians whose deviations are weights | nothing |
-| `epsilon_greedy` | the value of each option | ε |
-| `boltzmann` | the same | the temperature |
-| `noisy` | actions, before a tanh | the deviation of the noise added after it |
-| `squashed` | all the means of Gaussians before a tanh, then their log deviations | nothing |
-"""
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
-from collections.abc import Callable, Mapping
-from typing import Literal
+import numpy as np
 
 from tolman.runtime.arrays import Array, clip, namespace
 from tolman.runtime.distributions import Categorical, Distribution, Gaussian, Joint, TanhGaussian
 from tolman.runtime.exploration import Boltzmann, EpsilonGreedy, GaussianNoise
+from tolman.runtime.layers import one_hot, tanh
 from tolman.runtime.spaces import Box, Choice, Spaces
 from tolman.runtime.trees import Tree, leaves, tree_map
 
-Head = Literal["stochastic", "epsilon_greedy", "boltzmann", "noisy", "squashed"]
+HeadKind = Literal["stochastic", "epsilon_greedy", "boltzmann", "noisy", "squashed"]
 
 LOG_STD_RANGE = (-20.0, 2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Head(ABC):
+    kind: ClassVar[HeadKind]
+    actions: ClassVar[type[Box] | type[Choice] | None] = None
+    """The one kind of action that it can choose, if it cannot choose both."""
+
+    spaces: Spaces
+
+    @property
+    def size(self) -> int:
+        """The number of outputs that it reads."""
+        return self.spaces.action_size
+
+    @abstractmethod
+    def apply(self, params: Tree, outputs: Array, mask: Array | None) -> Distribution:
+        """The distribution for `[B, size]` outputs. Its samples nest as the action does."""
+
+    def decode(self, sample: Tree) -> Tree:
+        """The members of the action space that a batch of samples stands for."""
+        return tree_map(_decode, self.spaces.action, sample)
+
+    def flatten(self, sample: Tree) -> Array:
+        """A batch of samples as a critic's `[B, action_size]` input.
+
+        The continuous numbers come first, with -1 and 1 at their bounds, and then the one-hot rows.
+        """
+        space = self.spaces.action
+        pairs = list(zip(leaves(space), leaves(sample, like=space), strict=True))
+        parts = [_one_hot(leaf, x) for leaf, x in pairs if isinstance(leaf, Choice)]
+        if numbers := [x for leaf, x in pairs if isinstance(leaf, Box)]:
+            parts = [self._limit(namespace(*numbers).concat(numbers, axis=1)), *parts]
+        return namespace(*parts).concat(parts, axis=1)
+
+    def _limit(self, numbers: Array) -> Array:
+        bounded = [x.bounded.ravel() for x in leaves(self.spaces.action) if isinstance(x, Box)]
+        limits = np.where(np.concatenate(bounded), 1, np.inf).astype(np.float32)
+        return clip(numbers, -limits, limits)
+
+
+class StochasticHead(Head):
+    """The outputs are logits, and the means of Gaussians whose log deviations are weights."""
+
+    kind = "stochastic"
+
+    def apply(self, params: Tree, outputs: Array, mask: Array | None) -> Distribution:
+        return _nested(self.spaces, outputs, mask, _gaussian, params["weights"].get("log_std"))
+
+
+class EpsilonGreedyHead(Head):
+    """The outputs are the values of the options, and `params["exploration"]` is ε."""
+
+    kind, actions = "epsilon_greedy", Choice
+
+    def apply(self, params: Tree, outputs: Array, mask: Array | None) -> Distribution:
+        uniform = _nested(self.spaces, namespace(outputs).zeros_like(outputs), mask)
+        best = greedy(self.spaces, outputs, mask)
+        return EpsilonGreedy(best, uniform, _exploration(params, outputs))
+
+
+class BoltzmannHead(Head):
+    """The outputs are the values of the options, and `params["exploration"]` is the temperature."""
+
+    kind, actions = "boltzmann", Choice
+
+    def apply(self, params: Tree, outputs: Array, mask: Array | None) -> Distribution:
+        return _nested(self.spaces, Boltzmann(outputs, _exploration(params, outputs)).logits, mask)
+
+
+class NoisyHead(Head):
+    """The outputs are actions before a tanh. `params["exploration"]` is the deviation of the
+    Gaussian noise that is added after it."""
+
+    kind, actions = "noisy", Box
+
+    def apply(self, params: Tree, outputs: Array, mask: Array | None) -> Distribution:
+        std = _exploration(params, outputs)[..., None]
+        return _nested(self.spaces, tanh(outputs), None, lambda x, _: GaussianNoise(x, std))
+
+
+class SquashedHead(Head):
+    """The outputs are all the means of Gaussians before a tanh, and then their log deviations."""
+
+    kind, actions = "squashed", Box
+
+    @property
+    def size(self) -> int:
+        return 2 * self.spaces.action_size
+
+    def apply(self, params: Tree, outputs: Array, mask: Array | None) -> Distribution:
+        size = self.spaces.action_size
+        log_stds = clip(outputs[..., size:], *LOG_STD_RANGE)
+        return _nested(self.spaces, outputs[..., :size], None, TanhGaussian, log_stds)
+
+    def decode(self, sample: Tree) -> Tree:
+        return super().decode(tree_map(tanh, sample))
+
+    def _limit(self, numbers: Array) -> Array:
+        return tanh(numbers)
+
+
+HEADS: dict[str, type[Head]] = {
+    head.kind: head
+    for head in (StochasticHead, EpsilonGreedyHead, BoltzmannHead, NoisyHead, SquashedHead)
+}
+
+
+def greedy(spaces: Spaces, values: Array, mask: Array | None) -> Tree:
+    """The allowed option of the highest value, in each entry of a discrete action."""
+    return _nested(spaces, values, mask).mode()
 
 
 class _Columns:
@@ -34,60 +141,16 @@ class _Columns:
         return None if self.array is None else self.array[..., self.used - count : self.used]
 
 
-def action_size(spaces: Spaces) -> int:
-    """One for each discrete option and each continuous number."""
-    return sum(leaf.size for leaf in leaves(spaces.action))
+def _decode(leaf: Box | Choice, sample: Array) -> Array:
+    return leaf.decode(sample)
 
 
-def output_size(spaces: Spaces, head: Head) -> int:
-    return action_size(spaces) * (2 if head == "squashed" else 1)
+def _one_hot(leaf: Choice, sample: Array) -> Array:
+    rows = one_hot(sample, leaf.widest).reshape(len(sample), -1)
+    return rows[:, leaf.offered.ravel()]
 
 
-def action_distribution(
-    spaces: Spaces, head: Head, outputs: Array, params: Mapping[str, Tree], mask: Array | None
-) -> Distribution:
-    """The distribution for `[B, output_size]` outputs, nested as the action is."""
-    return _HEADS[head](spaces, outputs, params, mask)
-
-
-def greedy(spaces: Spaces, values: Array, mask: Array | None) -> Tree:
-    """The allowed option of the highest value, in each entry of a discrete action."""
-    return _nested(spaces, values, mask).mode()
-
-
-def _stochastic(spaces: Spaces, outputs: Array, params: Tree, mask: Array | None) -> Distribution:
-    return _nested(spaces, outputs, mask, _gaussian, params["weights"].get("log_std"))
-
-
-def _epsilon_greedy(spaces: Spaces, values: Array, params: Tree, mask: Array) -> Distribution:
-    uniform = _nested(spaces, namespace(values).zeros_like(values), mask)
-    return EpsilonGreedy(greedy(spaces, values, mask), uniform, _by_row(params, values))
-
-
-def _boltzmann(spaces: Spaces, values: Array, params: Tree, mask: Array | None) -> Distribution:
-    return _nested(spaces, Boltzmann(values, _by_row(params, values)).logits, mask)
-
-
-def _noisy(spaces: Spaces, outputs: Array, params: Tree, mask: Array | None) -> Distribution:
-    std = _by_row(params, outputs)[..., None]
-    return _nested(
-        spaces, namespace(outputs).tanh(outputs), None, lambda x, _: GaussianNoise(x, std)
-    )
-
-
-def _squashed(spaces: Spaces, outputs: Array, params: Tree, mask: Array | None) -> Distribution:
-    size = outputs.shape[-1] // 2
-    log_stds = clip(outputs[..., size:], *LOG_STD_RANGE)
-    return _nested(spaces, outputs[..., :size], None, TanhGaussian, log_stds)
-
-
-_HEADS = {
-    "stochastic": _stochastic, "epsilon_greedy": _epsilon_greedy, "boltzmann": _boltzmann,
-    "noisy": _noisy, "squashed": _squashed,
-}  # fmt: skip
-
-
-def _by_row(params: Tree, outputs: Array) -> Array:
+def _exploration(params: Tree, outputs: Array) -> Array:
     """One amount of exploration, or one for each environment, over the steps of a whole rollout."""
     amounts = params["exploration"]
     if amounts.ndim == 0 or len(amounts) == len(outputs):

@@ -12,31 +12,28 @@ import numpy as np
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.distributions import Randomness
 from tolman.runtime.layers import Product, affine
-from tolman.runtime.model.network import Decision, Network, Proposal, Stepping
-from tolman.runtime.spaces import Spaces
+from tolman.runtime.model.network import Decision, Model, Network, Proposal
 from tolman.runtime.trees import Tree, where
 
 
 @dataclass(frozen=True, eq=False)
-class Hierarchy(Stepping):
-    """Memory is the `subgoal`, as a place, and a `clock` of the steps since it was set.
+class Hierarchy(Model):
+    """Memory is the `subgoal`, as a position, and a `clock` of the steps since it was set.
 
-    Keeping the place is the goal transition of Nachum et al. (2018): the low level sees the offset
-    to it, which moves as g′ = s + g − s′.
+    Keeping the position is the goal transition of Nachum et al. (2018): the low level sees the
+    offset to it, which moves as g′ = s + g − s′.
     """
 
-    spaces: Spaces
+    kind = "hierarchy"
+
     high: Network
     """From observations to offsets."""
     low: Network
     """From `"state"`, and `"subgoal"` as a share of the offsets' range, to actions."""
     period: int
     key: str | None
-    """The part of a `Dict` observation that holds the place."""
+    """The part of a `Dict` observation that holds the position."""
     coordinates: Sequence[int]
-
-    torso = None
-    convolutions = ()
 
     def initial_memory(self, batch: int) -> Tree:
         subgoal = np.zeros((batch, len(self.coordinates)), np.float32)
@@ -49,9 +46,9 @@ class Hierarchy(Stepping):
         offset = self.high.propose(params["high"], obs, None, {}, rng, product)[0].action
         if "given" in params:
             offset = where(params["given"]["used"], params["given"]["subgoals"], offset)
-        subgoal = where(memory["clock"] == 0, self.place(obs) + offset, memory["subgoal"])
+        subgoal = where(memory["clock"] == 0, self.position(obs) + offset, memory["subgoal"])
         proposal, _ = self.low.propose(
-            params["low"], self.view(obs, subgoal), None, {}, rng, product
+            params["low"], self.low_observation(obs, subgoal), None, {}, rng, product
         )
         memory = {"subgoal": subgoal, "clock": (memory["clock"] + 1) % self.period}
         return proposal._replace(extras={"subgoal": subgoal}), memory
@@ -60,17 +57,21 @@ class Hierarchy(Stepping):
         """The log-probability is that of the action, given the subgoal."""
         return self.low.score(params["low"], proposal, mask)
 
-    def place(self, obs: Tree) -> Array:
+    def decode(self, sample: Tree) -> Tree:
+        return self.low.decode(sample)
+
+    def position(self, obs: Tree) -> Array:
         """The `[..., k]` coordinates that subgoals are set in."""
         state = obs if self.key is None else obs[self.key]
         xp = namespace(state)
         return xp.take(state, xp.asarray(self.coordinates), axis=-1)
 
-    def view(self, obs: Tree, subgoal: Array) -> Tree:
+    def low_observation(self, obs: Tree, subgoal: Array) -> Tree:
         """What the low level sees."""
-        offset = (subgoal - self.place(obs)) / self.high.spaces.action.high
-        return {"state": self.seen_below(obs), "subgoal": offset}
+        offset = (subgoal - self.position(obs)) / self.high.spaces.action.high
+        return {"state": self.low_state(obs), "subgoal": offset}
 
-    def seen_below(self, obs: Tree) -> Tree:
+    def low_state(self, obs: Tree) -> Tree:
+        """The parts of the observation that the low level sees."""
         state = self.low.spaces.observation["state"]
         return {name: obs[name] for name in state} if isinstance(state, dict) else obs

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tolman.envs.pools.pool import Observations
-from tolman.runtime.model.network import Network, Proposal
+from tolman.runtime.model.network import Model, Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, tree_map
 from tolman.training.loops.tapes import Tape
@@ -22,7 +22,7 @@ def stepper(policy: Policy, observations: Observations, explores: bool) -> Stepp
     NumPy steps plain layers, where a compiled call costs more than the arithmetic. XLA steps
     convolutions and custom torsos. The choice never follows a timing, so that runs repeat.
     """
-    if policy.network.torso is None and not policy.network.convolutions:
+    if policy.network.torso is None and not policy.network.has_images:
         return _by_numpy(policy, observations, explores)
     return _by_xla(policy)
 
@@ -38,7 +38,7 @@ def _by_numpy(policy: Policy, observations: Observations, explores: bool) -> Ste
 
 
 @functools.lru_cache(maxsize=4)
-def _tapes(network: Network) -> dict[tuple[Any, ...], Tape]:
+def _tapes(network: Model) -> dict[tuple[Any, ...], Tape]:
     return {}
 
 
@@ -58,7 +58,7 @@ def _by_xla(policy: Policy) -> Stepper:
 
 
 @functools.lru_cache(maxsize=4)
-def _compiled(network: Network) -> Any:
+def _compiled(network: Model) -> Any:
     import jax
 
     from tolman.nets.products import device_product

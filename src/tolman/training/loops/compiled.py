@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tolman.core.protocols import Agent, Key
+from tolman.agents.complete import CompleteAgent
+from tolman.core.protocols import Key
 from tolman.core.records import START, Clock, Rollout
 from tolman.envs.pools.compiled import EnvBatch, JaxPool
 from tolman.nets.products import device_product
 from tolman.ops.draws import KeyStream, as_key, key_bits
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.model.network import forget
+from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, named_leaves
 from tolman.training.evaluation.episodes import Steps
@@ -50,7 +51,13 @@ class CompiledLoop:
     version = 0
 
     def __init__(
-        self, agent: Agent, pool: JaxPool, name: str, init: Init, seed: int, devices: int = 1
+        self,
+        agent: CompleteAgent,
+        pool: JaxPool,
+        name: str,
+        init: Init,
+        seed: int,
+        devices: int = 1,
     ) -> None:
         self._agent, self._pool, self._name = agent, pool, name
         self._devices = Devices(devices, pool.size)
@@ -101,7 +108,7 @@ class CompiledLoop:
             )
             running, outcome = pool.step_batch(running, decision.action, step_keys, fresh)
             row = Rollout(obs, mask, memory, decision, outcome, jnp.ones(pool.size, bool))
-            return (running, forget(later, outcome.done)), row
+            return (running, reset_memory(later, outcome.done)), row
 
         first = jax.tree.map(
             lambda old, x: jax.lax.select(carry.started, old, x[-1]), carry.running, starts

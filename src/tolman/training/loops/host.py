@@ -1,18 +1,17 @@
 """The loop for environments that Python steps: collect with NumPy, learn in one compiled call."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tolman.core.protocols import Agent, Key, Stage
+from tolman.agents.complete import CompleteAgent, Stage
 from tolman.core.records import START, Clock, Rollout
 from tolman.envs.pools.pool import Observations, Pool
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.model.network import forget
+from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, merge_steps, same_form, split_steps, stack, tree_map
 from tolman.training.evaluation.episodes import Steps
@@ -27,14 +26,12 @@ class HostLoop:
     _memory: Tree
     version = 0
 
-    def __init__(self, agent: Agent, pool: Pool, name: str, init: Init, seed: int) -> None:
+    def __init__(self, agent: CompleteAgent, pool: Pool, name: str, init: Init, seed: int) -> None:
         self._agent, self._pool, self._name = agent, pool, name
         self.restart(seed)
         self.state = on_device(init(pool.spaces))
-        if stages := getattr(agent, "learn_in_stages", None):
-            *self._stages, self._last = map(_compile, stages)
-        else:
-            self._stages = [_compile(functools.partial(_whole, agent))]
+        self._stages = [_compile(stage) for stage in agent.stages]
+        self._deferred = agent.deferred_stage and _compile(agent.deferred_stage)
         self._pending: tuple[Any, ...] | None = None
 
     def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
@@ -50,8 +47,8 @@ class HostLoop:
         return steps_of(rollout), reports
 
     def finish_learning(self) -> None:
-        if self._pending is not None:
-            self.state, *_ = self._last(self.state, *self._pending)
+        if self._deferred and self._pending:
+            self.state, *_ = self._deferred(self.state, *self._pending)
             self._pending = None
 
     def _collect(self, policy: Policy, clock: Clock, rng: np.random.Generator) -> Rollout:
@@ -64,7 +61,7 @@ class HostLoop:
                 proposal, later = act(*observations, memory, rng)
                 history.append((observations, memory, proposal))
                 observations, ends = pool.step(proposal.action)
-                memory = forget(later, ends)
+                memory = reset_memory(later, ends)
         except SpaceError as error:
             steps = int(clock.steps) + len(history) * pool.size
             raise error.at(f"of {self._name} at step {steps:,}") from None
@@ -95,11 +92,6 @@ class HostLoop:
             self._observations = self._pool.reset(seed)
         except SpaceError as error:
             raise error.at(f"of {self._name} at its first reset") from None
-
-
-def _whole(agent: Agent, state: Tree, rollout: Rollout, key: Key, clock: Clock) -> tuple[Any, ...]:
-    state, metrics = agent.learn(state, rollout, key, clock)
-    return state, None, metrics
 
 
 def _compile(stage: Stage) -> Callable[..., Any]:

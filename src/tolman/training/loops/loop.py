@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tolman.core.protocols import UNMEASURED, Agent, Key, Metrics
+from tolman.agents.complete import CompleteAgent
+from tolman.core.protocols import UNMEASURED, Key, Metrics
 from tolman.core.records import Clock, Rollout
 from tolman.envs.adapters.goal_task import with_goals
 from tolman.envs.source import EnvSource
@@ -23,9 +24,8 @@ Init = Callable[[Spaces], Tree]
 """Makes an agent's first state. A loop calls it after its first reset, when masks are known."""
 
 
-def first_state(agent: Agent, source: EnvSource, key: Key, spaces: Spaces) -> Tree:
-    needs_goals = getattr(agent, "hindsight", None) is not None
-    return agent.init(key, with_goals(spaces, source) if needs_goals else spaces)
+def first_state(agent: CompleteAgent, source: EnvSource, key: Key, spaces: Spaces) -> Tree:
+    return agent.init(key, with_goals(spaces, source) if agent.needs_goals else spaces)
 
 
 class Loop(Protocol):

@@ -8,8 +8,7 @@ from typing import Any
 
 import jax
 
-from tolman.agents.off_policy.replay_agent import as_agent
-from tolman.core.protocols import Agent
+from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START
 from tolman.envs.pools.compiled import JaxPool
 from tolman.envs.pools.pool import Pool
@@ -33,7 +32,7 @@ from tolman.training.setup.spec import RunSpec
 from tolman.training.state import TrainState
 from tolman.training.storage.folder import Folder
 from tolman.training.storage.logs import event_writer, metrics_log
-from tolman.training.storage.warm_start import inherit
+from tolman.training.storage.warm_start import warm_start
 from tolman.training.trainer import Trainer
 
 
@@ -115,7 +114,7 @@ def _state_and_evaluator(
 ) -> Iterator[tuple[TrainState, Evaluator]]:
     """Open the environments and initialise the agent."""
     use_compile_cache()
-    options, agent = spec.options, as_agent(spec.agent)
+    options, agent = spec.options, spec.complete_agent
     if options.tensorboard:
         event_writer()
     opening = agent.num_envs, list(options.track), options.workers, options.worker_timeout
@@ -128,14 +127,14 @@ def _state_and_evaluator(
         yield TrainState(options, agent, loop), evaluator
 
 
-def _make_loop(spec: RunSpec, agent: Agent, pool: Pool | JaxPool, is_new: bool) -> Loop:
+def _make_loop(spec: RunSpec, agent: CompleteAgent, pool: Pool | JaxPool, is_new: bool) -> Loop:
     options, name = spec.options, spec.source.name
 
     def init(spaces: Spaces) -> Tree:
         key = as_key(key_bits(random_stream(options.seed, Stream.WEIGHTS)))
         state = first_state(agent, spec.source, key, spaces)
         if is_new and options.start_from is not None:
-            return inherit(agent, state, options.start_from, name)
+            return warm_start(agent, state, options.start_from, name)
         return state
 
     seed = first_episode_seed(options.seed, Stream.TRAINING)
@@ -146,7 +145,7 @@ def _make_loop(spec: RunSpec, agent: Agent, pool: Pool | JaxPool, is_new: bool) 
     return HostLoop(agent, pool, name, init, seed)
 
 
-def _warn_of_limits(source: EnvSource, agent: Agent, loop: Loop) -> None:
+def _warn_of_limits(source: EnvSource, agent: CompleteAgent, loop: Loop) -> None:
     if agent.policy(loop.state, START).network.torso is not None:
         warn(
             "A policy file holds no code, so this run's will need your torso to act: "

@@ -12,13 +12,12 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from tolman.agents import AGENTS
-from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.agents.complete import complete
 from tolman.envs.pools.pool import Transitions
 from tolman.envs.source import EnvSource
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import SpaceError, TolmanError
-from tolman.runtime.model.heads import action_distribution, action_size
-from tolman.runtime.model.network import Network
+from tolman.runtime.model.heads import StochasticHead
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves, merge_steps, named_leaves, stack, tree_map
 from tolman.training.loops.loop import first_state
@@ -66,12 +65,15 @@ def _play(source: EnvSource, steps: int) -> tuple[Transitions, Spaces, float]:
     with closing(source.open_pool(1)) as pool:
         try:
             view = pool.reset(0)
-            outputs, network = np.zeros((pool.size, action_size(pool.spaces))), Network(pool.spaces)
+            outputs, head = (
+                np.zeros((pool.size, pool.spaces.action_size)),
+                StochasticHead(pool.spaces),
+            )
             params = {"weights": {"log_std": np.full(outputs.shape[1] - pool.spaces.options, -0.5)}}
             while taken < steps and seconds < SECONDS:
-                actions = action_distribution(pool.spaces, network.head, outputs, params, view.mask)
+                actions = head.apply(params, outputs, view.mask)
                 chosen, began, taken = (
-                    network.decode(actions.sample(rng)),
+                    head.decode(actions.sample(rng)),
                     time.perf_counter(),
                     taken + 1,
                 )
@@ -100,7 +102,7 @@ def _described(space: Tree) -> dict[str, str]:
 
 def fits(name: str, source: EnvSource, spaces: Spaces) -> bool:
     try:
-        agent = as_agent(build_preset(name, source, {}))
+        agent = complete(build_preset(name, source, {}))
         first_state(agent, source, as_key(key_bits(np.random.default_rng(0))), spaces)
     except TolmanError:
         return False

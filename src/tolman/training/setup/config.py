@@ -9,8 +9,9 @@ from typing import Any
 import tomli_w
 
 from tolman.core.plain import from_plain, to_plain
+from tolman.core.protocols import Agent, Learner
 from tolman.core.references import reference_to
-from tolman.core.settings import NONE, Settings, field_names
+from tolman.core.settings import CLASS, NONE, Settings, field_names
 from tolman.core.synonyms import suggest_setting
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
@@ -167,7 +168,14 @@ def plain_setting(value: Any) -> Any:
         return {key: plain_setting(item) for key, item in value.items()}
     if isinstance(value, type) or not _has_fields(value):
         return reference_to(value) or _by_name(value)
-    return {name: plain_setting(getattr(value, name)) for name in field_names(value)}
+    return {name: _field(getattr(value, name)) for name in field_names(value)}
+
+
+def _field(value: object) -> Any:
+    """An agent inside another is stored with its class, which its field may not declare."""
+    plain = plain_setting(value)
+    is_agent = isinstance(value, (Agent, Learner)) and _has_fields(value)
+    return {CLASS: plain_setting(type(value)), **plain} if is_agent else plain
 
 
 def _has_fields(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """Agents by name, with the settings that suit an environment."""
 
-import dataclasses
 import functools
 import tomllib
 from collections.abc import Mapping
@@ -8,7 +7,7 @@ from importlib import resources
 from typing import Any
 
 from tolman.core.references import reference_to, resolve
-from tolman.core.settings import NONE, Settings
+from tolman.core.settings import Settings
 from tolman.envs import registry
 from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError, suggest
@@ -28,22 +27,10 @@ def agent_class(name: str) -> Any:
 
 
 def make_agent(name: str, settings: Mapping[str, Any]) -> Any:
-    """From settings as TOML holds them. A user's dataclass does not read those for itself."""
-    kind = agent_class(name)
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-        settings = {key: _from_toml(x, defaults.get(key)) for key, x in settings.items()}
-    return kind(**settings)
+    """From settings as TOML holds them."""
+    from tolman.agents.fields import from_settings
 
-
-def _from_toml(value: Any, default: Any = None) -> Any:
-    if isinstance(value, list):
-        return tuple(map(_from_toml, value))
-    if isinstance(value, dict) and isinstance(default, Settings):
-        return type(default)(**{k: _from_toml(x, getattr(default, k)) for k, x in value.items()})
-    if isinstance(value, str) and value == NONE:
-        return None
-    return resolve(value) if callable(default) else value
+    return from_settings(agent_class(name), settings)
 
 
 def agent_name(agent: Any) -> str:

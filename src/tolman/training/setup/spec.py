@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from gymnasium.envs.registration import EnvSpec
 
-from tolman.agents.off_policy.replay_agent import as_agent
+from tolman.agents.complete import CompleteAgent, complete
 from tolman.core.protocols import Agent, Learner
 from tolman.core.settings import changed, field_names
 from tolman.envs.factories import name_of
@@ -45,18 +45,22 @@ class RunSpec:
             yield cls.checked(options, agent, source)
 
     @classmethod
-    def checked(cls, options: RunOptions, agent: Any, source: EnvSource) -> Self:
+    def checked(cls, options: RunOptions, agent: Agent | Learner, source: EnvSource) -> Self:
         """Check the agent, fit its `num_envs` to the source, and fill in the options' defaults."""
-        if isinstance(agent, type) or not isinstance(agent, (Agent, Learner)):
-            cure = "Give a name, 'ppo', or tolman.PPO(...)."
-            raise TolmanError(f"{agent!r:.60} is not an agent. {cure}")
-        if (size := source.fixed_num_envs) not in (None, as_agent(agent).num_envs):
+        spec = cls(options.with_intervals(), agent, source)
+        if (size := source.fixed_num_envs) not in (None, spec.complete_agent.num_envs):
             if "num_envs" not in field_names(agent):
                 raise TolmanError(f"{source.name} is {size} environments. Set num_envs to that.")
-            agent = changed(agent, num_envs=size)
+            spec = replace(spec, agent=changed(agent, num_envs=size))
         if source.cluster is not None and not options.workers:
-            options = options.replace(workers=min(as_agent(agent).num_envs, source.cluster.cpus))
-        return cls(options.with_intervals(), agent, source)
+            workers = min(spec.complete_agent.num_envs, source.cluster.cpus)
+            spec = replace(spec, options=spec.options.replace(workers=workers))
+        return spec
+
+    @cached_property
+    def complete_agent(self) -> CompleteAgent:
+        """The agent in the form that the loops use."""
+        return complete(self.agent)
 
     @property
     def folder_name(self) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree
+from tolman.training.storage.migrations import rename_arrays
 
 
 def by_name(tree: Tree) -> dict[str, Any]:
-    """Each leaf under its path. Stored runs hold these names, so a renaming is a migration."""
+    """Each leaf under its path. Stored runs hold these names, so renaming one needs a migration."""
     return {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
@@ -27,9 +28,10 @@ def from_arrays(like: Tree, arrays: dict[str, Array]) -> Tree:
 
     It uses both up as it goes, so that a replay is never in memory three times.
     """
-    blank = by_name(like)
-    for name in {**blank, **arrays}:
-        needed, held = (_described(x.get(name)) for x in (blank, arrays))
+    initial = by_name(like)
+    rename_arrays(arrays, initial)
+    for name in {**initial, **arrays}:
+        needed, held = (_described(x.get(name)) for x in (initial, arrays))
         if needed != held:
             raise TolmanError(
                 f"The checkpoint does not fit this agent and environment: its {name:.100} is "
@@ -37,13 +39,13 @@ def from_arrays(like: Tree, arrays: dict[str, Array]) -> Tree:
                 "the run began with, or begin a new run with start_from."
             )
 
-    def revive(name: str, old: Array) -> Array:
+    def restore(name: str, old: Array) -> Array:
         if _is_key(old):
             return jax.random.wrap_key_data(arrays.pop(name), impl=jax.random.key_impl(old))
         old.delete()
         return on_device(arrays.pop(name))
 
-    return jax.tree.unflatten(jax.tree.structure(like), map(revive, blank, blank.values()))
+    return jax.tree.unflatten(jax.tree.structure(like), map(restore, initial, initial.values()))
 
 
 def on_device(tree: Tree) -> Tree:

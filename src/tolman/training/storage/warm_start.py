@@ -10,18 +10,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from tolman.core.protocols import Agent
+from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START
 from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.io.policy_file import load_policy, pack_network
-from tolman.runtime.policy import Policy
+from tolman.runtime.io.policy_file import load_policy
+from tolman.runtime.model.hierarchy import Hierarchy
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.trees import Tree, named_leaves
 from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
+from tolman.training.storage.migrations import rename_arrays
 
 
-def inherit(agent: Agent, state: Tree, start_from: str, env_name: str) -> Tree:
+def warm_start(agent: CompleteAgent, state: Tree, start_from: str, env_name: str) -> Tree:
     """`state`, with the policy in a file or a run's folder, and with a run's critics too."""
     path = Path(start_from)
     trained, _ = load_policy(Folder(path).policy if path.is_dir() else path)
@@ -32,8 +34,8 @@ def inherit(agent: Agent, state: Tree, start_from: str, env_name: str) -> Tree:
     given = {id(leaf): theirs[name] for name, leaf in _learned(fresh).items()}
     if not given.keys() <= set(map(id, jax.tree.leaves(state))):
         raise TolmanError("start_from needs an agent whose state holds its policy's own arrays.")
-    if path.is_dir() and hasattr(agent, "estimates"):
-        given |= _estimates(agent.estimates(state), state, Folder(path))
+    if path.is_dir() and jax.tree.leaves(estimates := agent.estimates(state)):
+        given |= _estimates(estimates, state, Folder(path))
     return jax.tree.map(lambda leaf: given.get(id(leaf), leaf), state)
 
 
@@ -42,6 +44,7 @@ def _estimates(wanted: Tree, state: Tree, folder: Folder) -> dict[int, Any]:
     stored = {} if checkpoint is None else checkpoint.content["agent"]
     # A trained network comes before its target, which began as the same arrays.
     names = {id(leaf): name for name, leaf in reversed(by_name(state).items())}
+    rename_arrays(stored, names.values())
     pairs = [(leaf, stored.get(names[id(leaf)])) for leaf in jax.tree.leaves(wanted)]
     if all(new is not None and new.shape == np.shape(old) for old, new in pairs):
         return {id(old): new for old, new in pairs}
@@ -55,10 +58,10 @@ def _learned(policy: Policy) -> dict[str, Any]:
 
 
 def _require_same_network(trained: Policy, fresh: Policy) -> None:
-    theirs, ours = _shape(trained), _shape(fresh)
+    theirs, ours = _settings_of(trained), _settings_of(fresh)
     if theirs.keys() != ours.keys() or theirs["head"] != ours["head"]:
         raise TolmanError(
-            "start_from's policy chooses its actions otherwise than this agent does. Use the "
+            "start_from's policy chooses its actions in another way than this agent. Use the "
             "algorithm that trained it; ppo, a2c, trpo and acktr can take each other's."
         )
     if differing := [
@@ -70,15 +73,21 @@ def _require_same_network(trained: Policy, fresh: Policy) -> None:
         raise TolmanError("start_from's policy has weights of other shapes. Give the same torso.")
 
 
-def _shape(policy: Policy) -> dict[str, Any]:
+def _settings_of(policy: Policy) -> dict[str, Any]:
     """The settings that shape a policy, by their names."""
-    packed, params = pack_network(policy.network), policy.params
-    if "low" in packed:
-        own = {"period": packed["period"], "subgoal": list(packed["coordinates"])}
-        return own | _shape(Policy(policy.network.low, params["low"]))
-    names = ["head", "activation", "memory", "frame_stack", "layer_norm", "torso"]
-    return {name: packed[name] for name in names} | {
-        "memory_size": packed["memory"] and packed["memory_size"],
-        "hidden": [len(layer["bias"]) for layer in params["weights"]["layers"][:-1]],
-        "normalise_observations": any(x is not None for x in params["normaliser"]),
+    if isinstance(levels := policy.network, Hierarchy):
+        own = {"period": levels.period, "subgoal": list(levels.coordinates)}
+        return own | _settings_of(Policy(levels.low, policy.params["low"]))
+    network = network_of(policy)
+    encoder, body = network.encoder, network.body
+    return {
+        "head": network.head.kind,
+        "activation": body.activation,
+        "memory": encoder.memory,
+        "frame_stack": encoder.frame_stack,
+        "layer_norm": body.layer_norm,
+        "torso": encoder.torso is not None,
+        "memory_size": encoder.memory and encoder.memory_size,
+        "hidden": list(body.sizes[1:-1]),
+        "normalise_observations": any(x is not None for x in policy.params["normaliser"]),
     }

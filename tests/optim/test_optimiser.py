@@ -6,7 +6,8 @@ import numpy as np
 import optax
 import pytest
 
-from tolman.optim.descent import Descent, adam
+import tolman
+from tolman.optim import Optimiser
 
 
 class Rows(NamedTuple):
@@ -21,7 +22,7 @@ def visit(rows, epochs, size, stop=None):
         seen = jnp.where(batch.valid, weights[batch.index], 0).sum()
         return -seen, {"size": batch.valid.sum() * 1.0, "visits": weights.sum()}
 
-    descent, weights = Descent(optax.identity(), epochs, size), jnp.zeros(rows)
+    descent, weights = Optimiser(optax.sgd, None, epochs, size), jnp.zeros(rows)
     batch = Rows(jnp.arange(rows), jnp.ones(rows, bool))
     return descent.minimise(
         loss, weights, descent.init(weights), batch, jax.random.key(0), 1.0, stop
@@ -44,16 +45,36 @@ def test_the_program_does_not_grow_with_the_number_of_updates():
     assert few.count("\n") == many.count("\n")
 
 
-def test_steps_in_pieces_are_those_of_optax_on_the_whole_tree():
-    rng, transform = np.random.default_rng(0), adam(max_grad_norm=1.0)
+def decay_of_matrices(rate):
+    return optax.adamw(rate, weight_decay=0.5, mask={"first": True, "large": True, "last": False})
+
+
+@pytest.mark.parametrize(
+    ("rule", "reference"),
+    [
+        ("adam", optax.adam),  # It runs on the tree in pieces.
+        ("optax:adagrad", optax.adagrad),  # Its state does not start at zero.
+        (decay_of_matrices, decay_of_matrices),  # It reads the weights, and has a rule for each.
+        (optax.contrib.muon, optax.contrib.muon),  # It needs each matrix whole.
+    ],
+)
+def test_steps_are_those_of_optax_on_the_whole_tree(rule, reference):
+    rng, optimiser = np.random.default_rng(0), Optimiser(rule, max_grad_norm=1.0)
+    transform = optax.chain(optax.clip_by_global_norm(1.0), reference(0.1))
     shapes = {"first": (3, 4), "large": (128, 64), "last": (5,)}
-    ours = theirs = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    state, reference = Descent(transform).init(ours), transform.init(theirs)
-    step, update = jax.jit(Descent(transform).step), jax.jit(transform.update)
+    ours = theirs = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    state, their_state = optimiser.init(ours), transform.init(theirs)
+    step, update = jax.jit(optimiser.step), jax.jit(transform.update)
     for _ in range(2):
         grads = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
         ours, state = step(ours, grads, state, 0.1)
-        direction, reference = update(grads, reference)
-        theirs = {name: theirs[name] - 0.1 * np.asarray(direction[name]) for name in shapes}
+        updates, their_state = update(grads, their_state, theirs)
+        theirs = {name: theirs[name] + np.asarray(updates[name]) for name in shapes}
     for name in shapes:
         np.testing.assert_allclose(ours[name], theirs[name], atol=1e-6)
+
+
+@pytest.mark.parametrize("rule", ["adamw", "math:sqrt", optax.scale_by_adam(), 3])
+def test_what_is_not_an_optimiser_is_refused(rule):
+    with pytest.raises(tolman.TolmanError, match="optimiser"):
+        tolman.PPO(optimiser=rule)

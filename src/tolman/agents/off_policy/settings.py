@@ -1,0 +1,126 @@
+"""The settings that off-policy agents share: those of the replay, and those of their networks."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from tolman.core.protocols import Key
+from tolman.core.records import Clock
+from tolman.core.schedules import Rate, Schedule
+from tolman.core.settings import Copies, Count, Few, Fraction, Positive, Settings, Whole
+from tolman.goals.samplers import SamplerSetting
+from tolman.goals.simple import Replay
+from tolman.nets.initialisers import init_uniform
+from tolman.nets.policies import PolicySettings, Widths, as_list, init_policy, require_actions
+from tolman.optim.optimiser import Optimiser, RuleSetting
+from tolman.runtime.arrays import namespace
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.model.heads import HeadKind
+from tolman.runtime.policy import Policy
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import tree_map
+
+Exploration = Rate | Annotated[tuple[Rate, ...], BeforeValidator(as_list)]
+"""How much to explore: the same in every environment, or an amount for each."""
+
+MIN_SPREAD = 1e-6
+"""A deviation or a temperature of 0 has no log-probability."""
+
+Capacity = Annotated[int, Field(ge=1, le=2**30)]
+NStep = Annotated[int, Field(ge=1, le=64)]
+Ratio = Annotated[float, Field(gt=0, le=1000)]
+
+
+class ReplaySchedule(Settings):
+    """How steps are collected, kept and used."""
+
+    num_envs: Copies = 1
+    """How many copies of the environment run side by side."""
+    rollout_steps: Count = 32
+    """The steps that each environment takes between rounds of updates."""
+    gamma: Fraction = 0.99
+    """The discount on each later step's reward."""
+    normalise_returns: bool = True
+    """Divide rewards by the running deviation of discounted returns."""
+    replay_size: Capacity = 1_000_000
+    """The observations kept, over all environments: one for each step, and each episode's last."""
+    batch_size: Count = 128
+    """The steps in one update."""
+    updates_per_step: Ratio = 1.0
+    """Updates for each environment step. It may be a fraction."""
+    warmup_steps: Whole = 500
+    """Steps of wide exploration before the first update."""
+
+    @model_validator(mode="after")
+    def _check_room(self) -> Self:
+        if self.replay_size < (least := self.num_envs * (2 * self.rollout_steps + 2)):
+            raise TolmanError(
+                f"replay_size is {self.replay_size:,}, too small for two rollouts. Give at least "
+                f"{least:,}, or lower num_envs or rollout_steps."
+            )
+        return self
+
+
+class ReplaySettings(ReplaySchedule):
+    """The settings of the replay. A `Learner` of your own can inherit them."""
+
+    n_step: NStep = 1
+    """The rewards that are summed before a target bootstraps."""
+    priority_exponent: Fraction = 0.0
+    """Replay steps in proportion to their error to this power: 0 is uniform, and 0.6 is usual."""
+    importance_exponent: Rate = Schedule(0.4, 1.0)
+    """How much of the priorities' bias is undone, from 0 to 1."""
+    sequence_length: Few = 8
+    """With `memory`, how many steps back a gradient reaches."""
+    burn_in: Annotated[int, Field(ge=0, le=1000)] = 4
+    """With `memory`, the steps before a sequence that only bring its stored state up to date."""
+    hindsight: Literal["future", "final", "episode"] | None = None
+    """Replay steps as if the goal had been one reached later, last, or at any time."""
+    hindsight_share: Fraction = 0.8
+    """The share of a batch that hindsight relabels."""
+    hindsight_goals: SamplerSetting = Replay()
+    """The `tolman.goals` sampler that makes a new goal from the one that was reached."""
+
+
+class OffPolicy(ReplaySettings, PolicySettings):
+    hidden: Widths = (128, 128)
+    """The widths of the layers after the encoder, in the policy and in each critic."""
+    activation: Literal["tanh", "relu"] = "relu"
+    """The activation of those layers."""
+    layer_norm: bool = True
+    """Standardise each hidden layer of the networks that estimate values."""
+    learning_rate: Rate = 1e-3
+    """The optimiser's step size."""
+    optimiser: RuleSetting = "adam"
+    """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
+    max_grad_norm: Positive | None = None
+    """Longer gradients are scaled down to this length."""
+    huber_delta: Positive | None = None
+    """Errors beyond this count in proportion rather than squared."""
+
+    def make_policy(
+        self, key: Key, spaces: Spaces, *, head: HeadKind = "stochastic", layer_norm: bool = False
+    ) -> Policy:
+        require_actions(type(self).__name__, spaces, head)
+        return init_policy(self, key, spaces, 0.0, head, layer_norm, init_uniform)
+
+    def exploring(
+        self, policy: Policy, amounts: Exploration, clock: Clock, warm: float, least: float = 0.0
+    ) -> Policy:
+        """`policy`, exploring by `amounts`: by at least `warm` in the warm-up, and then `least`."""
+        xp = namespace(clock.steps)
+        amount = xp.asarray(tree_map(clock.value, amounts))
+        amount = xp.maximum(amount, xp.where(clock.steps < self.warmup_steps, warm, least))
+        return policy.with_params(exploration=amount.astype(np.float32))
+
+    def require_one_for_each_env(self, name: str, amounts: Exploration | None) -> None:
+        if isinstance(amounts, tuple) and len(amounts) != self.num_envs:
+            raise TolmanError(
+                f"{name} has {len(amounts)} values, and num_envs is {self.num_envs}. Give one for "
+                "each environment, or a single one for all."
+            )
+
+    @property
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(self.optimiser, self.max_grad_norm)

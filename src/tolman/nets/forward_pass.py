@@ -1,0 +1,137 @@
+"""A policy's forward pass over a rollout, a batch or a window, with its masks and its memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tolman.core.records import Rollout, Window
+from tolman.nets.batches import Batch, make_batch
+from tolman.nets.products import device_product
+from tolman.nets.sequences import collected_features, unroll, window_features
+from tolman.runtime.arrays import Array
+from tolman.runtime.distributions import Distribution
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.layers import Product
+from tolman.runtime.model.heads import greedy
+from tolman.runtime.policy import Policy, network_of
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import Tree, leaves, merge_steps
+
+
+@dataclass(frozen=True, eq=False)
+class Forward:
+    """What a policy computes for `M` steps. Whatever goes unused costs nothing."""
+
+    policy: Policy
+    features: Array
+    """The encoder's `[M, features]` output, which the policy's layers and the critics read."""
+    mask: Array | None
+    _product: Product = device_product
+    _next: Callable[[], "Forward"] | None = None
+
+    @property
+    def hidden(self) -> Array:
+        """The `[M, hidden]` activations of the policy's last hidden layer."""
+        return network_of(self.policy).body.hidden(self._body_weights, self.features, self._product)
+
+    @property
+    def outputs(self) -> Array:
+        """The `[M, outputs]` values of the policy's last layer."""
+        return network_of(self.policy).body.apply(self._body_weights, self.features, self._product)
+
+    @property
+    def distribution(self) -> Distribution:
+        """The distribution of the actions, with the masks applied."""
+        return network_of(self.policy).head.apply(self.policy.params, self.outputs, self.mask)
+
+    @property
+    def next(self) -> "Forward":
+        """The same for each step's successor. After termination, its values are arbitrary."""
+        if self._next is None:
+            raise TolmanError("These steps have no successors. Use a Rollout's or a Window's.")
+        return self._next()
+
+    @property
+    def greedy(self) -> Tree:
+        """The best allowed discrete actions, if the outputs are the values of the options."""
+        return greedy(self.policy.network.spaces, self.outputs, self.mask)
+
+    def value_of(self, sample: Tree) -> Array:
+        """The `[M]` values of discrete actions, if the outputs are the values of the options."""
+        return action_value(self.policy.network.spaces, self.outputs, sample)
+
+    def flatten(self, sample: Tree) -> Array:
+        """Samples as a critic's `[M, actions]` input: numbers from -1 to 1, and one-hot choices."""
+        return network_of(self.policy).head.flatten(sample)
+
+    def detach(self, policy: Policy | None = None) -> Self:
+        """The same, but no gradient reaches the encoder. With `policy`, that policy's layers read
+        the features. An actor's loss uses this where the critics train the encoder."""
+        features = jax.lax.stop_gradient(self.features)
+        return replace(self, policy=policy or self.policy, features=features, _next=None)
+
+    @property
+    def _body_weights(self) -> Tree:
+        return network_of(self.policy).body_weights(self.policy.params["weights"])
+
+
+def forward(
+    policy: Policy, steps: Rollout | Batch | Window, *, product: Product = device_product
+) -> Forward:
+    """Run the policy over `rollout.steps`, `batch.steps` or a window's steps, in their order.
+
+    Gradients flow through time, where the policy has memory. `product` is for K-FAC.
+    """
+    encoder = network_of(policy).encoder
+    if isinstance(steps, Batch):
+        features = unroll(encoder, policy.params, steps.obs, steps.memory, steps.ends, product)
+        return Forward(policy, features, merge_steps(steps.mask), product)
+    if isinstance(steps, Window):
+        now, later = window_features(encoder, policy.params["weights"], steps, product)
+        successors = Forward(policy, later, steps.next_mask, product)
+        return Forward(policy, now, steps.mask, product, lambda: successors)
+    return _over_rollout(policy, steps, product)
+
+
+def _over_rollout(policy: Policy, rollout: Rollout, product: Product) -> Forward:
+    (length, size), steps = rollout.valid.shape, rollout.steps
+    features = forward(policy, make_batch(policy, rollout, length), product=product).features
+    if network_of(policy).encoder.memory:  # Each environment was one sequence.
+        features = merge_steps(features.reshape(size, length, -1).swapaxes(0, 1))
+
+    def successors() -> Forward:
+        later = collected_features(policy, rollout)[1]
+        return Forward(policy, later, steps.outcome.next_mask, product)
+
+    return Forward(policy, features, steps.mask, product, successors)
+
+
+def distribution(policy: Policy, rollout: Rollout) -> Distribution:
+    """Short for `forward(policy, rollout).distribution`."""
+    return forward(policy, rollout).distribution
+
+
+def outputs(policy: Policy, window: Window) -> tuple[Array, Array]:
+    """The `outputs` of `forward(policy, window)`, and those of its `next`."""
+    now = forward(policy, window)
+    return now.outputs, now.next.outputs
+
+
+def action_value(spaces: Spaces, values: Array, sample: Tree) -> Array:
+    """The `[M]` values of discrete actions, from the `[M, options]` values of their options.
+
+    An action with several entries is worth the sum of its options' values (Tavakoli et al. 2018),
+    so the best is found entry by entry, however many combinations there are. If `values` has one
+    more column, that is the state's value, and the others are advantages (Wang et al. 2016).
+    """
+    rows, is_dueling, shares = len(values), values.shape[1] > spaces.options, []
+    for leaf, index in zip(spaces.choices, leaves(sample, like=spaces.action), strict=True):
+        entries, options = np.nonzero(leaf.offered)
+        chosen = index.reshape(rows, -1)[:, entries] == options
+        shares.append(chosen - is_dueling / leaf.counts.ravel()[entries].astype(np.float32))
+    shares.append(jnp.ones((rows, int(is_dueling))))
+    return jnp.sum(values * jnp.concatenate(shares, axis=1), axis=1)

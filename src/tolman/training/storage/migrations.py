@@ -1,0 +1,35 @@
+"""Checkpoints of earlier formats, as today's."""
+
+import re
+from collections.abc import Iterable
+
+from tolman.runtime.arrays import Array
+
+_FORMAT_1_PATHS = {
+    r"\.ring\.observations\b": ".ring.shown",
+    r"\.ring\.transitions\.extras\b": ".ring.taken.notes",
+    r"\.ring\.transitions\b": ".ring.taken",
+    r"\.ring\.episode_ids$": ".ring.episodes",
+    r"\.ring\.episode_starts$": ".ring.firsts",
+    r"\.ring\.episode_ends$": ".ring.lasts",
+    r"\.ring\.current_episode$": ".ring.episode",
+    r"\.ring\.current_start$": ".ring.first",
+    r"\.ring\.expected_obs\b": ".ring.expected",
+    r"\.replay(?=\.(ring|normaliser|returns)\b)": ".experience",
+    r"\.pending_updates\b": ".owed",
+    r"\.goals_terminate$": ".goals_end",
+}
+"""From a part of a leaf's path today to the same part in format 1."""
+
+
+def rename_arrays(arrays: dict[str, Array], wanted: Iterable[str]) -> None:
+    """Give each of the `wanted` paths the array that an earlier format stored for it.
+
+    This starts from today's paths, so a field of a user's own agent keeps its name, whatever it is.
+    """
+    for name in [name for name in wanted if name not in arrays]:
+        earlier = name
+        for today, before in _FORMAT_1_PATHS.items():
+            earlier = re.sub(today, before, earlier)
+        if earlier in arrays:
+            arrays[name] = arrays.pop(earlier)
