@@ -1,11 +1,11 @@
 import pytest
 
 import tolman
-from tests.compatibility.stored import FOLDER
+from tests.compatibility.stored import RELEASED
 
 
 def test_a_bundle_has_the_policy_and_a_licence_and_never_replaces_a_folder(tmp_path):
-    run = tolman.open_run(FOLDER / "ppo")
+    run = tolman.open_run(RELEASED / "ppo")
     bundle = run.export(tmp_path / "robot.npz", bundle=True)
     assert [x.name for x in tmp_path.iterdir()] == ["robot"]
     assert (bundle / "policy.npz").read_bytes() == (run.path / "policy.npz").read_bytes()

@@ -27,7 +27,7 @@ def lived():
     actions = np.float32([0.3, 0.2, 0.1, 0.6, 0.5])[:, None, None]
     rollout = rollout._replace(decision=rollout.decision._replace(sample=actions))
     subgoals = np.float32([-4, -4, -4, 9, 9])[:, None, None]
-    return state.warmup.network, add(state.experience.ring, rollout, subgoals)[0]
+    return state.warmup.network, add(state.replay.ring, rollout, subgoals)[0]
 
 
 def by_start(window, starts):

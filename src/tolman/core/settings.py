@@ -31,6 +31,13 @@ _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
+def as_list(value: object) -> object:
+    """A lone number, and `64,64` or `(64, 64)` as typed on a command line."""
+    if isinstance(value, str):
+        return [width for width in value.strip("()").split(",") if width.strip()]
+    return (value,) if isinstance(value, int) else value
+
+
 class Settings(BaseModel):
     """Frozen and validated. A field's docstring is its help text."""
 
@@ -51,15 +58,16 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_none(cls, given: Any) -> Any:
-        def means_none(name: str, value: Any) -> bool:
-            field = cls.model_fields.get(name)
-            optional = field is not None and type(None) in typing.get_args(field.annotation)
-            return optional and isinstance(value, str) and value.lower() == NONE
+    def _read_typed_text(cls, given: object) -> object:
+        """`none`, and a list of whole numbers without its brackets, as people type them."""
 
-        if not isinstance(given, dict):
-            return given
-        return {name: None if means_none(name, value) else value for name, value in given.items()}
+        def read(name: str, value: object) -> object:
+            declared = cls.model_fields[name].annotation if name in cls.model_fields else None
+            if type(None) in typing.get_args(declared) and isinstance(value, str):
+                return None if value.lower() == NONE else value
+            return as_list(value) if declared == tuple[int, ...] else value
+
+        return {k: read(k, x) for k, x in given.items()} if isinstance(given, dict) else given
 
     def replace(self, **changes: Any) -> Self:
         """A copy with `changes`, checked as the original was."""

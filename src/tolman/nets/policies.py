@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tolman.core.protocols import Key
-from tolman.core.settings import Settings
+from tolman.core.settings import Settings, as_list
 from tolman.nets.initialisers import InitLayer, init_cell, init_dense, init_image_network, init_mlp
 from tolman.nets.normalisers import init_normaliser
 from tolman.nets.torsos import TorsoSetting, init_torso
@@ -25,13 +25,6 @@ from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
 jax.tree_util.register_dataclass(Policy, data_fields=["params"], meta_fields=["network"])
-
-
-def as_list(value: object) -> object:
-    """A lone number, and `64,64` or `(64, 64)` as typed on a command line."""
-    if isinstance(value, str):
-        return [width for width in value.strip("()").split(",") if width.strip()]
-    return (value,) if isinstance(value, int) else value
 
 
 Width = Annotated[int, Field(ge=1, le=16_384)]

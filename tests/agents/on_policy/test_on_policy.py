@@ -19,7 +19,10 @@ FITTED = TINY | {"gamma": 0.9, "learning_rate": tolman.Schedule(0.02), "epochs":
 SHORT = {"num_envs": 2, "rollout_steps": 32, "hidden": (8,)}
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", *(pytest.param(x, marks=pytest.mark.slow) for x in ("a2c", "trpo", "acktr"))])
+@pytest.mark.parametrize(
+    "algorithm",
+    ["ppo", *(pytest.param(x, marks=pytest.mark.slow) for x in ("a2c", "trpo", "acktr"))],
+)
 def test_a_time_limit_is_not_the_end_of_the_value(train, algorithm):
     settings = FITTED if algorithm == "ppo" else SHORT | {"gamma": 0.9}
     rate = {"a2c": 0.1, "trpo": 0.02}.get(algorithm)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tolman
-from tests.compatibility.stored import FOLDER
+from tests.compatibility.stored import RELEASED
 from tolman.runtime.io.files import read_file, write_file
 
 
@@ -34,7 +34,7 @@ def test_an_array_that_declares_more_than_it_holds_is_refused(tmp_path):
 
 def test_files_need_no_lzma_and_one_that_does_is_refused(tmp_path):
     script = "import sys; sys.modules['_lzma'] = None; import tolman; tolman.load(sys.argv[1])"
-    subprocess.run([sys.executable, "-c", script, FOLDER / "LinUCB.npz"], check=True)
+    subprocess.run([sys.executable, "-c", script, RELEASED / "LinUCB.npz"], check=True)
     with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_LZMA) as archive:
         archive.writestr("header.npy", b"")
     with pytest.raises(tolman.TolmanError, match="NumPy never writes"):
@@ -61,7 +61,7 @@ def test_a_header_past_its_limit_is_refused(tmp_path):
     ],
 )
 def test_a_policy_that_could_not_act_is_refused_on_loading(tmp_path, setting, value, message):
-    content = read_file(FOLDER / "ppo" / "policy.npz", "policy")[1]
+    content = read_file(RELEASED / "ppo" / "policy.npz", "policy")[1]
     content["network"][setting] = value
     write_file(tmp_path / "a.npz", "policy", content)
     with pytest.raises(tolman.TolmanError, match=message):

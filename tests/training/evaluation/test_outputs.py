@@ -7,7 +7,7 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tolman
-from tests.compatibility.stored import FOLDER
+from tests.compatibility.stored import RELEASED
 from tests.tasks import Counter
 
 
@@ -54,7 +54,7 @@ def test_an_environment_that_draws_nothing_is_told_what_to_return(tmp_path):
 @pytest.mark.parametrize(
     ("module", "extra", "use"),
     [
-        ("onnxruntime", "onnx", lambda: tolman.open_run(FOLDER / "ppo").export("x.onnx")),
+        ("onnxruntime", "onnx", lambda: tolman.open_run(RELEASED / "ppo").export("x.onnx")),
         ("imageio_ffmpeg", "video", lambda: tolman.evaluate(abs, Lamp, video="x.mp4")),
         ("optuna.distributions", "tune", lambda: tolman.tune("ppo", Counter)),
         ("ray", "ray", lambda: tolman.train("ppo", Counter, ray="auto")),

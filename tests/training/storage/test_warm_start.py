@@ -1,4 +1,3 @@
-from tolman.training.storage.migrations import rename_arrays
 import shutil
 
 import jax
@@ -15,6 +14,7 @@ from tolman.envs.source import EnvSource
 from tolman.runtime.trees import leaves
 from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
+from tolman.training.storage.migrations import rename_arrays
 from tolman.training.storage.warm_start import warm_start
 
 

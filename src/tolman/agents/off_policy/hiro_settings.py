@@ -9,11 +9,11 @@ from tolman.agents.off_policy.settings import Capacity, Ratio, ReplaySchedule
 from tolman.agents.off_policy.td3 import TD3
 from tolman.core.protocols import ACHIEVED, DESIRED
 from tolman.core.schedules import Rate
-from tolman.core.settings import Copies, Count, Fraction, Positive, Whole
+from tolman.core.settings import Copies, Count, Fraction, Positive, Whole, as_list
 from tolman.goals.samplers import SamplerSetting
 from tolman.goals.simple import Uniform
 from tolman.goals.space import require_inside
-from tolman.nets.policies import Widths, as_list
+from tolman.nets.policies import Widths
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves

@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from tolman.core.protocols import Key
 from tolman.core.records import Clock
 from tolman.core.schedules import Rate, Schedule
-from tolman.core.settings import Copies, Count, Few, Fraction, Positive, Settings, Whole
+from tolman.core.settings import Copies, Count, Few, Fraction, Positive, Settings, Whole, as_list
 from tolman.goals.samplers import SamplerSetting
 from tolman.goals.simple import Replay
 from tolman.nets.initialisers import init_uniform
-from tolman.nets.policies import PolicySettings, Widths, as_list, init_policy, require_actions
+from tolman.nets.policies import PolicySettings, Widths, init_policy, require_actions
 from tolman.optim.optimiser import Optimiser, RuleSetting
 from tolman.runtime.arrays import namespace
 from tolman.runtime.errors import TolmanError
