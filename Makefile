@@ -8,7 +8,8 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 
 # Only what is imported gets compiled, and then only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint conformance bench bench-learning bench-bandits bench-faults bench-ant docs
+.PHONY: demo test test-slow lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
+	bench-untuned docs
 
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
@@ -49,6 +50,12 @@ bench-faults: .venv/dev-installed
 bench-ant: .venv/dev-installed
 	$(BIN)/python -m benchmarks.ant
 
+# CASES="inventory heating" runs only those. Delete a saved result to have it run again.
+bench-untuned: .venv/untuned-installed
+	$(BIN)/python -m benchmarks.untuned $(or $(CASES),reporting tuning) --seeds 0 1 2 --agent sb3-ppo
+	$(BIN)/python -m benchmarks.untuned $(or $(CASES),reporting tuning targets) --seeds 0 1 2 --jobs 2
+	$(if $(CASES),,$(BIN)/python -m benchmarks.untuned.cost)
+
 # The references from the source, the tables and pictures from saved results, and then site/.
 docs: .venv/dev-installed
 	$(BIN)/python -m tools.reference
@@ -68,4 +75,8 @@ $(BIN)/uv:
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) $(VERSIONS) --editable '.[dev]'
 	$(INSTALL) --no-deps gymnax==1.1.0 seaborn==0.13.2
+	touch $@
+
+.venv/untuned-installed: benchmarks/untuned/requirements.txt .venv/dev-installed
+	$(INSTALL) $(VERSIONS) --requirement benchmarks/untuned/requirements.txt
 	touch $@

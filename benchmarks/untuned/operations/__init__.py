@@ -1,0 +1,1 @@
+"""Operations tasks in raw units, each with a simple rule, its optimum, and costs in `info`."""

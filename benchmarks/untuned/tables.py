@@ -1,0 +1,61 @@
+"""Tables of saved runs. A dash is a run that is missing."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean, median
+
+from benchmarks import store
+from benchmarks.store import Result
+from benchmarks.untuned import baselines
+from benchmarks.untuned.tasks import TASKS
+from tools import markdown
+
+Runs = Mapping[str, Sequence[Result | None]]
+"""For each task, one entry for each seed."""
+Figure = float | None
+
+
+def scores(runs: Runs, seeds: Sequence[int]) -> str:
+    """Scores are not clipped. The last row has the mean over tasks of each column."""
+    figures = {name: _score_figures(name, found) for name, found in runs.items()}
+    figures["mean"] = [_of_all(fmean, column) for column in zip(*figures.values(), strict=True)]
+    columns = ["task", *(f"seed {seed}" for seed in seeds), "median", "mean", "CPU s", "env's"]
+    digits = [2] * (len(seeds) + 2) + [0, 0]
+    rows = [[name, *map(_shown, row, digits)] for name, row in figures.items()]
+    return markdown.table(columns, rows)
+
+
+def targets(runs: Runs, seeds: Sequence[int]) -> str:
+    columns = ["task", *(f"seed {seed}" for seed in seeds), "result", "target"]
+    return markdown.table(columns, [_target_row(name, found) for name, found in runs.items()])
+
+
+def _score_figures(name: str, runs: Sequence[Result | None]) -> list[Figure]:
+    baseline = baselines.load(name)
+    each = [run and baselines.score(run["mean_return"], baseline) for run in runs]
+    seconds = ([run and run[key] for run in runs] for key in ("cpu_seconds", "env_cpu_seconds"))
+    return [*each, _of_all(median, each), *(_of_all(fmean, x) for x in (each, *seconds))]
+
+
+def _target_row(name: str, runs: Sequence[Result | None]) -> list[str]:
+    task = TASKS[name]
+    if task.target_return is None:
+        each = [run and run["mean_return"] for run in runs]
+        goal = f"a mean return of {task.reference.mean_return:,.0f}"
+        return [name, *map(_shown, [*each, _of_all(fmean, each)]), goal]
+    each = [run and _steps_to(task.target_return, run["curve"]) for run in runs]
+    rivals = store.load_speed(store.RESULTS, name)[0]["peers"]["Stable-Baselines3"]["runs"]
+    goal = f"a median within Stable-Baselines3's {median(x['steps'] for x in rivals):,.0f} steps"
+    return [name, *map(_shown, [*each, _of_all(median, each)]), goal]
+
+
+def _steps_to(level: float, curve: list[tuple[int, float]]) -> float:
+    return next((steps for steps, mean in curve if mean >= level), float("inf"))
+
+
+def _of_all(summary: Callable[[Iterable[float]], float], figures: Sequence[Figure]) -> Figure:
+    """Nothing if any is missing, since a failure left out would flatter the rest."""
+    return None if None in figures else summary(figures)
+
+
+def _shown(figure: Figure, digits: int = 0) -> str:
+    return "-" if figure is None else f"{figure:,.{digits}f}"
