@@ -45,7 +45,7 @@ bench-bandits: .venv/dev-installed
 	for case in coverage regret choose scale; do $(BIN)/python -m benchmarks.bandits $$case || exit; done
 
 bench-faults: .venv/dev-installed
-	for part in kills mutations saving; do $(BIN)/python -m benchmarks.faults $$part || exit; done
+	for part in endings kills mutations saving; do $(BIN)/python -m benchmarks.faults $$part || exit; done
 
 bench-ant: .venv/dev-installed
 	$(BIN)/python -m benchmarks.ant

@@ -16,8 +16,11 @@ NODE = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
 
 
 @contextmanager
-def cluster(*cpus: int) -> Iterator[Any]:
-    """A node with each number of `cpus`; the first is the head. Ray must not be imported yet."""
+def cluster(*cpus: int, client_port: int | None = None) -> Iterator[Any]:
+    """A node with each number of `cpus`; the first is the head. Ray must not be imported yet.
+
+    With a `client_port`, the head also serves Ray Client there.
+    """
     with mock.patch.dict(os.environ, VARIABLES):
         from ray.cluster_utils import Cluster
 
@@ -26,7 +29,10 @@ def cluster(*cpus: int) -> Iterator[Any]:
             # Even with the dashboard and usage statistics off, their process asks the clouds'
             # metadata addresses where it is. So it is not started at all.
             with mock.patch("ray._private.node.Node.start_api_server"):
-                made.add_node(num_cpus=cpus[0], include_dashboard=False, no_monitor=True, **NODE)
+                made.add_node(
+                    num_cpus=cpus[0], include_dashboard=False, no_monitor=True,
+                    ray_client_server_port=client_port, **NODE,
+                )  # fmt: skip
             for count in cpus[1:]:
                 made.add_node(num_cpus=count, **NODE)
             yield made

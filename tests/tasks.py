@@ -58,6 +58,11 @@ def altered(change, at=None, make=Counter):
     return lambda: Altered(make(), change, at)
 
 
+def cartpole(change=None, at=None):
+    """It is here, so that a worker can make it without importing JAX along with a test's file."""
+    return Altered(gymnasium.make("CartPole-v1"), change or (lambda *result: result), at)
+
+
 class Growing(Counter):
     """Each episode pays less than the last: state that no seed brings back."""
 

@@ -6,9 +6,14 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import provenance, store
-from benchmarks.faults import kills, mutations, saving
+from benchmarks.faults import endings, kills, mutations, saving
 
-PARTS = {"kills": kills.campaign, "mutations": mutations.campaign, "saving": saving.measure}
+PARTS = {
+    "endings": endings.campaign,
+    "kills": kills.campaign,
+    "mutations": mutations.campaign,
+    "saving": saving.measure,
+}
 
 
 def main() -> None:

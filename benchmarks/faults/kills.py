@@ -75,7 +75,7 @@ def trial(
     rows = sorted(rng.sample(range(ITERATIONS * 3 // 4), kills))
     moments = [_kill(launch(killed), killed, row, rng) for row in rows]
     _require_success(launch(killed), folder)
-    ends = _ending(whole), _ending(killed)
+    ends = contents(whole), contents(killed)
     return moments, [name for name in ends[0] if ends[0][name] != ends[1][name]]
 
 
@@ -109,7 +109,8 @@ def _require_success(child: subprocess.Popen[bytes], folder: Path) -> None:
         raise RuntimeError((folder / "log").read_text())
 
 
-def _ending(run: Folder) -> dict[str, object]:
+def contents(run: Folder) -> dict[str, object]:
+    """Everything in a finished run that an unbroken one would have the same."""
     state = read_file(max(run.path.glob("checkpoints/step-*")), "checkpoint")[1]["agent"]
     return {
         "policy.npz": run.policy.read_bytes(),

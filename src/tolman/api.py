@@ -31,6 +31,7 @@ def train(
     workers: int = 0,
     worker_timeout: float = WORKER_TIMEOUT,
     worker_restarts: int = 0,
+    drop_failed_episodes: bool = False,
     devices: int = 1,
     start_from: PathLike | None = None,
     eval_env: EnvLike | None = None,
@@ -120,6 +121,8 @@ def compare(
     """Statistics over seeds, for folders of runs or for lists that `train_seeds` returned.
 
     A run's score is its latest `metric`, or that nearest to `steps`; by default `eval_return`.
+    With a minus sign, as in `-eval_cost`, lower is better. Runs whose `best_by` has a minus sign
+    are compared by that score.
     """
     paths: list[Any] = [
         x for run in runs for x in (run if isinstance(run, (list, tuple)) else [run])
@@ -137,14 +140,16 @@ def resume(
     eval_env: EnvLike | None = None,
     eval_env_args: Mapping[str, Any] | None = None,
     agent: Agent | Learner | None = None,
+    drop_failed_episodes: bool | None = None,
     callback: Callback | None = None,
     progress: bool = True,
     ray: str | None = None,
 ) -> Run | Any:
     """Go on from a run's last checkpoint, to its total of steps or to the new total `steps`.
 
-    The other arguments give again the Python objects that a folder cannot hold. A folder of several
-    seeds has each of them finished, and gives a list of runs.
+    `drop_failed_episodes` turns that option on or off. The other arguments give again the Python
+    objects that a folder cannot hold. A folder of several seeds has each of them finished, and
+    gives a list of runs.
     """
     given = {name: value for name, value in locals().items() if value is not None}
     for name in ("run", "steps", "callback", "progress", "ray"):

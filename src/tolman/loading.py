@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from tolman.runtime.io.files import expanded, read_file, reading
+from tolman.runtime.io.files import expanded, newest, read_file, reading
 from tolman.runtime.io.policy_file import require_torso, unpack_policy
 from tolman.runtime.policy import Actor
 
@@ -15,7 +15,7 @@ def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = 
     torso needs that `torso` again.
     """
     file = expanded(path)
-    file = file / "policy.npz" if file.is_dir() else file
+    file = newest(file / "policy.npz") if file.is_dir() else file
     kind, content = read_file(file, "policy", "bandit")
     with reading(file, kind):
         if kind == "bandit":

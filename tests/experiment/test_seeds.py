@@ -75,7 +75,7 @@ def test_compiled_seeds_are_one_program_that_resumes_exactly_whichever_are_left(
         tolman.train_seeds(AGENT, Counted, out=tmp_path / "cut", **options | {"callback": meddle})
     assert [tolman.open_run(tmp_path / "cut" / f"seed-{x}").steps for x in range(3)] == [
         192,
-        0,
+        64,
         192,
     ]
     runs = tolman.resume(tmp_path / "cut", env=Counted, callback=lambda _: None, progress=False)
@@ -163,3 +163,14 @@ def test_a_mistake_is_refused_once_before_any_folder_is_made(options, message, t
     with pytest.raises(tolman.TolmanError, match=message):
         tolman.train_seeds(**{"agent": AGENT, "env": Counter, "out": tmp_path / "x", **options})
     assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.slow
+def test_an_exit_in_one_compiled_seed_waits_for_the_others_to_save(tmp_path):
+    def leave(progress):
+        if (progress.steps, progress.seed) == (128, 0):
+            sys.exit(1)
+
+    with pytest.raises(SystemExit):
+        tolman.train_seeds(AGENT, CartPole, seeds=3, out=tmp_path, callback=leave, **QUIET)
+    assert len(list(tmp_path.glob("seed-*/checkpoints/step-000000000128.npz"))) == 3

@@ -1,4 +1,6 @@
 import importlib
+import os
+import signal
 import socket
 import sys
 import threading
@@ -9,6 +11,7 @@ import pytest
 import tolman
 from benchmarks import loopback
 from tests.tasks import TINY, Counter, curve, policy_bytes
+from tolman.remote import cluster as clusters
 
 AGENT = tolman.PPO(**TINY)
 SHIPPED = """
@@ -73,3 +76,38 @@ def test_a_cluster_that_does_not_answer_is_refused_before_a_folder_is_made(addre
         with pytest.raises(tolman.TolmanError, match=r"No Ray cluster answers.*HOST:PORT"):
             tolman.train_seeds(AGENT, Counter, ray=address, out=tmp_path / "runs")
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_machine_with_no_node_joins_through_ray_client(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as head, socket.socket() as client:
+        client.bind(("127.0.0.1", 0))
+        direct, through = (f"127.0.0.1:{x.getsockname()[1]}" for x in (head, client))
+        monkeypatch.setattr(clusters, "CLIENT_PORT", client.getsockname()[1])
+        monkeypatch.setattr(clusters, "has_local_node", lambda: False)
+        assert clusters.reachable_address(direct) == direct  # It serves no Ray Client yet.
+        client.listen()
+        assert clusters.reachable_address(direct) == f"ray://{through}"
+        assert clusters.reachable_address(f"ray://{through}") == f"ray://{through}"
+        monkeypatch.setattr(clusters, "has_local_node", lambda: True)
+        assert clusters.reachable_address(direct) == direct
+
+
+@pytest.mark.slow
+def test_through_ray_client_seeds_share_a_gpu_and_ctrl_c_saves_them(tmp_path):
+    caller = os.getpid()
+
+    def press_ctrl_c_once(progress):
+        assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+        if progress.steps == 128:
+            os.kill(caller, signal.SIGINT)
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = {"steps": 1e9, "eval_every": 0, "progress": False, "callback": press_ctrl_c_once}
+    with loopback.cluster(1, client_port=port), pytest.raises(KeyboardInterrupt):
+        tolman.train_seeds(
+            AGENT, "CartPole-v1", seeds=1, ray=f"ray://127.0.0.1:{port}", out=tmp_path, **options
+        )
+    steps = tolman.open_run(tmp_path / "seed-0").steps
+    assert steps >= 128
+    assert (tmp_path / f"seed-0/checkpoints/step-{steps:012}.npz").exists()

@@ -4,21 +4,19 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 
-import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import psutil
 import pytest
 
 import tolman
-from benchmarks.faults import kills, mutations
-from tests.tasks import Altered, curve, policy_bytes
+from benchmarks.faults import endings, kills, mutations
+from tests.tasks import cartpole, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
-
-
-def cartpole(fault=None, at=None):
-    return Altered(gymnasium.make("CartPole-v1"), fault or (lambda *result: result), at)
+from tolman.envs.tasks.classic import CartPole
 
 
 def once(marker, act):
@@ -71,6 +69,7 @@ def test_a_hung_worker_is_reported_and_killed(train):
     assert not psutil.Process().children()
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_replaced_as_often_as_is_allowed(train, tmp_path):
     env = partial(cartpole, once(tmp_path / "died", lambda: os._exit(9)), 40)
     with pytest.warns(TolmanWarning, match="exit code 9.*restart 1 of 1"):
@@ -98,16 +97,91 @@ def test_a_full_disk_keeps_the_checkpoint_before(train, tmp_path, monkeypatch):
     assert (policy_bytes(resumed), curve(resumed)) == (policy_bytes(whole), curve(whole))
 
 
-def test_a_second_ctrl_c_leaves_without_finishing_the_iteration(train, tmp_path):
+def interrupt(*result):
+    signal.raise_signal(signal.SIGINT)
+    return result
 
-    def twice(*result):
-        signal.raise_signal(signal.SIGINT)
+
+def raise_keyboard_interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    ("ending", "error"),
+    [
+        (interrupt, KeyboardInterrupt),  # Each of the two environments presses Ctrl-C.
+        (raise_keyboard_interrupt, KeyboardInterrupt),
+        (lambda *_: sys.exit(3), SystemExit),
+    ],
+    ids=["a second Ctrl-C", "KeyboardInterrupt", "sys.exit"],
+)
+def test_an_abandoned_iteration_leaves_the_ones_before_it_saved(
+    train, tmp_path, capsys, ending, error
+):
+    with pytest.raises(error):
+        train(partial(cartpole, ending, 75), out=tmp_path / "a")
+    assert "Stopped at step 128. Go on with: tolman resume" in capsys.readouterr().err
+    assert (tmp_path / "a/checkpoints/step-000000000128.npz").exists()
+    resumed = tolman.resume(tmp_path / "a", env=cartpole, progress=False)
+    assert policy_bytes(resumed) == policy_bytes(train(cartpole))
+
+
+def test_a_second_ctrl_c_while_workers_step_still_saves_their_episodes(train, tmp_path):
+    def press(*result):
+        os.kill(os.getppid(), signal.SIGINT)
+        time.sleep(0.1)  # So that the two signals are not merged into one.
         return result
 
     with pytest.raises(KeyboardInterrupt):
-        train(partial(cartpole, twice, 40), out=tmp_path / "a")
-    assert tolman.open_run(tmp_path / "a").steps == 64
-    assert tolman.resume(tmp_path / "a", env=cartpole, progress=False).steps == 256
+        train(partial(cartpole, press, 75), out=tmp_path / "a", workers=1)
+    assert tolman.open_run(tmp_path / "a").steps >= 128
+    with warnings.catch_warnings(action="ignore"):  # A slow machine may miss the late reply.
+        assert tolman.resume(tmp_path / "a", env=cartpole, progress=False).steps == 256
+
+
+def test_a_stopped_run_has_its_steps_and_a_curve_and_resumes_to_the_rows_of_an_unbroken_one(
+    train, tmp_path
+):
+    options = {"steps": 640, "log_every": 512}
+    with pytest.raises(KeyboardInterrupt):
+        train(cartpole, out=tmp_path, callback=lambda x: x.steps == 192 and interrupt(), **options)
+    assert [row["steps"] for row in tolman.open_run(tmp_path).metrics] == [64, 128, 192]
+    assert (tmp_path / "curve.png").exists()
+    with pytest.raises(ZeroDivisionError):  # It fails before it has finished another iteration.
+        tolman.resume(tmp_path, callback=lambda _: 1 / 0, progress=False)
+    assert [row["steps"] for row in tolman.open_run(tmp_path).metrics] == [64, 128, 192, 256]
+    resumed = tolman.resume(tmp_path, callback=lambda _: None, progress=False)
+    assert curve(resumed) == curve(train(cartpole, **options))
+
+
+def test_a_lost_worker_leaves_the_finished_iterations_saved(train, tmp_path):
+    with pytest.raises(TolmanError, match=r"exit code 9.*safe up to step 128"):
+        train(partial(cartpole, lambda *_: os._exit(9), 75), out=tmp_path, workers=1)
+    with pytest.warns(TolmanWarning, match="not exact: the run lost a worker"):
+        resumed = tolman.resume(tmp_path, env=cartpole, progress=False)
+    assert [row["steps"] for row in resumed.metrics] == [64, 128, 192, 256]
+
+
+def test_nan_from_a_compiled_environment_leaves_the_finished_iterations_saved(train, tmp_path):
+    class Endless(CartPole):
+        def step(self, state, action, key):
+            later, outcome = super().step(state, action, key)
+            reward = jnp.where(state.time == 75, jnp.nan, 1.0)
+            return later, outcome._replace(reward=reward, terminated=jnp.bool(False))
+
+    with pytest.raises(TolmanError, match=r"reward is NaN.*safe up to step 128"):
+        train(Endless, out=tmp_path)
+
+
+@pytest.mark.parametrize("state", ["broken pipe", "closed", "absent"])
+def test_a_run_goes_on_without_its_standard_error(train, monkeypatch, state):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as stream:
+        if state == "closed":
+            stream.close()
+        monkeypatch.setattr(sys, "stderr", None if state == "absent" else stream)
+        assert train(cartpole, eval_every=64, eval_episodes=1, progress=True).steps == 256
 
 
 STUCK = """
@@ -161,3 +235,10 @@ def test_damaged_files_are_refused_or_right(tmp_path):
     subject = mutations.Subject("ppo", tmp_path)
     outcomes = {subject.attempt(seed) for seed in range(24)}
     assert outcomes >= {"policy refused", "settings refused", "checkpoint opened"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["SIGHUP", "SIGTERM twice", "closed pipe", "full disk"])
+def test_an_ending_of_a_whole_process_loses_nothing(tmp_path, ending):
+    subject = endings.Subject("ppo", "host", tmp_path)
+    assert subject.end(ending, seed=0).resumed_the_same

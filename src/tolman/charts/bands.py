@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from tolman.charts.files import drawable
+
 Curves = Sequence[np.ndarray]
 """The `[points, 2]` x and y of each seed that has a point."""
 
@@ -33,13 +35,15 @@ def band_chart(
         axes = figure.add_subplot(rows, columns, number)
         for curves, style in zip(groups, styles, strict=True):
             _draw_band(axes, curves, style)
-        axes.set_title(textwrap.shorten(title, 60), parse_math=False, loc="left", fontsize=11)
+        axes.set_title(
+            textwrap.shorten(drawable(title), 60), parse_math=False, loc="left", fontsize=11
+        )
         axes.set(xlim=(0, None), xlabel=x_label if number > len(panels) - columns else None)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     lines = [Line2D([], [], **style) for style in styles]
-    labels = [name if len(name) <= 80 else f"…{name[-79:]}" for name in names]
+    labels = [name if len(name) <= 80 else f"…{name[-79:]}" for name in map(drawable, names)]
     key = "Lines are means over seeds, and bands run from the lowest to the highest."
     legend = figure.legend(lines, labels, loc="outside lower left", frameon=False, title=key)
     legend.set_alignment("left")

@@ -4,34 +4,52 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tolman.runtime.io.files import replacing
+from tolman.charts.files import drawable, save_figure
 
 _LINES: dict[str, dict[str, Any]] = {
     "episode_return": {"label": "training episodes", "color": "#7aa6d6"},
     "eval_return": {"label": "evaluation", "color": "#c2491d", "marker": "o", "markersize": 4},
 }
+_EARLY_SHARE = 0.1
+_FLATTENING = 3
+"""Early returns are cut off where they lie this many times the later range beyond it."""
 
 
 def draw_curve(rows: Sequence[Mapping[str, Any]], title: str, path: Path) -> None:
-    figure = Figure(figsize=(7, 4), dpi=110)
-    figure.subplots_adjust(left=0.12, right=0.97, top=0.91, bottom=0.13)
+    save_figure(curve_chart(rows, title), path)
+
+
+def curve_chart(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
+    figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
     axes = figure.add_subplot(xlabel="environment steps", ylabel="return")
-    axes.set_title(title, parse_math=False, loc="left")
+    axes.set_title(drawable(title), parse_math=False, loc="left")
     for name, style in _LINES.items():
         if points := [(row["steps"], row[name]) for row in rows if name in row]:
             marker: dict[str, Any] = {"marker": "."} if len(points) == 1 else {}
             axes.plot(*zip(*points, strict=True), **marker | style)
     if axes.lines:
+        _zoom_past_early_returns(axes)
         axes.legend(frameon=False)
     else:
         axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.ticklabel_format(axis="y", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    with replacing(path) as file:
-        FigureCanvasAgg(figure).print_png(file)
+    return figure
+
+
+def _zoom_past_early_returns(axes: Axes) -> None:
+    """The first, random episodes can be so poor that all the later ones would look flat."""
+    steps, returns = np.concatenate([np.asarray(line.get_xydata()) for line in axes.lines]).T
+    later = returns[steps > _EARLY_SHARE * steps.max()]
+    if len(later) and 0 < _FLATTENING * (span := np.ptp(later)) < later.min() - returns.min():
+        axes.set_ylim(later.min() - span, returns.max() + 0.1 * span)
+        note = f"The first returns go down to {returns.min():,.6g}, below this chart."
+        axes.set_xlabel(f"{axes.get_xlabel()}\n{note}")

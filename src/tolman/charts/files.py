@@ -21,3 +21,8 @@ def save_figure(figure: "Figure", path: Path) -> None:
     """In the format that its name ends in."""
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix.lower()[1:])
+
+
+def drawable(text: str) -> str:
+    """`text`, with any bytes of a file's name that are not UTF-8 spelled out."""
+    return text.encode(errors="backslashreplace").decode()

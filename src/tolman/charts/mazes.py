@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from tolman.charts.files import save_figure
+from tolman.charts.files import drawable, save_figure
 
 
 class Track(NamedTuple):
@@ -23,7 +23,7 @@ def draw_paths(walls: np.ndarray, tracks: Sequence[Track], title: str, path: Pat
     """Only the first episode's subgoals are drawn: more would hide the paths."""
     figure = Figure(figsize=(6.4, 5.4), dpi=110, layout="constrained")
     axes = figure.add_subplot(aspect="equal", xlabel="x", ylabel="y")
-    axes.set_title(title, parse_math=False, loc="left")
+    axes.set_title(drawable(title), parse_math=False, loc="left")
     for left, bottom, right, top in walls:
         axes.add_patch(Rectangle((left, bottom), right - left, top - bottom, color="#d0d0d0"))
     first, *others = tracks

@@ -1,6 +1,7 @@
 """The `tolman` command: parse, call one function, print. Each command imports what it needs."""
 
 import gc
+import io
 import os
 import sys
 import warnings
@@ -67,6 +68,8 @@ def run() -> None:
     gc.set_threshold(50_000)
     # Small kernels compile quicker and in less memory. XLA takes this only from the environment.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that its encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
     finally:

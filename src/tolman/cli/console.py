@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
@@ -14,23 +13,16 @@ from rich.table import Table
 from rich.text import Text
 
 from tolman.runtime.trees import tree_map
+from tolman.training.terminal import SafeStream
+from tolman.training.terminal import printable as printable
+from tolman.training.terminal import say as say
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
 
-def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that it cannot steer a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
-
-
-def say(message: str) -> None:
-    """A message for the person, on standard error."""
-    print(printable(message), file=sys.stderr)
-
-
 def only_results_on_stdout() -> AbstractContextManager[object]:
     """Send whatever an environment prints to standard error."""
-    return redirect_stdout(sys.stderr)
+    return redirect_stdout(sys.stderr and SafeStream(sys.stderr))
 
 
 def show(result: str) -> None:

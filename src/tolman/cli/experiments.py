@@ -48,7 +48,12 @@ def plot(
 
 def compare(
     runs: Runs,
-    metric: Annotated[Text, typer.Option(metavar="NAME", help="By default eval_return.")] = None,
+    metric: Annotated[
+        Text,
+        typer.Option(
+            metavar="NAME", help="By default eval_return. A minus sign prefers the lowest."
+        ),
+    ] = None,
     steps: Annotated[Text, number_option("Score each run here, and not at its latest.")] = None,
     html: Html = None,
     as_json: JsonFlag = False,

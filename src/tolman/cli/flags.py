@@ -25,6 +25,10 @@ Config = Annotated[
 Sets = Annotated[Texts, pairs_option("--set", "A setting; see `tolman list ALGO`.")]
 EnvArgs = Annotated[Texts, pairs_option("--env-arg", "An argument for the environment.")]
 Wrappers = Annotated[Texts, pairs_option("--wrapper", "A wrapper, innermost first.", "MODULE:NAME")]
+DropFailedEpisodes = Annotated[
+    bool | None,
+    typer.Option("--drop-failed-episodes", help="From now on, drop the episodes that fail."),
+]
 Ray = Annotated[Text, typer.Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT, or auto.")]
 
 _FLAG_OPTIONS = [name for name in RunOptions.model_fields if name != "env"]

@@ -47,13 +47,16 @@ def resume(
     env: Annotated[
         Text, typer.Option("--env", metavar="ENV", help="Where its code is now.")
     ] = None,
+    drop_failed_episodes: flags.DropFailedEpisodes = None,
     ray: flags.Ray = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Go on with a run, or with a folder of seeds, from the last checkpoint."""
     total = None if steps is None else parse_value(steps)
     with only_results_on_stdout():
-        resumed = tolman.resume(run, steps=total, env=env, ray=ray)
+        resumed = tolman.resume(
+            run, steps=total, env=env, drop_failed_episodes=drop_failed_episodes, ray=ray
+        )
     _report(resumed, as_json)
 
 
@@ -82,4 +85,4 @@ def _summary(run: "Run") -> str:
 
 
 def _last_row(run: "Run") -> dict[str, Any]:
-    return (run.metrics or [{"steps": 0, "seconds": 0.0}])[-1]
+    return {"steps": 0, "seconds": 0.0} | run._folder.last_row()

@@ -4,7 +4,6 @@ All of their folders are written first, and then each run is resumed to its end.
 resuming and retrying are the same code. An error in one run does not stop the others.
 """
 
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
@@ -12,14 +11,14 @@ from typing import Any
 from tolman.core.references import resolve
 from tolman.core.settings import Few, Seed, Settings
 from tolman.envs.source import EnvSource
-from tolman.experiment.executors.executor import open_executor
+from tolman.experiment.executors.executor import open_executor, runs_at_once
 from tolman.experiment.executors.jobs import Job, Report
 from tolman.remote.cluster import Cluster, connect
 from tolman.remote.process import serialise
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.trees import leaves, tree_map
 from tolman.training.callback import Callback, require_callable
-from tolman.training.interrupts import deferred_signals, with_advice
+from tolman.training.interrupts import deferred_signals, resume_advice, with_advice
 from tolman.training.loops.vmapped import vmapped_iterations
 from tolman.training.progress import GroupProgress, progress_display
 from tolman.training.run import Run
@@ -28,6 +27,7 @@ from tolman.training.setup.config import write_config
 from tolman.training.setup.options import RunOptions
 from tolman.training.setup.spec import RunSpec
 from tolman.training.storage.folder import Folder, folder_chooser
+from tolman.training.terminal import say
 from tolman.training.types import AgentLike, PathLike
 
 
@@ -51,7 +51,7 @@ def start_seeds(
     choose_folder = folder_chooser(out)
     with connect(ray) as cluster, RunSpec.resolve(agent, settings, options) as spec:
         require_portable(spec, callback, cluster)
-        dry_run(spec)
+        dry_run(spec, count if _is_vmapped(spec.source, cluster) else runs_at_once(count, cluster))
         group = choose_folder(spec.folder_name)
         with group.locked():
             seeds = range(spec.options.seed, spec.options.seed + count)
@@ -75,6 +75,8 @@ def resume_seeds(
         create_seed_runs(spec, group, seeds, callback)
         objects = _script_objects(spec) | {**given}
         runs = [Run(folder.path, objects) for folder in group.seeds()]
+        if "drop_failed_episodes" in given:  # A worker leaves the options in config.toml alone.
+            _update_configs(runs, "drop_failed_episodes", given["drop_failed_episodes"])
         _train_all(group, runs, spec, steps, callback, progress, cluster)
     return runs
 
@@ -126,10 +128,12 @@ def _train_all(
 ) -> None:  # fmt: skip
     """`steps` is a new total for each run. It also wakes the runs that were stopped on purpose."""
     if steps is not None:
-        _set_steps(runs, steps)
+        _update_configs(runs, "steps", steps)
     left = {i: run for i, run in enumerate(runs) if steps is not None or not run._has_stopped()}
     done = sum(run.steps for run in runs)
     total = sum(run._options(for_training=True).steps for run in runs)
+    if progress and spec.options.eval_every:
+        say(f"Each best.npz keeps the policy {spec.options.ranking.description}.")
     with deferred_signals() as signals:
         with progress_display(done, total, progress) as show:
             status = GroupProgress(runs, show)
@@ -139,20 +143,21 @@ def _train_all(
                 jobs = {i: Job.of(run, spec.registrations, callback) for i, run in left.items()}
                 _train_as_jobs(jobs, len(runs), cluster, status, signals)
         if signals:
-            print(f"Stopped. Go on with: {group.resume_command}", file=sys.stderr)
+            say(f"Stopped. Go on with: {group.resume_command}")
     if names := sorted(status.errors):
         failed = f"{len(names)} of {len(runs)} runs failed ({', '.join(names)})."
-        advice = f"{failed} Afterwards, finish them with: {group.resume_command}"
-        raise with_advice(status.errors[names[0]], advice)
-    if not signals and done == sum(run.steps for run in runs):
+        first = status.errors[names[0]]
+        advice = resume_advice(first, group.resume_command, spec.could_drop_episodes)
+        raise with_advice(first, f"{failed} {advice}")
+    if not (signals or status.has_news):
         warn(f"Every run in {group.path} has finished. Give a larger total of steps to go on.")
 
 
-def _set_steps(runs: Sequence[Run], steps: float) -> None:
-    """Write the new total for every run now, because a stop may come before a run has its turn."""
-    totals = [run._options(for_training=True).replace(steps=steps).steps for run in runs]
-    for run, total in zip(runs, totals, strict=True):
-        write_config(run._folder.config, run.config | {"steps": total})
+def _update_configs(runs: Sequence[Run], option: str, value: object) -> None:
+    """Change an option of every run now, because a stop may come before a run has its turn."""
+    checked = [run._options(for_training=True).replace(**{option: value}) for run in runs]
+    for run, options in zip(runs, checked, strict=True):
+        write_config(run._folder.config, run.config | {option: getattr(options, option)})
 
 
 def _train_vmapped(
@@ -169,8 +174,10 @@ def _train_vmapped(
                     trainers[index] = trainer
             except TolmanError as error:
                 status.update(index, error)
-        for index, result in vmapped_iterations(trainers, count, signals) if trainers else ():
-            status.update(index, result)
+        if trainers:
+            results = stack.enter_context(closing(vmapped_iterations(trainers, count, signals)))
+            for index, result in results:
+                status.update(index, result)
 
 
 def _train_as_jobs(
@@ -189,7 +196,7 @@ def _train_as_jobs(
             if not signals:
                 executor.train(jobs[index], monitor)
         except Exception as error:
-            if not signals:  # A second Ctrl-C ends the processes.
+            if not signals:  # A third Ctrl-C ends the processes.
                 status.update(index, error)
 
     with open_executor(count, cluster) as executor:

@@ -4,40 +4,48 @@ import os
 import socket
 import sys
 import sysconfig
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from tolman.remote.host import Host, ProcessEnded, Reply
+from tolman.remote.threads import SHARED_GPU
 from tolman.runtime.errors import TolmanError, import_extra
 
+CLIENT_PORT = 10001
+"""Where `ray start --head` serves Ray Client, unless it is told otherwise."""
+
+_CLIENT = "ray://"
 _ANSWER_SECONDS = 3
-_CURE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of its machines."
+_CURE = (
+    "Give the HOST:PORT that `ray start --head` printed, ray://HOST:PORT for its Ray Client, "
+    "or auto on one of its machines."
+)
 
 
 class Cluster:
     """It connects when first used, by which time the user's code has been imported."""
 
     def __init__(self, address: str) -> None:
-        self._address, self._is_ours = address, False
-        if address != "auto":
-            _require_answer(address)
-        self._ray = import_extra("ray", "ray")
+        self.address = address if address == "auto" else reachable_address(address)
+        self._ray, self._is_ours = import_extra("ray", "ray"), False
+        if self.address.startswith(_CLIENT):
+            import_extra("grpc", "ray")
 
     @cached_property
     def ray(self) -> Any:
         """The module, connected. A connection that the user has made is left as it is."""
         if not self._ray.is_initialized():
+            runtime_env = {"py_modules": own_modules()}
             try:
-                self._ray.init(
-                    self._address, runtime_env={"py_modules": own_modules()}, logging_level="ERROR"
-                )
+                self._ray.init(self.address, runtime_env=runtime_env, logging_level="ERROR")
             except (ConnectionError, RuntimeError) as error:
                 raise TolmanError(
-                    f"Cannot join the Ray cluster at {self._address}: {error} {_CURE}"
+                    f"Cannot join the Ray cluster at {self.address}: {error} {_CURE} From a "
+                    "machine that is not one of its nodes, the head needs ray[client] installed."
                 ) from None
             self._is_ours = True
         return self._ray
@@ -69,9 +77,11 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
 class RayActor:
     """A `Remote` on any of the cluster's machines."""
 
-    def __init__(self, ray: Any, cpus: float) -> None:
+    def __init__(self, ray: Any, cpus: float, variables: Mapping[str, str] | None = None) -> None:
         self._ray, self._pending = ray, None
-        self._host = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD")(Host).remote()
+        runtime_env = {"env_vars": {**SHARED_GPU, **(variables or {})}}
+        placed = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD", runtime_env=runtime_env)
+        self._host = placed(Host).remote()
 
     def send(self, method: str, *arguments: Any) -> None:
         self._pending = self._host.call.remote(method, arguments)
@@ -103,12 +113,32 @@ def own_modules() -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _require_answer(address: str) -> None:
-    """Refuse an address where nothing listens. Ray itself would go on trying for minutes."""
+def reachable_address(address: str) -> str:
+    """The address to give Ray. One where nothing listens is refused: Ray would try for minutes.
+
+    Ray joins a cluster directly only through a node on this machine. Without one, the way in is
+    the head's Ray Client server.
+    """
+    is_client = address.startswith(_CLIENT)
     try:
-        parts = urlsplit(f"//{address}")
+        parts = urlsplit(address if is_client else f"//{address}")
         if parts.port is None or parts.path:
             raise ValueError("that is not of the form HOST:PORT")
-        socket.create_connection((parts.hostname, parts.port), _ANSWER_SECONDS).close()
+        _knock(parts.hostname, parts.port)
     except (OSError, ValueError) as error:
         raise TolmanError(f"No Ray cluster answers at {address}: {error}. {_CURE}") from None
+    if not (is_client or has_local_node()):
+        with suppress(OSError):
+            _knock(parts.hostname, CLIENT_PORT)
+            return f"{_CLIENT}{parts.netloc.rpartition(':')[0]}:{CLIENT_PORT}"
+    return address
+
+
+def has_local_node() -> bool:
+    import psutil
+
+    return any((x.info["name"] or "").startswith("raylet") for x in psutil.process_iter(["name"]))
+
+
+def _knock(host: str | None, port: int) -> None:
+    socket.create_connection((host, port), _ANSWER_SECONDS).close()

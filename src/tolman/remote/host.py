@@ -7,10 +7,12 @@ import ctypes
 import os
 import pickle
 import queue
+import select
 import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from typing import IO, Any, Protocol
 
 Reply = tuple[bool, Any]
@@ -18,6 +20,13 @@ Reply = tuple[bool, Any]
 
 WORKER_TIMEOUT = 120.0
 """The default seconds that a worker may take over one step."""
+
+STOP_SIGNALS = [
+    getattr(signal, f"SIG{name}")
+    for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "XCPU", "PIPE", "BREAK")
+    if hasattr(signal, f"SIG{name}")
+]
+"""The signals with which a person, a terminal or a job scheduler ends a process."""
 
 _SIGNAL_ON_PARENTS_DEATH = 1
 
@@ -50,22 +59,23 @@ class Host:
         except Exception as error:
             return False, picklable_error(error)
         finally:
-            sys.stdout.flush()
+            with suppress(OSError):  # Its reader may have gone.
+                sys.stdout.flush()
 
 
-def picklable_error(error: Exception) -> Exception:
+def picklable_error(error: BaseException) -> Exception:
     """Tolman's own errors are sent as they are. Others may not unpickle, so they go as text."""
-    if type(error).__module__.startswith("tolman."):
+    if isinstance(error, Exception) and type(error).__module__.startswith("tolman."):
         return error
     trace = "".join(traceback.format_exception(error))
     return RuntimeError(f"This was raised in a worker:\n\n{trace}")
 
 
 def serve() -> None:
-    # Signals go to a whole process group, and the parent needs its workers for a last checkpoint.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: None)  # A simulator's process would inherit SIG_IGN.
-    if sys.platform == "linux":  # `_listen` needs the interpreter, which a hung simulator may hold.
+    _ignore_stop_signals()
+    if sys.platform != "win32":
+        _fork_watchdog()
+    if sys.platform == "linux":  # A process that the parent forked may keep the pipe open.
         ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENTS_DEATH, signal.SIGKILL)
     inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -78,6 +88,36 @@ def serve() -> None:
         outbox.write(pickle.dumps(host.call(method, arguments)))
         outbox.flush()
     os._exit(0)  # An orderly exit would wait for the thread that is reading.
+
+
+def _ignore_stop_signals() -> None:
+    """A scheduler signals every process of a job, and the parent needs its workers to save.
+
+    A handler that does nothing stands in for `SIG_IGN`, which simulators would inherit.
+    """
+    usual = {number: signal.signal(number, lambda *_: None) for number in STOP_SIGNALS}
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        os.register_at_fork(after_in_child=lambda: [signal.signal(*x) for x in usual.items()])
+
+
+def _fork_watchdog() -> None:
+    """Start a small process that kills this group, simulators included, when the parent has gone.
+
+    A thread would not do, because a hung simulator may hold the interpreter's lock.
+    """
+    group, before = os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    if os.fork():
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return
+    try:
+        os.closerange(1, 3)
+        hangup = select.poll()
+        hangup.register(0, select.POLLHUP)
+        hangup.poll()
+        os.killpg(group, signal.SIGKILL)
+    finally:
+        os._exit(0)
 
 
 def _listen(inbox: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:

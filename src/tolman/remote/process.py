@@ -7,19 +7,22 @@ It is a fresh interpreter that never imports the user's main script. So a script
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
 
-from tolman.remote.host import ProcessEnded, Reply
+from tolman.remote.host import STOP_SIGNALS, ProcessEnded, Reply
+from tolman.remote.threads import SHARED_GPU
 from tolman.runtime.errors import TolmanError
 
 _EXITING_SECONDS = 5
+_LAST_REPLY_SECONDS = 1
 
 
 def serialise(thing: object) -> bytes:
@@ -34,15 +37,25 @@ def serialise(thing: object) -> bytes:
 
 
 class Process:
-    """Calls go down its standard input, and replies come up its standard output."""
+    """Calls go down its standard input, and replies come up its standard output.
+
+    It leads a process group of its own. So Ctrl-C in a terminal does not reach it, and the
+    simulators that it starts can be ended along with it.
+    """
 
     def __init__(self, variables: Mapping[str, str] | None = None) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tolman.remote.host"],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **(variables or {})},
-        )  # fmt: skip
+        with _blocking_stop_signals():
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tolman.remote.host"],
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL if sys.__stderr__ is None else None,
+                env={**os.environ, **SHARED_GPU, **(variables or {})}, start_new_session=True,
+            )  # fmt: skip
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._reader = threading.Thread(target=self._read_replies, daemon=True)
+        self._group_is_killed = threading.Event()
+        self._reader.start()
+        threading.Thread(target=self._reap, daemon=True).start()
         self._write(sys.path)
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -54,17 +67,38 @@ class Process:
         except queue.Empty:
             raise TimeoutError from None
         if reply is None:
+            self._replies.put(None)
             self.end(_EXITING_SECONDS)
             raise ProcessEnded(f"ended with the exit code {self._process.returncode}")
         return reply
 
     def end(self, seconds: float = 0) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
-        self._process.kill()
-        self._process.wait()
+        if not self._group_is_killed.wait(seconds):
+            self._kill_with_descendants()
+            self._group_is_killed.wait()
         with suppress(OSError):
             self._process.stdin.close()  # type: ignore[union-attr]
+
+    def _kill_with_descendants(self) -> None:
+        """This also finds those that have left the group, and Windows has no groups."""
+        import psutil
+
+        descendants = []
+        with suppress(psutil.Error):
+            descendants = psutil.Process(self._process.pid).children(recursive=True)
+        for process in (self._process, *descendants):
+            with suppress(psutil.Error):
+                process.kill()
+
+    def _reap(self) -> None:
+        """Wait for the process itself, because a simulator that it forked may hold its pipes."""
+        self._process.wait()
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._group_is_killed.set()
+        self._reader.join(_LAST_REPLY_SECONDS)
+        self._replies.put(None)
 
     def _write(self, message: Any) -> None:
         assert self._process.stdin is not None
@@ -72,9 +106,22 @@ class Process:
             self._process.stdin.write(pickle.dumps(message))
             self._process.stdin.flush()
 
-    def _listen(self) -> None:
+    def _read_replies(self) -> None:
         assert self._process.stdout is not None
         with suppress(EOFError, OSError, pickle.UnpicklingError), self._process.stdout:
             while True:
                 self._replies.put(pickle.load(self._process.stdout))
         self._replies.put(None)
+
+
+@contextmanager
+def _blocking_stop_signals() -> Iterator[None]:
+    """A new process inherits the block, so no signal can end it before it has set its handlers."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

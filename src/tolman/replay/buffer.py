@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 from tolman.core.records import Rollout, Window
 from tolman.nets.normalisers import ReturnScale, update_normaliser
+from tolman.ops.memory import free_memory
 from tolman.replay.ring import NewSteps, Observation, Ring, Transition
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.model.encoders import zero_observations
@@ -57,7 +57,7 @@ def _zero_sample(leaf: Box | Choice) -> np.ndarray:
 
 
 def _require_memory(slots: int, bytes_per_slot: int) -> None:
-    if slots * bytes_per_slot > (free := psutil.virtual_memory().available):
+    if slots * bytes_per_slot > (free := free_memory()):
         raise TolmanError(
             f"A replay_size of {slots:,} needs {slots * bytes_per_slot / 1e9:,.1f} GB, and "
             f"{free / 1e9:,.1f} GB of memory is free. Set it to {free // 2 // bytes_per_slot:,} "

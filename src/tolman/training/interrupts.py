@@ -1,26 +1,49 @@
-"""How a run ends early: by a signal, which waits for the iteration to finish, or by an error."""
+"""How a run ends early: by a signal, or by an error.
 
+Signals escalate in three steps, so that a signal that is sent twice does not cost any work:
+
+1. The first asks the run to stop after its iteration.
+2. The second abandons the iteration, but only inside an `interruptible` block. The iterations
+   before it are still saved.
+3. The third acts at once, as it would without Tolman.
+"""
+
+import re
 import signal
 import threading
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 
-from tolman.runtime.errors import TolmanError
+from tolman.envs.pools import seeded_env
+from tolman.remote.host import STOP_SIGNALS
+from tolman.runtime.errors import SpaceError, TolmanError
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_NOT_FINITE = re.compile(r" is (NaN|-?inf)")
+
+_received: list[int] = []
+"""The signals that the main thread is putting off."""
+_is_interruptible = False
+
+
+class _Interrupted(BaseException):
+    """A second signal. It is no `Exception`, so that an environment does not catch it."""
 
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Put off the first Ctrl-C or SIGTERM until the end of the block. A second one acts at once.
+    """Put off the signals that would end the process until the end of the block.
 
-    The signal is added to the list that this gives, so that the block can stop its work.
+    Each is added to the list that this gives, so that the block can stop its work.
     """
-    received: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in _SIGNALS if is_main}
-    handlers = {number: x for number, x in handlers.items() if x not in (None, signal.SIG_IGN)}
+    global _received
+    if threading.current_thread() is not threading.main_thread():
+        yield []
+        return
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if _would_end(number)}
+    outer, received = _received, list[int]()
 
     def restore_handlers() -> None:
         for number, handler in handlers.items():
@@ -28,16 +51,45 @@ def deferred_signals() -> Iterator[list[int]]:
 
     def defer(number: int, _: FrameType | None) -> None:
         received.append(number)
-        restore_handlers()
+        if len(received) > 1:
+            restore_handlers()
+            if _is_interruptible:
+                raise _Interrupted
 
-    for number in handlers:
-        signal.signal(number, defer)
+    _received = received
     try:
-        yield received
+        for number in handlers:
+            signal.signal(number, defer)
+        with suppress(_Interrupted):
+            yield received
     finally:
+        _received = outer
         restore_handlers()
     if received:
         signal.raise_signal(received[0])
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A block that a second signal may abandon, because it changes nothing that is saved."""
+    global _is_interruptible
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before, _is_interruptible = _is_interruptible, True
+    try:
+        if len(_received) > 1:
+            raise _Interrupted
+        yield
+    finally:
+        _is_interruptible = before
+
+
+def _would_end(number: int) -> bool:
+    """A program's own handler of Ctrl-C or SIGTERM usually ends it. Its other handlers do not."""
+    handler = signal.getsignal(number)
+    is_usual = number in (signal.SIGINT, signal.SIGTERM)
+    return handler == signal.SIG_DFL or (is_usual and callable(handler))
 
 
 def with_advice(error: Exception, advice: str) -> Exception:
@@ -46,6 +98,24 @@ def with_advice(error: Exception, advice: str) -> Exception:
         return TolmanError(f"{error} {advice}")
     error.add_note(advice)
     return error
+
+
+def resume_advice(error: Exception, command: str, could_drop: bool) -> str:
+    """How to go on after `error`. `could_drop` says that `drop_failed_episodes` is there to try."""
+    if not (could_drop and _is_from_simulator(error)):
+        return f"Afterwards, go on with: {command}"
+    return (
+        "A resume plays the same episode again. So fix the environment first, or have the episodes "
+        f"that fail dropped and counted (drop_failed_episodes=True): {command} "
+        "--drop-failed-episodes"
+    )
+
+
+def _is_from_simulator(error: Exception) -> bool:
+    """An error from another process has its traceback only as text, so the text is searched."""
+    if isinstance(error, TolmanError):
+        return isinstance(error, SpaceError) and bool(_NOT_FINITE.search(error.problem))
+    return Path(seeded_env.__file__).name in "".join(traceback.format_exception(error))
 
 
 def last_line(error: Exception) -> str:

@@ -1,19 +1,20 @@
 """Starting a run or resuming one, and training it to its end."""
 
-import sys
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 from tolman.remote.cluster import connect
 from tolman.runtime.errors import warn
 from tolman.training.callback import Callback, require_callable
-from tolman.training.interrupts import deferred_signals, with_advice
+from tolman.training.interrupts import deferred_signals, resume_advice, with_advice
 from tolman.training.progress import progress_display
 from tolman.training.run import Run
 from tolman.training.setup.build import new_trainer, resumed_trainer
 from tolman.training.setup.options import RunOptions
 from tolman.training.setup.spec import RunSpec
 from tolman.training.storage.folder import Folder, folder_chooser
+from tolman.training.terminal import say
 from tolman.training.trainer import Trainer
 from tolman.training.types import AgentLike, PathLike
 
@@ -54,15 +55,23 @@ def resume_run(
 
 def _train_to_end(trainer: Trainer, progress: bool) -> None:
     """Train with a display of progress. If the run ends early, say how to resume it."""
-    counters, command = trainer.counters, trainer.folder.resume_command
+    options, command = trainer.options, trainer.folder.resume_command
+    if progress and options.eval_every:
+        say(f"best.npz keeps the policy {options.ranking.description}.")
     with deferred_signals() as signals:
         try:
-            with progress_display(counters.steps, trainer.options.steps, progress) as show:
-                for row in trainer.iterations(signals):
+            with (
+                progress_display(trainer.counters.steps, options.steps, progress) as show,
+                closing(trainer.iterations(signals)) as rows,
+            ):
+                for row in rows:
                     show(row)
         except Exception as error:
             saved = f"The run is safe up to step {trainer.saved_steps:,}."
-            advice = f"{saved} Afterwards, go on with: {command}"
-            raise with_advice(error, advice) from error.__cause__
+            advice = resume_advice(error, command, trainer.spec.could_drop_episodes)
+            raise with_advice(error, f"{saved} {advice}") from error.__cause__
+        except BaseException:
+            say(f"Stopped at step {trainer.saved_steps:,}. Go on with: {command}")
+            raise
         if trainer.is_running:
-            print(f"Stopped at step {counters.steps:,}. Go on with: {command}", file=sys.stderr)
+            say(f"Stopped at step {trainer.saved_steps:,}. Go on with: {command}")

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any
+from typing import Any, TextIO, cast
 
 from tolman.runtime.errors import warn
 from tolman.training.interrupts import last_line
 from tolman.training.run import Run
 from tolman.training.storage.folder import Row
+from tolman.training.terminal import SafeStream, is_terminal, say
 
 Show = Callable[[Mapping[str, Any]], None]
 
@@ -25,7 +26,7 @@ def progress_display(done: int, total: int, visible: bool) -> Iterator[Show]:
     """A function to call with each iteration's metrics. It writes to standard error."""
     if not visible:
         yield lambda _: None
-    elif sys.stderr.isatty():
+    elif is_terminal():
         yield from _bar(done, total)
     else:
         yield from _lines(total)
@@ -37,13 +38,15 @@ class GroupProgress:
     def __init__(self, runs: Sequence[Run], show: Show) -> None:
         self._names, self._rows = (
             [x.path.name for x in runs],
-            [(x.metrics or [{}])[-1] for x in runs],
+            [x._folder.last_row() for x in runs],
         )
         self._show, self._lock, self._started_at = show, threading.Lock(), time.monotonic()
         self.errors: dict[str, Exception] = {}
+        self.has_news = False
 
     def update(self, index: int, result: Row | Exception) -> None:
         """Take one run's latest metrics, or the error that has ended it. It is thread-safe."""
+        self.has_news = True
         if isinstance(result, Exception):
             self.errors[name := self._names[index]] = result
             warn(f"{name} has failed, and the rest go on: {last_line(result)}")
@@ -69,9 +72,9 @@ def _bar(done: int, total: int) -> Iterator[Show]:
         progress.TextColumn("{task.completed:,}/{task.total:,} steps"),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         progress.TextColumn("{task.description}"),
-        console=Console(stderr=True),
+        console=Console(file=cast(TextIO, SafeStream(sys.stderr))),
         refresh_per_second=4,
-        redirect_stdout=sys.stdout.isatty(),
+        redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task("compiling", total=total, completed=done)
         yield lambda x: bar.update(task, completed=x["steps"], description=_returns(x))
@@ -85,7 +88,7 @@ def _lines(total: int) -> Iterator[Show]:
         nonlocal shown, shown_at
         shown, shown_at = latest, time.monotonic()
         line = f"{latest['steps']:,}/{total:,} steps  {latest['seconds']:.0f} s  {_returns(latest)}"
-        print(line.rstrip(), file=sys.stderr, flush=True)
+        say(line.rstrip())
 
     def show(metrics: Mapping[str, Any]) -> None:
         nonlocal latest

@@ -12,7 +12,7 @@ from tolman.envs.source import EnvSource
 from tolman.export.bundle import write_bundle
 from tolman.export.onnx import write_onnx
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.io.files import expanded
+from tolman.runtime.io.files import expanded, newest
 from tolman.runtime.io.policy_file import load_policy, save_policy
 from tolman.runtime.policy import Actor, Policy
 from tolman.training.evaluation.play import Evaluation, EvaluationOptions, play
@@ -52,12 +52,12 @@ class Run:
     @property
     def steps(self) -> int:
         """The environment steps really taken."""
-        return rows[-1]["steps"] if (rows := self.metrics) else 0
+        return self._folder.last_row().get("steps", 0)
 
     @property
     def seconds(self) -> float:
         """The time spent training and evaluating, compilation included, over all resumes."""
-        return rows[-1]["seconds"] if (rows := self.metrics) else 0.0
+        return self._folder.last_row().get("seconds", 0.0)
 
     def actor(self, which: Which = "latest", seed: int | None = None) -> Actor:
         """The latest policy, or the one with the best evaluation, ready to act."""
@@ -75,7 +75,7 @@ class Run:
         alone. The run's wrappers apply unless `wrappers` says otherwise. On a maze, `paths` names
         a PNG file to draw the first episodes in. `video` names an MP4 or GIF file for all of them.
         """
-        options = self._options(for_training=False)
+        options = self._options(for_training=False).replace(drop_failed_episodes=False)
         options = options if env is None else _with_eval_env(options, env, env_args)
         options = options.replace(
             eval_env_args=options.eval_env_args | {**(env_args or {})},
@@ -114,7 +114,7 @@ class Run:
 
     def _has_stopped(self) -> bool:
         """Whether its callback or its `target_return` has ended it, and it was saved there."""
-        last = (self.metrics or [{}])[-1]
+        last = self._folder.last_row()
         return STOPPED in last and self._folder.saved_steps >= last["steps"]
 
     def _with_torso(self, policy: Policy) -> Policy:
@@ -133,7 +133,7 @@ class Run:
     def _policy_file(self, which: Which) -> Path:
         if which not in ("latest", "best"):
             raise TolmanError(f"which is {which!r}; give 'latest' or 'best'.")
-        path = self._folder.best if which == "best" else self._folder.policy
+        path = newest(self._folder.best if which == "best" else self._folder.policy)
         if not path.exists():
             cause = (
                 "no evaluation has chosen one" if which == "best" else "it has no checkpoint yet"

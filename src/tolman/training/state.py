@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter
 from tolman.agents.complete import CompleteAgent
 from tolman.core.records import Clock, clock_at
 from tolman.core.settings import NonNegative, Total
+from tolman.envs.adapters.failures import FAILED
 from tolman.envs.pools.pool import InexactRestore
 from tolman.runtime.errors import warn
 from tolman.runtime.io.files import reading
@@ -25,6 +26,8 @@ from tolman.training.storage.folder import Checkpoint, Row
 RECENT = 10
 """Episode statistics are means over the last this many iterations in which any episode ended."""
 
+_UNLOGGED_ROWS = 64
+
 
 @dataclass
 class Counters:
@@ -39,13 +42,20 @@ class Counters:
     unreported: dict[str, int | float] | None = None
     """The metrics of an iteration that has learned, and has not yet been reported."""
     best: float = -math.inf
-    """The score of the policy in `best.npz`."""
+    """The score of the policy in `best.npz`, negated if lower is better."""
     evaluation: dict[str, float] = field(default_factory=dict)
     """The latest evaluation's metrics."""
     env_attributes: dict[str, Any] = field(default_factory=dict)
     """Everything that `set_env` has been given."""
     recent: list[dict[str, tuple[float, int]]] = field(default_factory=list)
     """For each recent iteration and each statistic, its sum and how many episodes gave it."""
+    unlogged: list[dict[str, int | float]] = field(default_factory=list)
+    """An even sample of the rows since the last one that was logged, for a run that ends early."""
+    dropped_episodes: Total = 0
+
+    def keep_unlogged(self, row: Row) -> None:
+        stride = 1 << (self.iteration // _UNLOGGED_ROWS).bit_length()
+        self.unlogged = [*(x for x in self.unlogged if x["iteration"] % stride == 0), row]
 
     def add(self, steps: int, episodes: dict[str, np.ndarray]) -> None:
         """Count one iteration, given the statistics of the episodes that ended in it."""
@@ -76,7 +86,7 @@ class TrainState:
 
     def __init__(self, options: RunOptions, agent: CompleteAgent, loop: Loop) -> None:
         self._options, self._agent, self.loop = options, agent, loop
-        self.counters, self._episodes = Counters(), Episodes(agent.num_envs, options.track)
+        self.counters, self._episodes = Counters(), Episodes(agent.num_envs, options.tracked)
         self._counted_version = 0
 
     @property
@@ -93,16 +103,32 @@ class TrainState:
         """Collect one rollout, learn from it, and give the metrics."""
         counters, had_episodes = self.counters, self.counters.episodes
         steps, reports = self.loop.advance(*self.next_inputs())
-        counters.add(int(steps.valid.sum()), self._episodes.add(steps))
+        episodes, dropped = self._without_dropped(self._episodes.add(steps))
+        counters.add(int(steps.valid.sum()) - dropped, episodes)
         metrics = {name: value for report in reports for name, value in report.unpack().items()}
         for name in (name for name, value in metrics.items() if not math.isfinite(value)):
             raise diverged(name, counters.steps)
         self._counted_version = self.loop.version
         row = counters.metrics() | metrics
+        if self._options.drop_failed_episodes:
+            row["dropped_episodes"] = counters.dropped_episodes
         if counters.episodes and not had_episodes:
             for key in (key for key in self._options.track if f"episode_{key}" not in row):
                 warn(f"track names {key!r}, but the first episodes' info never had that key.")
         return row
+
+    def _without_dropped(self, ended: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
+        """The statistics of the episodes that did not fail, and how many did."""
+        if FAILED not in ended:
+            return ended, 0
+        has_failed = ended.pop(FAILED) > 0
+        if (count := int(has_failed.sum())) and not self.counters.dropped_episodes:
+            warn(
+                "The environment has failed in an episode, which was dropped. The metric "
+                "dropped_episodes counts these. Without drop_failed_episodes, you see the error."
+            )
+        self.counters.dropped_episodes += count
+        return {name: x[~has_failed] for name, x in ended.items()}, count
 
     def deployed_policy(self) -> Policy:
         """The policy to evaluate and to export."""
@@ -120,9 +146,9 @@ class TrainState:
             self.loop.set_env(self.counters.env_attributes)
         number = self.counters.iteration + attempt * 2**32
         self.loop.restart(first_episode_seed(self._options.seed, Stream.TRAINING, number))
-        self._episodes = Episodes(self._agent.num_envs, self._options.track)
+        self._episodes = Episodes(self._agent.num_envs, self._options.tracked)
 
-    def snapshot(self) -> Tree:
+    def snapshot(self, with_environments: bool = True) -> Tree:
         """A checkpoint's content. Its arrays may be views, so use it before the next iteration."""
         self.loop.finish_learning()
         state = to_arrays(self.loop.state)
@@ -131,29 +157,34 @@ class TrainState:
         return {
             "counters": vars(self.counters),
             "agent": state,
-            "loop": self.loop.snapshot(),
+            "loop": self.loop.snapshot() if with_environments else None,
             "episodes": self._episodes.open,
         }
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """If the environments cannot be put back exactly, this warns and begins new episodes."""
-        content, reason = checkpoint.content, None
+        content = checkpoint.content
         with reading(checkpoint.path, "checkpoint"):
             self.counters = TypeAdapter(Counters).validate_python(content["counters"])
             if name := _first_not_finite(content["agent"]):
                 raise ValueError(f"its {name} is not finite")
             self.loop.state = from_arrays(self.loop.state, content["agent"])
-            try:
-                self.loop.restore(content["loop"])
-                self._episodes.restore(content["episodes"])
-            except InexactRestore as error:
-                reason = error
+            reason = self._restore_environments(content)
         if reason is not None:
-            warn(
-                f"This resume is not exact: {reason}. Learning goes on from fresh episodes. An "
-                "environment that carries state across resets can offer get_state and set_state."
-            )
+            warn(f"This resume is not exact: {reason} Learning goes on from fresh episodes.")
             self.restart_episodes()
+
+    def _restore_environments(self, content: Tree) -> str | None:
+        """Give the reason, if they cannot be put back as they were."""
+        if content["loop"] is None:
+            return "the run lost a worker, and the episodes under way with it."
+        try:
+            self.loop.restore(content["loop"])
+        except InexactRestore as error:
+            cure = "An environment that carries state across resets can offer"
+            return f"{error}. {cure} get_state and set_state."
+        self._episodes.restore(content["episodes"])
+        return None
 
     def _clock(self) -> Clock:
         return clock_at(self.counters.iteration, self.counters.steps, self._options.steps)

@@ -3,7 +3,7 @@
 import importlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Generator, Sized
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -11,9 +11,12 @@ from typing import TypeVar
 from tolman.envs.pools.pool import WorkerLost
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.policy_file import save_policy
+from tolman.runtime.trees import Tree
 from tolman.training.callback import Callback, Progress, with_global_callback
+from tolman.training.dropped_episodes import means_without_failed
 from tolman.training.evaluation.evaluator import Evaluator
-from tolman.training.loops.memory import frozen_heap
+from tolman.training.interrupts import interruptible
+from tolman.training.loops.memory import explaining_lack_of_memory, frozen_heap
 from tolman.training.setup.spec import RunSpec
 from tolman.training.state import TrainState
 from tolman.training.storage.folder import STOPPED, Folder, Row
@@ -29,17 +32,17 @@ class Trainer:
         self, spec: RunSpec, state: TrainState, evaluator: Evaluator, folder: Folder,
         log: Callable[[Row], None], callback: Callback | None,
     ) -> None:  # fmt: skip
-        self.options, self.state, self.folder = spec.options, state, folder
+        self.spec, self.options, self.state, self.folder = spec, spec.options, state, folder
         self._evaluator, self._log, self._callback = evaluator, log, with_global_callback(callback)
         self._policy_metadata = spec.policy_metadata
         self.counters, self.is_running, self._restarts = state.counters, True, 0
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
         self._started_at = self._saved_at - self.counters.seconds
 
-    def iterations(self, stop: Sized) -> Iterator[Row]:
+    def iterations(self, stop: Sized) -> Generator[Row, None, None]:
         """Train, and give each iteration's metrics, until the run is over or `stop` is not empty.
 
-        The run is then saved and its curve is drawn, as they are after an error.
+        However this ends, the finished iterations are then saved, logged and drawn.
         """
         try:
             with frozen_heap():
@@ -50,20 +53,22 @@ class Trainer:
                         _import_matplotlib_in_background()
                 if self.is_running:
                     self.save()
-        except Exception as error:
-            self._save_after(error)
-            with suppress(TolmanError):  # A full disk has been reported already.
-                self.folder.save_curve()
+        except BaseException:  # An environment may also call `sys.exit`.
+            self._save_after_error()
             raise
-        self.folder.save_curve()
+        finally:
+            self._log_unfinished()
+            self.folder.restore_set_aside()
+            self.folder.save_curve()
 
     def save(self) -> None:
         """Write a checkpoint and the latest policy."""
-        self._restarting_lost_workers(self._save)
+        self._write(self._restarting_lost_workers(self.state.snapshot))
 
     def _step(self) -> Row:
         """One iteration, and a checkpoint if one is due."""
-        row = self._restarting_lost_workers(self._iterate)
+        with explaining_lack_of_memory():
+            row = self._restarting_lost_workers(self._iterate)
         is_due = time.monotonic() - self._saved_at >= self.options.checkpoint_every
         if is_due or not self.is_running:
             self.save()
@@ -73,7 +78,7 @@ class Trainer:
         """Learn and report. If an error cut the last report short, only that report is made."""
         counters = self.counters
         if counters.unreported is None:
-            counters.unreported = self.state.iterate()
+            counters.unreported = self._with_seconds(self.state.iterate())
         row = self._report(counters.unreported)
         counters.unreported, counters.reported_steps = None, counters.steps
         return row | counters.evaluation
@@ -95,6 +100,9 @@ class Trainer:
         row = self._with_seconds(row) | logged | ({STOPPED: 1} if is_early else {})
         if is_evaluated or logged or not goes_on or self._has_passed(options.log_every):
             self._log(row | counters.evaluation if is_evaluated else row)
+            counters.unlogged = []
+        else:
+            counters.keep_unlogged(row)
         self.is_running = goes_on
         return row
 
@@ -106,40 +114,58 @@ class Trainer:
     def _evaluate(self) -> bool:
         """Evaluate the policy and keep it if it is the best. Say whether it meets the target."""
         options, counters = self.options, self.counters
-        means = self._evaluator.evaluate(self.state.deployed_policy()).means
+        with interruptible():
+            means = means_without_failed(self._evaluator.evaluate(self.state.deployed_policy()))
         counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
-        if (key := options.best_by) not in means:
+        if "return" not in means:
+            warn("The environment failed in every episode of an evaluation, so it has no score.")
+            return False
+        if (key := options.ranking.key) not in means:
             warn(f"best.npz was not updated: evaluation's info never had the key {key!r}.")
-        elif means[key] >= counters.best:
+        elif (score := options.ranking.sign * means[key]) >= counters.best:
             self._save_policy(self.folder.best)
-            counters.best = means[key]
+            counters.best = score
         return options.target_return is not None and means["return"] >= options.target_return
 
     def _call(self, callback: Callback, metrics: Row) -> Progress:
         progress = Progress(metrics, self.state.deployed_policy(), self.options.seed)
-        callback(progress)
+        with interruptible():
+            callback(progress)
         if progress._attributes:
             self.state.set_env(progress._attributes)
         return progress
 
-    def _save(self) -> None:
-        content = self.state.snapshot()
+    def _write(self, checkpoint: Tree) -> None:
         # The policy is written first. If the process were killed between the two writes in the
         # other order, a finished run would keep an old policy, and nothing would write it again.
         self._save_policy(self.folder.policy)
-        self.folder.save_checkpoint(self.counters.steps, content)
+        self.folder.save_checkpoint(self.counters.steps, checkpoint)
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
 
-    def _save_after(self, error: Exception) -> None:
-        """Save the last finished iteration, if `error` has left its state as it was."""
-        is_new = self.counters.steps > self.saved_steps
-        if is_new and self.state.is_consistent and not isinstance(error, WorkerLost):
+    def _save_after_error(self) -> None:
+        """Save the last finished iteration, unless the error has spoiled its state."""
+        if self.counters.steps > self.saved_steps and self.state.is_consistent:
             with suppress(Exception):  # The first error is the one that the user must see.
-                self._save()
+                try:
+                    checkpoint = self.state.snapshot()
+                except WorkerLost:
+                    checkpoint = self.state.snapshot(with_environments=False)
+                self._write(checkpoint)
+
+    def _log_unfinished(self) -> None:
+        """Log how far a run that ends early has come.
+
+        These rows come after the checkpoint, so a resume drops them and logs what an unbroken run
+        would.
+        """
+        with suppress(TolmanError):  # A full disk has been reported already.
+            for row in filter(None, [*self.counters.unlogged, self.counters.unreported]):
+                self._log(row)
 
     def _save_policy(self, path: Path) -> None:
+        policy = self.state.deployed_policy()
         metadata = {**self._policy_metadata, "steps": self.counters.steps}
-        save_policy(self.state.deployed_policy(), path, metadata)
+        self.folder.save_policy(path, lambda file: save_policy(policy, file, metadata))
 
     def _restarting_lost_workers(self, work: Callable[[], T]) -> T:
         """Do `work`, and begin it again after each lost worker that `worker_restarts` allows."""

@@ -16,6 +16,7 @@ from benchmarks.conformance.features import MIXED, NESTED
 from benchmarks.conformance.tasks import Cue
 from tests.tasks import Counter, Growing, GrowingWithState, altered, play, vector_of
 from tolman import TolmanError
+from tolman.envs.pools import seeded_env
 from tolman.envs.pools.pool import InexactRestore
 from tolman.envs.source import EnvSource
 from tolman.runtime.io.files import read_file, write_file
@@ -240,3 +241,16 @@ def test_a_workers_environment_may_be_a_scripts_id_and_may_end_its_own_subproces
     gymnasium.register("External-v0", External)
     with closing(EnvSource(lambda: gymnasium.make("External-v0")).open_pool(1, workers=1)) as pool:
         assert play(pool, 1)[1].outcome.reward.item() == -signal.SIGTERM
+
+
+def test_snapshots_along_an_episode_hold_its_actions_and_one_too_long_holds_none(monkeypatch):
+    actions = np.random.default_rng(0).integers(2, size=(9, 1))
+    monkeypatch.setattr(seeded_env, "REPLAY_LIMIT", 7)
+    with closing(EnvSource(Counter, {"length": 100}).open_pool(1)) as pool:
+        pool.reset(0)
+        for taken, action in enumerate(actions):
+            pool.step(action)  # A snapshot leaves out the rollout that is under way.
+            (episode,) = pool.snapshot()[0]["episodes"]
+            expected = [actions[:taken, 0].tolist()] if 0 < taken <= 7 else []
+            assert [column.tolist() for column in episode["actions"]] == expected
+            pool.take_transitions()

@@ -145,3 +145,15 @@ def test_a_setting_that_older_runs_lack_is_no_difference(group):
     other = group("other", [5], gamma=0.9, kfac={"damping": 0.1, "newer": 2}, newest=False)
     one_by_one = tolman.compare(old / "seed-0", old / "seed-1", new, other).rows
     assert [row["settings"] for row in one_by_one] == [{}, {"newest": True}, {"newest": False}]
+
+
+def test_a_minus_sign_in_the_metric_or_in_best_by_prefers_the_lower_score(group):
+    dear, cheap = group("dear", [6, 7]), group("cheap", [1, 2])
+    assert tolman.compare(dear, cheap).rows[1]["improvement"]["value"] == 0
+    results = [tolman.compare(dear, cheap, metric=x) for x in ("-eval_return", "-return")]
+    for path in dear.parent.glob("*/*/config.toml"):
+        path.write_text(f'best_by = "-return"\n{path.read_text()}')
+    results += [tolman.compare(dear, cheap, metric=x) for x in (None, "eval_return")]
+    for found in results:
+        assert (found.metric, found.lower_is_better) == ("eval_return", True)
+        assert (found.rows[1]["iqm"]["value"], found.rows[1]["improvement"]["value"]) == (1.5, 1)

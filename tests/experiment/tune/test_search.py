@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+import warnings
 
 import optuna
 import pytest
@@ -162,3 +163,46 @@ def test_a_study_that_is_older_than_a_setting_goes_on_with_what_it_had(tmp_path)
         tune(3, target_return=1)
     with pytest.raises(tolman.TolmanError, match="another agent"):
         tune(3, tolman.PPO(**TINY, gae_lambda=0.5))
+
+
+def test_a_minus_sign_makes_a_study_choose_the_lowest_score(tmp_path, capsys):
+    agent, space = tolman.PPO(**TINY), {"num_envs": [2, 3]}
+
+    class Scripted(InProcess):
+        """A run's cost is its number of environments."""
+
+        def train(self, job, monitor):
+            row = {"steps": 64, "eval_cost": job.given["agent"].num_envs}
+            Folder(job.path).append_row(row)
+
+    budget = {"trials": 6, "seeds": 1, "fresh_seeds": 1, "steps": 64, "out": tmp_path}
+    ranked = {"track": {"cost": "sum"}, "best_by": "-cost"}
+    with using_backend(Scripted()), warnings.catch_warnings(action="error"):
+        found = tolman.tune(agent.replace(num_envs=4), Counter, space=space, **budget, **ranked)
+    assert (found.scores, found.start_scores) == ([2], [4])
+    said = capsys.readouterr().err
+    assert "lowest mean cost" in said
+    assert "[num_envs 3]" in said
+
+
+@pytest.mark.parametrize("tail", [b'{"op_code":4,"wor', b'{"op_co{"op_code":0}\n{"op_code":0}\n'])
+def test_a_journal_with_a_torn_end_opens_again_and_again(tmp_path, tail):
+    kinds = {"x": optuna.distributions.FloatDistribution(0, 1)}
+    study = Study(Folder(tmp_path), kinds, seed=0, warmup=1)
+    study.tell(study.ask()[0], 1.0)
+    with (tmp_path / "journal.log").open("ab") as file:
+        file.write(tail)
+    for ended in 1, 2:
+        study = Study(Folder(tmp_path), kinds, seed=0, warmup=1)
+        assert study.ended == ended
+        study.tell(study.ask()[0], 1.0)
+
+
+@pytest.mark.filterwarnings("ignore:.*did not beat the start")
+def test_a_trial_whose_score_was_torn_from_the_journal_is_scored_from_its_runs(tmp_path):
+    budget = {"trials": 1, "seeds": 1, "fresh_seeds": 1, "steps": 64, "out": tmp_path}
+    for _ in range(2):
+        with using_backend(InProcess()):
+            found = tolman.tune(tolman.PPO(**TINY), Counter, space={"epochs": [2]}, **budget)
+        assert found.scores == [4]
+        (journal := tmp_path / "journal.log").write_bytes(journal.read_bytes()[:-20])

@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -47,9 +48,34 @@ def test_a_tilde_that_names_no_user_is_part_of_the_name():
 
 
 def test_a_header_past_its_limit_is_refused(tmp_path):
-    write_file(tmp_path / "a.npz", "policy", "x" * 2**24)
+    with pytest.raises(tolman.TolmanError, match="could not be read"):
+        write_file(tmp_path / "a.npz", "policy", "x" * 2**24)
+    assert not list(tmp_path.iterdir())
+    np.savez(tmp_path / "a.npz", header=np.array(b" " * 2**24))
     with pytest.raises(tolman.TolmanError, match="16 MiB"):
         tolman.load(tmp_path / "a.npz")
+
+
+def test_a_checkpoint_with_a_large_header_can_be_read(tmp_path):
+    write_file(tmp_path / "a.npz", "checkpoint", {"state": "x" * 2**24})
+    assert len(read_file(tmp_path / "a.npz", "checkpoint")[1]["state"]) == 2**24
+
+
+def test_a_checkpoints_replay_is_not_copied_into_memory_and_is_still_checked(tmp_path):
+    replay, path = np.arange(5_000_000, dtype=np.float32).reshape(1000, -1), tmp_path / "a.npz"
+    write_file(path, "checkpoint", {"before": np.arange(3), "replay": replay})
+    tracemalloc.start()
+    found = read_file(path, "checkpoint")[1]["replay"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < replay.nbytes / 4
+    assert np.array_equal(found, replay)
+    del found
+    with path.open("r+b") as file:
+        file.seek(replay.nbytes // 2)
+        file.write(b"damage")
+    with pytest.raises(tolman.TolmanError, match="damaged"):
+        read_file(path, "checkpoint")
 
 
 @pytest.mark.parametrize(

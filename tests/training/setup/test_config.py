@@ -48,3 +48,10 @@ def test_a_resume_records_its_changes_and_the_same_class_keeps_its_arguments(tra
 def test_a_large_argument_is_recorded_by_name(train):
     run = train(lambda table: Counter(), env_args={"table": [[0.123456789] * 96] * 900})
     assert run.config["env_args"] == {"table": {"$python": "list"}}
+
+
+def test_a_config_that_could_not_be_read_again_is_refused_before_training(train, tmp_path):
+    arguments = {f"column_{number}": "x" * 3000 for number in range(400)}
+    with pytest.raises(TolmanError, match="could not be read again"):
+        train(lambda **_: Counter(), env_args=arguments, out=tmp_path)
+    assert not (tmp_path / "config.toml").exists()

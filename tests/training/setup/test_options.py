@@ -39,3 +39,15 @@ def test_a_flag_is_read_as_its_options_type_says(tmp_path):
         env="Env-v0", steps=1000, seed=3, eval_env="1e3", track={"cost": "sum", "12": "max"},
         best_by="12", wrappers=("a:b",), tensorboard=True, workers=2, env_args={"x": [1]},
     )  # fmt: skip
+
+
+def test_best_by_says_which_way_it_ranks():
+    def ranking(best_by, *keys):
+        return RunOptions(env=None, best_by=best_by, track=dict.fromkeys(keys, "sum")).ranking
+
+    assert ranking("-cost", "cost") == ("cost", -1)
+    assert ranking("-cost", "-cost") == ("-cost", 1)  # The key itself begins with a minus sign.
+    assert "highest mean cost" in ranking("cost", "cost").description
+    assert "set best_by to -cost" in ranking("cost", "cost").description
+    with pytest.raises(tolman.TolmanError, match="Did you mean '-cost'"):
+        ranking("-cots", "cost")

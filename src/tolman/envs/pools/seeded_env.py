@@ -15,7 +15,7 @@ from tolman.envs.pools.pool import EVALUATION_OPTIONS, SEEDS, InexactRestore
 from tolman.envs.spaces import convert_spaces
 from tolman.runtime.errors import SpaceError, TolmanError, suggest
 from tolman.runtime.spaces import Box, Choice, member, read
-from tolman.runtime.trees import Tree, leaves, stack, unflatten
+from tolman.runtime.trees import Tree, leaves, tree_map, unflatten
 
 REPLAY_LIMIT = 100_000
 """The longest episode whose actions are kept for a restore."""
@@ -36,6 +36,8 @@ class _Episode:
     actions: list[tuple[Tree, int]] = field(default_factory=list)
     length: int = 0
     reward: float = 0.0
+    columns: list[np.ndarray] = field(default_factory=list)
+    """The actions before those in `actions`, as one array for each leaf of the action space."""
 
 
 class SeededEnv:
@@ -120,14 +122,27 @@ class SeededEnv:
         self._snapshot_point = self._episodes, latest.length, latest.reward, (self.obs, self.mask)
 
     def snapshot(self) -> Tree:
-        def pack(episode: _Episode) -> Tree:
-            taken = [member(self.spaces.action, *x) for x in episode.actions[: episode.length]]
-            columns = leaves(stack(taken), like=self.spaces.action) if taken else []
-            return {**vars(episode), "actions": columns}
-
         (*earlier, latest), length, reward, observed = self._snapshot_point
-        episodes = [pack(x) for x in (*earlier, replace(latest, length=length, reward=reward))]
+        episodes = [self._pack(x, x.length, x.reward) for x in earlier]
+        episodes.append(self._pack(latest, length, reward))
         return {"episodes": episodes, "attributes": self._attributes, "digest": _digest(observed)}
+
+    def _pack(self, episode: _Episode, length: int, reward: float) -> Tree:
+        """The first `length` steps of `episode`. Each action is moved into `columns` only once."""
+        if length > REPLAY_LIMIT:
+            episode.actions, episode.columns = [], []
+        elif new := episode.actions[: length - sum(map(len, episode.columns[:1]))]:
+            batches, rows = zip(*new, strict=True)
+            taken = tree_map(
+                lambda _, *each: np.array([x[row] for x, row in zip(each, rows, strict=True)]),
+                self.spaces.action, *batches,
+            )  # fmt: skip
+            parts = filter(None, [episode.columns, leaves(taken)])
+            episode.columns = [np.concatenate(x) for x in zip(*parts, strict=True)]
+            del episode.actions[: len(new)]
+        stored = {**vars(episode), "length": length, "reward": reward}
+        stored["actions"] = stored.pop("columns")
+        return stored
 
     def restore(self, snapshot: Tree) -> None:
         self._attributes = {**snapshot["attributes"]}

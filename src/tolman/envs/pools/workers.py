@@ -19,6 +19,8 @@ from tolman.runtime.trees import Tree, tree_map
 
 _CLOSING_SECONDS = 5
 _OPENING_SECONDS = 60
+_LATE_REPLY_SECONDS = 1
+_SNAPSHOT_SECONDS = 600
 _Arguments = Callable[[range], tuple[Any, ...]]
 """From a worker's environments to its share of a request."""
 
@@ -30,10 +32,14 @@ class _Worker:
         self.indices, self._remote, self.is_lost, self._is_busy = indices, remote, False, False
 
     def send(self, method: str, *arguments: Any) -> None:
+        if self._is_busy:  # A signal cut the last call short, and its reply must not be misread.
+            self.receive(time.monotonic(), _LATE_REPLY_SECONDS)
         self._is_busy = True
         self._remote.send(method, *arguments)
 
     def receive(self, since: float, seconds: float) -> Reply:
+        if self.is_lost:
+            return False, self._mark_lost("has been lost", "Allow worker_restarts.")
         try:
             reply = self._remote.receive(max(0.0, since + seconds - time.monotonic()))
         except TimeoutError:
@@ -103,7 +109,9 @@ class WorkerPool:
         self._call("set_attributes", lambda _: (attributes,))
 
     def snapshot(self) -> Tree:
-        return [env for part in self._call("snapshot", lambda _: ()) for env in part]
+        """It steps no environment, so the limit on one step's time does not apply."""
+        parts = _call(self._workers, "snapshot", lambda _: (), _SNAPSHOT_SECONDS)
+        return [env for part in parts for env in part]
 
     def restore(self, snapshot: Tree) -> Observations:
         """Each step that is played again has the time of any other."""

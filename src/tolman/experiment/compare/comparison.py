@@ -1,5 +1,6 @@
 """Which of some groups of runs is better, and how sure that is."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tolman.core.settings import Settings
-from tolman.experiment.compare.groups import RunGroup, find_groups, require_metric
+from tolman.experiment.compare.groups import RunGroup, find_groups, metric_names, require_metric
 from tolman.experiment.compare.methods import common_tasks, differing_settings, methods_of
 from tolman.experiment.compare.statistics import interquartile_mean, probability_of_improvement
 from tolman.runtime.errors import TolmanError
-from tolman.training.setup.options import Steps
+from tolman.training.setup.options import Ranking, Steps
 from tolman.training.types import PathLike
 
 ENOUGH_SEEDS = 5
@@ -30,6 +31,8 @@ class Comparison:
     `improvement` on the first group, and the `settings` that differ. The two statistics each have a
     `value`, and the `low` and `high` of a 95% interval."""
     warnings: list[str]
+    lower_is_better: bool = False
+    """Whether `improvement` counts a lower score as a win."""
 
 
 class _ScoredAt(Settings):
@@ -43,29 +46,43 @@ def compare_runs(paths: Iterable[PathLike], metric: str | None, steps: float | N
 def compare_groups(groups: list[RunGroup], metric: str | None, steps: float | None) -> Comparison:
     methods, at = methods_of(groups), _ScoredAt(steps=steps).steps
     tasks = common_tasks(methods)
-    is_evaluated = all(group.has("eval_return") for group in groups)
-    metric = metric or ("eval_return" if is_evaluated else "episode_return")
-    require_metric(metric, groups)
+    metric, sign = _ranking(groups, metric)
     points = {k: [_points(method[x], metric, at) for x in tasks] for k, method in methods.items()}
     raw = [[x[:, 1] for x in strata] for strata in points.values()]
-    scores = raw if len(tasks) == 1 else _scaled(raw)
+    signed = [[sign * x for x in strata] for strata in raw]
+    ranked = signed if len(tasks) == 1 else _scaled(signed)
+    shown = raw if len(tasks) == 1 else ranked
     rows = [
         {
             "name": name,
             "runs": sum(map(len, strata)),
             "steps": int(min(x[:, 0].min() for x in strata)),
             "scores": {task: x[:, 1].tolist() for task, x in zip(tasks, strata, strict=True)},
-            "iqm": interquartile_mean(ours)._asdict(),
+            "iqm": interquartile_mean(scores)._asdict(),
             "improvement": None
-            if ours is scores[0]
-            else probability_of_improvement(ours, scores[0])._asdict(),
+            if ours is ranked[0]
+            else probability_of_improvement(ours, ranked[0])._asdict(),
             "settings": settings,
         }
-        for (name, strata), ours, settings in zip(
-            points.items(), scores, differing_settings(list(methods.values())), strict=True
+        for (name, strata), scores, ours, settings in zip(
+            points.items(), shown, ranked, differing_settings(list(methods.values())), strict=True
         )
     ]
-    return Comparison(metric, tasks, rows, list(_warnings(groups, points, rows, metric)))
+    return Comparison(metric, tasks, rows, list(_warnings(groups, points, rows, metric)), sign < 0)
+
+
+def _ranking(groups: list[RunGroup], asked: str | None) -> Ranking:
+    """The metric to compare by. It is minimised if it has a minus sign, here or in `best_by`."""
+    known = metric_names(groups)
+    lowest = {x.minimised for x in groups}
+    if asked is None:
+        usual = [*(lowest if len(lowest) == 1 else ()), "eval_return"]
+        asked = next((x for x in usual if x and all(y.has(x) for y in groups)), "episode_return")
+    metric, sign = Ranking.parse(asked, known)
+    metric = f"eval_{metric}" if metric not in known and f"eval_{metric}" in known else metric
+    require_metric(metric, groups)
+    is_minimised = re.sub("^episode_", "eval_", metric) in lowest
+    return Ranking(metric, -1 if is_minimised else sign)
 
 
 def _points(group: RunGroup, metric: str, steps: int | None) -> np.ndarray:

@@ -11,7 +11,7 @@ from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.io.files import expanded
 from tolman.training.run import Run
 from tolman.training.setup.config import differences, with_defaults
-from tolman.training.setup.options import RunOptions
+from tolman.training.setup.options import Ranking, RunOptions
 from tolman.training.storage.folder import SEED, Folder, Row
 from tolman.training.types import PathLike
 
@@ -43,6 +43,12 @@ class RunGroup:
         env = self.settings.get("eval_env", self.settings.get("env"))
         name = next(iter(env.values()), "") if isinstance(env, dict) else env
         return str(name).removeprefix("tolman/").rpartition(":")[2]
+
+    @property
+    def minimised(self) -> str | None:
+        """The metric that its `best_by` names with a minus sign, if any."""
+        key, sign = Ranking.parse(str(self.settings["best_by"]), self.settings["track"])
+        return f"eval_{key}" if sign < 0 else None
 
     def has(self, metric: str) -> bool:
         return any(metric in row for curve in self.curves for row in curve)

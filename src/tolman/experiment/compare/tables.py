@@ -12,7 +12,8 @@ Table = list[list[str]]
 
 def heading(comparison: Comparison) -> str:
     scaled = ", each scaled from its worst run to its best" * (len(comparison.tasks) > 1)
-    return f"{comparison.metric} on {', '.join(comparison.tasks)}{scaled}"
+    lower = f" (a lower {comparison.metric} is better)" * comparison.lower_is_better
+    return f"{comparison.metric} on {', '.join(comparison.tasks)}{scaled}{lower}"
 
 
 def tables(comparison: Comparison) -> list[Table]:

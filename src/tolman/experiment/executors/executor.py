@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 from tolman.experiment.executors.jobs import Job, Monitor, Report
 from tolman.experiment.executors.processes import ProcessBackend
-from tolman.experiment.executors.ray_tasks import RayBackend
+from tolman.experiment.executors.ray_actors import RayBackend
 from tolman.remote.cluster import Cluster
 from tolman.remote.threads import cores
 from tolman.runtime.errors import warn
@@ -66,6 +66,11 @@ def open_executor(
             yield Executor(backend, threads)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+
+
+def runs_at_once(most: int, cluster: Cluster | None, size: int | None = None) -> int:
+    """How many runs share this machine's memory in an executor that is opened with these."""
+    return min(most, size or cores()) if cluster is None else 1
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence, Sized
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from gymnasium.envs.registration import EnvSpec
 
 from tolman.envs import registry
+from tolman.remote.host import Remote
 from tolman.runtime.errors import TolmanWarning
 from tolman.training.callback import Callback
 from tolman.training.run import Run
@@ -53,17 +55,41 @@ class Job:
         with (
             warnings.catch_warnings(record=True) as caught,
             resumed_trainer(run, None, self.callback, is_worker=True) as trainer,
+            ExitStack() as stack,
         ):
             if trainer is None:
                 return
             reported_at, evaluation = -math.inf, trainer.counters.evaluation
-            for row in trainer.iterations(stop):
+            for row in stack.enter_context(closing(trainer.iterations(stop))):
                 evaluated = trainer.counters.evaluation is not evaluation
                 evaluation = trainer.counters.evaluation
                 if evaluated or not trainer.is_running or time.monotonic() - reported_at >= seconds:
                     yield Report(row, evaluated, [_text(x) for x in caught])
                     caught.clear()
                     reported_at = time.monotonic()
+
+
+class RunningJob:
+    """A job, inside the process that trains it. It reports every so many `seconds`."""
+
+    def __init__(self, job: Job, seconds: float) -> None:
+        self._stop: list[bool] = []
+        self._reports = job.reports(self._stop, seconds)
+
+    def next_report(self, goes_on: bool) -> Report | None:
+        """Train until there is a report. `None` says that the run has ended, and is saved."""
+        if not goes_on:
+            self._stop.append(True)
+        return next(self._reports, None)
+
+
+def call(remote: Remote, method: str, *arguments: object) -> Any:
+    """Call a method in another process, and raise its error here."""
+    remote.send(method, *arguments)
+    succeeded, result = remote.receive()
+    if not succeeded:
+        raise result
+    return result
 
 
 def _text(caught: warnings.WarningMessage) -> str:

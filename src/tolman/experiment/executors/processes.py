@@ -2,9 +2,8 @@
 
 import queue
 from functools import partial
-from typing import Any
 
-from tolman.experiment.executors.jobs import Job, Monitor, Report
+from tolman.experiment.executors.jobs import Job, Monitor, RunningJob, call
 from tolman.remote.host import ProcessEnded
 from tolman.remote.process import Process, serialise
 from tolman.remote.threads import cores, thread_variables
@@ -18,7 +17,6 @@ class ProcessBackend:
 
     def __init__(self, size: int) -> None:
         self._variables = thread_variables(max(1, cores() // size))
-        self._variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # They may share a GPU.
         self._all: list[Process] = []
         self._idle: queue.SimpleQueue[Process] = queue.SimpleQueue()
         self._is_closed = False
@@ -26,10 +24,14 @@ class ProcessBackend:
             self._idle.put(self._start())
 
     def train(self, job: Job, monitor: Monitor) -> None:
-        factory, process, goes_on = serialise(partial(_RunningJob, job)), self._idle.get(), True
+        factory, process, goes_on = (
+            serialise(partial(RunningJob, job, _SECONDS_BETWEEN_REPORTS)),
+            self._idle.get(),
+            True,
+        )
         try:
-            _call(process, "open", factory)
-            while (report := _call(process, "next_report", goes_on)) is not None:
+            call(process, "open", factory)
+            while (report := call(process, "next_report", goes_on)) is not None:
                 goes_on = goes_on and monitor(report)
         except ProcessEnded as how:
             process = process if self._is_closed else self._start()
@@ -45,24 +47,3 @@ class ProcessBackend:
     def _start(self) -> Process:
         self._all.append(process := Process(self._variables))
         return process
-
-
-class _RunningJob:
-    """A job, inside the process that trains it."""
-
-    def __init__(self, job: Job) -> None:
-        self._stop: list[bool] = []
-        self._reports = job.reports(self._stop, _SECONDS_BETWEEN_REPORTS)
-
-    def next_report(self, goes_on: bool) -> Report | None:
-        if not goes_on:
-            self._stop.append(True)
-        return next(self._reports, None)
-
-
-def _call(process: Process, method: str, *arguments: object) -> Any:
-    process.send(method, *arguments)
-    succeeded, result = process.receive()
-    if not succeeded:
-        raise result
-    return result

@@ -1,7 +1,6 @@
 """Searching for better settings, and then checking the winner on seeds that did not choose it."""
 
 import math
-import sys
 from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gymnasium.envs.registration import EnvSpec
 
 from tolman.core.settings import changed
-from tolman.experiment.executors.executor import Executor, open_executor
+from tolman.experiment.executors.executor import Executor, open_executor, runs_at_once
 from tolman.experiment.executors.jobs import Job, Monitor, Report
 from tolman.experiment.seeds import create_seed_runs, require_portable
 from tolman.experiment.tune.search_space import SearchSpace
@@ -24,6 +23,7 @@ from tolman.training.setup.build import dry_run
 from tolman.training.setup.options import RunOptions, absolute
 from tolman.training.setup.spec import RunSpec
 from tolman.training.storage.folder import STUDY, Folder, folder_chooser
+from tolman.training.terminal import say
 from tolman.training.types import AgentLike, PathLike
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ def run_study(
         if not spec.options.eval_every:
             raise TolmanError("A trial's score is its evaluation. Set eval_every above 0.")
         require_portable(spec, None, cluster)
-        dry_run(spec)
-        folder = choose_folder(f"tune-{spec.folder_name}")
         most = max(budget.trials, 2 * budget.fresh_seeds)
+        dry_run(spec, runs_at_once(most, cluster, budget.jobs))
+        folder = choose_folder(f"tune-{spec.folder_name}")
         with folder.locked(), deferred_signals() as signals:
             spec = _open_study(folder, spec, {"space": space, "seeds": budget.seeds})
             with open_executor(most, cluster, budget.jobs) as executor:
@@ -57,7 +57,7 @@ def run_study(
             if found is not None:
                 return found
             stopped = f"Stopped. To go on, repeat the command with: --out {folder.path}"
-            print(stopped, file=sys.stderr)
+            say(stopped)
     raise TolmanError(stopped)  # A handler of the user's own has let the signal pass.
 
 
@@ -115,7 +115,9 @@ class _Search:
         from tolman.experiment.tune.study import Study
 
         warmup = self._evaluations // 3
-        study = Study(self.folder, self.space.distributions, self.spec.options.seed, warmup)
+        seed, ranking = self.spec.options.seed, self.spec.options.ranking
+        study = Study(self.folder, self.space.distributions, seed, warmup, ranking.sign)
+        self._say(f"The best trial is the one {ranking.description}.")
         self.executor.map(lambda _: self._run_trial(study), range(study.ended, self.budget.trials))
         if self.signals:
             return None
@@ -132,7 +134,7 @@ class _Search:
         scores = self._fresh_scores({f"best-{best.number}": winner, "start": self.spec})
         if self.signals:
             return None
-        if fmean(scores[0]) <= fmean(scores[1]):
+        if ranking.sign * fmean(scores[0]) <= ranking.sign * fmean(scores[1]):
             warn("On fresh seeds, the best trial did not beat the start. Keep the start.")
         return Tuning(winner.agent, settings, path, *scores)
 
@@ -145,7 +147,7 @@ class _Search:
             spec = replace(self.spec, agent=self.space.agent(settings))
             score = self._trial_score(trial, spec, folder)
         except Exception as error:
-            if self.signals:  # A second Ctrl-C ends the processes, and the trial is not at fault.
+            if self.signals:  # A third Ctrl-C ends the processes, and the trial is not at fault.
                 return
             self.errors.append(error)
             study.tell(trial, failed=True)
@@ -204,17 +206,19 @@ class _Search:
             return math.nan
 
     def _train(self, run: Run, monitor: Monitor) -> None:
-        if not (self.signals or run._has_stopped()):
+        # A trial whose score never reached the journal has finished runs with no checkpoints.
+        is_done = run.steps >= self.spec.options.steps and not run._folder.saved_steps
+        if not (self.signals or is_done or run._has_stopped()):
             self.executor.train(Job.of(run, self.registrations), monitor)
 
     def _last_score(self, run: Run) -> float:
-        if (score := run.metrics[-1].get(self._metric)) is None:
+        if (score := run._folder.last_row().get(self._metric)) is None:
             raise TolmanError(f"Evaluation did not give {self._metric}. Choose another best_by.")
         return score
 
     @property
     def _metric(self) -> str:
-        return f"eval_{self.spec.options.best_by}"
+        return f"eval_{self.spec.options.ranking.key}"
 
     @property
     def _evaluations(self) -> int:
@@ -222,4 +226,4 @@ class _Search:
 
     def _say(self, message: str) -> None:
         if self.progress:
-            print(message, file=sys.stderr, flush=True)
+            say(message)

@@ -1,16 +1,22 @@
 """A study's trials, in Optuna's journal, so that a study that was killed goes on."""
 
+import json
+import os
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from tolman.runtime.errors import TolmanError
 from tolman.training.storage.folder import Folder
 
 _UNPRUNED_TRIALS = 5
+_OPENING = 0
+"""The `op_code` that Optuna writes each time a study is opened."""
 
 
 class _NoLock:
@@ -25,16 +31,22 @@ class _NoLock:
 
 class Study:
     def __init__(
-        self, folder: Folder, distributions: Mapping[str, Any], seed: int, warmup: int
+        self,
+        folder: Folder,
+        distributions: Mapping[str, Any],
+        seed: int,
+        warmup: int,
+        sign: int = 1,
     ) -> None:
-        """No trial is pruned in its first `warmup` evaluations."""
+        """No trial is pruned in its first `warmup` evaluations. A `sign` of -1 minimises."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._folder, self._distributions, self._lock = folder, distributions, threading.Lock()
-        journal = JournalFileBackend(str(folder.path.absolute() / "journal.log"), _NoLock())  # type: ignore[arg-type]
+        _drop_torn_end(path := folder.path.absolute() / "journal.log")
+        journal = JournalFileBackend(str(path), _NoLock())  # type: ignore[arg-type]
         pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, warmup)
         self._study = optuna.create_study(
             storage=JournalStorage(journal), pruner=pruner, study_name="tolman",
-            direction="maximize", load_if_exists=True,
+            direction="maximize" if sign > 0 else "minimize", load_if_exists=True,
         )  # fmt: skip
         for trial in self._trials(TrialState.RUNNING):  # Its runs are taken up by a new one.
             self._study.enqueue_trial(trial.params, {"folder": _folder_name(trial)})
@@ -68,6 +80,25 @@ class Study:
 
     def _trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False, states=states)
+
+
+def _drop_torn_end(journal: Path) -> None:
+    """Remove a line that a kill or a full disk cut short. Optuna would append to it and fail."""
+    lines = journal.read_bytes().splitlines(keepends=True) if journal.exists() else []
+    codes = list(map(_op_code, lines))
+    if None not in codes:
+        return
+    first = codes.index(None)
+    if set(codes[first:]) - {None, _OPENING}:
+        raise TolmanError(f"{journal} is damaged at line {first + 1}. Restore it, or tune anew.")
+    os.truncate(journal, sum(map(len, lines[:first])))
+
+
+def _op_code(line: bytes) -> int | None:
+    try:
+        return json.loads(line)["op_code"] if line.endswith(b"\n") else None
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 def _folder_name(trial: Any) -> str:

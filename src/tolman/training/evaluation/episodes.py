@@ -34,7 +34,7 @@ class Episodes:
         """For each name, the value so far and how many steps it covers."""
 
     def restore(self, stored: dict[str, np.ndarray]) -> None:
-        self.open = tree_map(same_form, self.open, stored)
+        self.open = tree_map(same_form, self.open, self.open | stored)
 
     def add(self, steps: Steps) -> dict[str, np.ndarray]:
         """Each statistic of the episodes that end in `steps`, environment by environment.

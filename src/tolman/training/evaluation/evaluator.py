@@ -28,7 +28,7 @@ class Evaluator:
     def evaluate(self, policy: Policy) -> Evaluation:
         run, source = self._options, self._source
         options = EvaluationOptions(
-            episodes=run.eval_episodes, seed=run.seed, stream=Stream.VALIDATION, track=run.track,
+            episodes=run.eval_episodes, seed=run.seed, stream=Stream.VALIDATION, track=run.tracked,
             max_steps=run.eval_max_steps, workers=run.workers if source.supports_workers else 0,
             worker_timeout=run.worker_timeout,
         )  # fmt: skip

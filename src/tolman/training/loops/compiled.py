@@ -26,6 +26,8 @@ from tolman.training.loops.loop import Init, MetricArray, diverged, steps_of
 from tolman.training.storage.checkpoints import from_arrays, on_device, to_arrays
 
 _POLICY = "the policy"
+_MOST_BYTES_TO_KEEP = 4 * 2**20
+"""A state this small is not donated, so it can still be saved if the environment gives NaN."""
 
 
 class _Carry(NamedTuple):
@@ -63,16 +65,21 @@ class CompiledLoop:
         self._devices = Devices(devices, pool.size)
         self.state = on_device(init(pool.spaces))
         self.restart(seed)
-        self._iterate = self.program()
+        self._donates = sum(x.nbytes for x in jax.tree.leaves(self.state)) > _MOST_BYTES_TO_KEEP
+        self._iterate = self.program(donates=self._donates)
 
-    def program(self, transform: Callable[[Any], Any] = lambda x: x) -> Callable[..., Any]:
-        """One iteration, compiled. The state and the carry that it is given are donated."""
-        return jit(transform(self._iteration), (0, 1), **self._devices.replicated)
+    def program(
+        self, transform: Callable[[Any], Any] = lambda x: x, donates: bool = True
+    ) -> Callable[..., Any]:
+        """One iteration, compiled. If it `donates`, it uses up the state and the carry."""
+        return jit(transform(self._iteration), (0, 1) * donates, **self._devices.replicated)
 
     def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
-        self.state, self.carry, output = self._iterate(self.state, self.carry, key_bits(rng), clock)
-        self.version += 1
-        return self.checked(jax.tree.map(np.asarray, output), clock)
+        self.version += self._donates
+        state, carry, output = self._iterate(self.state, self.carry, key_bits(rng), clock)
+        result = self.checked(jax.tree.map(np.asarray, output), clock)
+        self.state, self.carry, self.version = state, carry, self.version + 1
+        return result
 
     def finish_learning(self) -> None:
         pass

@@ -14,7 +14,9 @@ from tolman.runtime.errors import SpaceError
 from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, merge_steps, same_form, split_steps, stack, tree_map
+from tolman.training.dropped_episodes import without_failed_steps
 from tolman.training.evaluation.episodes import Steps
+from tolman.training.interrupts import interruptible
 from tolman.training.loops.acting import stepper
 from tolman.training.loops.jit import jit
 from tolman.training.loops.loop import Init, MetricArray, on_host, steps_of
@@ -37,8 +39,8 @@ class HostLoop:
     def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
         policy = on_host(self._agent.policy(self.state, clock), int(clock.steps))
         self.finish_learning()  # This returns at once. XLA uses another core during collection.
-        rollout = data = self._collect(policy, clock, rng)
-        self.version += 1
+        rollout = self._collect(policy, clock, rng)
+        data = without_failed_steps(rollout, self._observations.obs)
         bits, reports = key_bits(rng), []
         for stage in self._stages:
             self.state, data, report = stage(self.state, data, bits, clock)
@@ -57,19 +59,18 @@ class HostLoop:
         act = stepper(policy, observations, explores=True)
         memory = self._memory or policy.network.initial_memory(pool.size)
         try:
-            for _ in range(self._agent.rollout_steps):
-                proposal, later = act(*observations, memory, rng)
-                history.append((observations, memory, proposal))
-                observations, ends = pool.step(proposal.action)
-                memory = reset_memory(later, ends)
+            with interruptible():
+                for _ in range(self._agent.rollout_steps):
+                    proposal, later = act(*observations, memory, rng)
+                    history.append((observations, memory, proposal))
+                    observations, ends = pool.step(proposal.action)
+                    memory = reset_memory(later, ends)
         except SpaceError as error:
             steps = int(clock.steps) + len(history) * pool.size
             raise error.at(f"of {self._name} at step {steps:,}") from None
-        (outcome, valid), self._observations, self._memory = (
-            pool.take_transitions(),
-            observations,
-            memory,
-        )
+        outcome, valid = pool.take_transitions()
+        self._observations, self._memory = observations, memory
+        self.version += 1
         (obs, mask), memory, proposals = stack(history)
         decisions = policy.network.score(policy.params, *merge_steps((proposals, mask)))
         return Rollout(obs, mask, memory, split_steps(decisions, valid.shape), outcome, valid)

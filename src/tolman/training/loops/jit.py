@@ -8,7 +8,10 @@ from typing import Any
 
 import jax
 
-from tolman.training.loops.memory import release_freed_memory
+from tolman.training.loops.memory import release_freed_memory, require_room_for_program
+
+CACHE_BYTES = 512 * 2**20
+"""Past this size, JAX drops the programs that were used longest ago."""
 
 _LEAST_SECONDS_TO_CACHE = 0.3  # JAX's own default, a second, would leave out most agents.
 
@@ -26,6 +29,18 @@ def use_compile_cache() -> None:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tolman")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
+            if jax.config.values["jax_compilation_cache_max_size"] < 0:
+                jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+            _delete_untimed_entries(folder)
+
+
+def _delete_untimed_entries(folder: Path) -> None:
+    """A bounded cache keeps the time of each entry's last use, and cannot be written while one has
+    none. Such an entry is from an unbounded cache, or from a process that was killed writing it."""
+    timed = {x.name.removesuffix("-atime") for x in folder.glob("*-atime")}
+    for entry in folder.glob("*-cache"):
+        if entry.name.removesuffix("-cache") not in timed:
+            entry.unlink(missing_ok=True)
 
 
 def jit(
@@ -43,10 +58,11 @@ def jit(
 
     def call(*arguments: Any) -> Any:
         nonlocal is_first_call
-        result = jitted(*arguments)
         if is_first_call:
-            is_first_call = False
+            program = jitted.lower(*arguments).compile()  # The call below finds it in JAX's cache.
             release_freed_memory()
-        return result
+            require_room_for_program(program)
+            is_first_call = False
+        return jitted(*arguments)
 
     return call

@@ -4,7 +4,8 @@ The batch keeps its size when some of the runs end, so that a seed's arithmetic 
 what happened to the others. The place of a finished run goes on with work that nobody reads.
 """
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Generator, Iterator, Mapping, Sized
+from contextlib import ExitStack, closing
 from typing import Any, cast
 
 import jax
@@ -25,6 +26,7 @@ class _BatchedLoop:
     """The states of all the seeds, stacked, and the program that advances them together."""
 
     output: IterationOutput
+    version = 0
 
     def __init__(self, loops: Mapping[int, CompiledLoop], size: int) -> None:
         first = next(iter(loops.values()))
@@ -36,6 +38,7 @@ class _BatchedLoop:
     def advance(self, inputs: Mapping[int, tuple[Clock, np.random.Generator]]) -> None:
         for index, (clock, rng) in inputs.items():
             self._inputs[index] = key_bits(rng), clock
+        self.version += 1
         self.state, self.carry, output = self._iterate(self.state, self.carry, *stack(self._inputs))
         self.output = jax.tree.map(np.array, output)
 
@@ -43,10 +46,12 @@ class _BatchedLoop:
 class _SeedLoop:
     """The `Loop` of one run, as a view of its place in the batch."""
 
-    version = 0
-
     def __init__(self, batch: _BatchedLoop, index: int, loop: CompiledLoop) -> None:
         self._batch, self._index, self._loop = batch, index, loop
+
+    @property
+    def version(self) -> int:
+        return self._batch.version
 
     @property
     def state(self) -> Tree:
@@ -54,7 +59,6 @@ class _SeedLoop:
 
     def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
         """Read this run's part of the iteration that the batch has just made."""
-        self.version += 1
         return self._loop.checked(one_of(self._batch.output, self._index), clock)
 
     def finish_learning(self) -> None:
@@ -69,7 +73,7 @@ class _SeedLoop:
 
 def vmapped_iterations(
     trainers: Mapping[int, Trainer], size: int, stop: Sized
-) -> Iterator[tuple[int, Row | Exception]]:
+) -> Generator[tuple[int, Row | Exception], None, None]:
     """`Trainer.iterations` for each trainer, by its index in a batch of `size`.
 
     An error is given in place of a row, and it ends that run alone.
@@ -78,19 +82,34 @@ def vmapped_iterations(
     batch, halt = _BatchedLoop(loops, size), list[bool]()
     for index, trainer in trainers.items():
         trainer.state.loop = _SeedLoop(batch, index, loops[index])  # type: ignore[assignment]
-    streams = {index: trainer.iterations(halt) for index, trainer in trainers.items()}
-    while streams:
-        halt += [True] * len(stop)  # Once the batch has advanced, every run must follow it.
-        # A run whose last report was cut short makes that report before its state changes.
-        behind = [index for index in streams if trainers[index].counters.unreported is not None]
-        running = [index for index in streams if trainers[index].is_running]
-        if running and not (behind or halt):
-            batch.advance({index: trainers[index].state.next_inputs() for index in running})
-        for index in behind or list(streams):
-            try:
-                yield index, next(streams[index])
-            except StopIteration:
-                del streams[index]
-            except Exception as error:
-                del streams[index]
-                yield index, error
+    with ExitStack() as exit_stack:
+        streams = {
+            i: exit_stack.enter_context(closing(x.iterations(halt))) for i, x in trainers.items()
+        }
+        exits: list[BaseException] = []
+        while streams:
+            halt += [True] * (len(stop) + len(exits))  # All the runs stop at the same iteration.
+            # A run whose last report was cut short makes that report before its state changes.
+            behind = [i for i in streams if trainers[i].counters.unreported is not None]
+            running = [i for i in streams if trainers[i].is_running]
+            if running and not (behind or halt):
+                batch.advance({i: trainers[i].state.next_inputs() for i in running})
+            for index in behind or list(streams):
+                result = _next_or_error(streams[index])
+                if not isinstance(result, dict):
+                    del streams[index]
+                if isinstance(result, (dict, Exception)):
+                    yield index, result
+                elif (
+                    result is not None
+                ):  # Such as `SystemExit`, which waits for the others to save.
+                    exits.append(result)
+    if exits:
+        raise exits[0]
+
+
+def _next_or_error(rows: Iterator[Row]) -> Row | BaseException | None:
+    try:
+        return next(rows, None)
+    except BaseException as error:
+        return error

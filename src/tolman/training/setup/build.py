@@ -25,6 +25,7 @@ from tolman.training.loops.compiled import CompiledLoop
 from tolman.training.loops.host import HostLoop
 from tolman.training.loops.jit import use_compile_cache
 from tolman.training.loops.loop import Loop, first_state
+from tolman.training.loops.memory import explaining_lack_of_memory, require_room
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.run import Run
 from tolman.training.setup import config
@@ -47,7 +48,7 @@ def new_trainer(
         stack.enter_context(folder.locked())
         folder.require_unused()
         config.write_config(folder.config, spec.to_config({**_machine_facts(), **record}))
-        log = stack.enter_context(metrics_log(folder, spec.options.tensorboard))
+        log = metrics_log(folder, spec.options.tensorboard)
         trainer = Trainer(spec, state, evaluator, folder, log, callback)
         if spec.options.start_from is None:
             folder.save_empty_checkpoint()
@@ -88,7 +89,7 @@ def resumed_trainer(
         folder.truncate_metrics(0 if checkpoint is None else checkpoint.rows_size)
         table = run.config if is_worker else spec.to_config(record)
         config.write_config(folder.config, table | {"steps": options.steps, "record": record})
-        log = stack.enter_context(metrics_log(folder, options.tensorboard))
+        log = metrics_log(folder, options.tensorboard)
         yield Trainer(spec, state, evaluator, folder, log, callback)
 
 
@@ -102,27 +103,30 @@ def create_run(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None
             pass
 
 
-def dry_run(spec: RunSpec) -> None:
-    """Raise any error that starting this run would, and write nothing."""
-    with _state_and_evaluator(spec):
+def dry_run(spec: RunSpec, copies: int) -> None:
+    """Raise any error that starting so many `copies` of this run at once would. Write nothing."""
+    with _state_and_evaluator(spec, copies=copies):
         pass
 
 
 @contextmanager
 def _state_and_evaluator(
-    spec: RunSpec, is_new: bool = True
+    spec: RunSpec, is_new: bool = True, copies: int = 1
 ) -> Iterator[tuple[TrainState, Evaluator]]:
     """Open the environments and initialise the agent."""
     use_compile_cache()
     options, agent = spec.options, spec.complete_agent
     if options.tensorboard:
         event_writer()
-    opening = agent.num_envs, list(options.track), options.workers, options.worker_timeout
+    shared_out = max(1, agent.num_envs // options.devices)
+    require_room(spec.agent, shared_out, agent.rollout_steps, spec.source.spaces, copies)
+    opening = agent.num_envs, list(options.tracked), options.workers, options.worker_timeout
     with (
         closing(Evaluator(options, spec.source)) as evaluator,
         closing(spec.source.open_pool(*opening)) as pool,
     ):
-        loop = _make_loop(spec, agent, pool, is_new)
+        with explaining_lack_of_memory():
+            loop = _make_loop(spec, agent, pool, is_new)
         _warn_of_limits(spec.source, agent, loop)
         yield TrainState(options, agent, loop), evaluator
 

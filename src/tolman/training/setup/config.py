@@ -15,7 +15,7 @@ from tolman.core.settings import CLASS, NONE, Settings, field_names
 from tolman.core.synonyms import suggest_setting
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
-from tolman.runtime.trees import named_leaves
+from tolman.runtime.trees import named_leaves, tree_map
 from tolman.training.setup.options import RunOptions
 from tolman.training.setup.presets import agent_class, make_agent
 from tolman.training.types import PathLike
@@ -58,8 +58,20 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def write_config(path: Path, table: Mapping[str, Any]) -> None:
+    """Refuse a table that `read_toml` would refuse."""
+    text = tomli_w.dumps({"format": FORMAT, **tree_map(_encodable, dict(table))}).encode()
+    if len(text) > SIZE_LIMIT or _too_deep(dict(table), DEPTH_LIMIT):
+        raise TolmanError(
+            f"{path} would be over 1 MiB or nested more than {DEPTH_LIMIT} deep, and could not be "
+            "read again. Put large data in one argument, or in a file that the environment opens."
+        )
     with replacing(path) as file:
-        tomli_w.dump({"format": FORMAT, **table}, file)
+        file.write(text)
+
+
+def _encodable(value: object) -> object:
+    """A file's name may have bytes that are not UTF-8, which TOML cannot hold."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def run_table(
@@ -195,7 +207,8 @@ def _argument_or_name(value: Any) -> Any:
     except (TypeError, RecursionError):
         return _by_name(value)
     is_data = len(repr(plain)) > _LARGEST_ARGUMENT or _too_deep(plain, DEPTH_LIMIT - 2)
-    return _by_name(value) if is_data else plain
+    is_text_lost = any(isinstance(x, str) and _encodable(x) != x for _, x in named_leaves(plain))
+    return _by_name(value) if is_data or is_text_lost else plain
 
 
 def _too_deep(value: Any, room: int) -> bool:

@@ -9,8 +9,9 @@ stored run that lacks an option takes its default, so the default must give the 
 """
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -45,6 +46,26 @@ class Option:
     """If not, `compare` groups runs that differ in it."""
 
 
+class Ranking(NamedTuple):
+    """Which score says that one policy is better than another."""
+
+    key: str
+    sign: int
+    """1 if the highest score is best, and -1 if the lowest is."""
+
+    @classmethod
+    def parse(cls, text: str, known: Collection[str]) -> "Ranking":
+        """A minus sign before a name means the lowest, unless it is part of a `known` name."""
+        return cls(text[1:], -1) if text.startswith("-") and text not in known else cls(text, 1)
+
+    @property
+    def description(self) -> str:
+        """The words that follow "the policy" or "the trial"."""
+        words = f"with the {'highest' if self.sign > 0 else 'lowest'} mean {self.key} in evaluation"
+        is_unclear = self.sign > 0 and self.key not in ("return", "success")
+        return words + f" (for the lowest, set best_by to -{self.key})" * is_unclear
+
+
 def absolute(path: Any) -> Any:
     """A path as an absolute one, in case an environment changes the working directory."""
     return str(expanded(path).absolute()) if isinstance(path, (str, os.PathLike)) else path
@@ -74,6 +95,8 @@ class RunOptions(Settings):
     """Seconds that a worker may take over one step before it counts as hung."""
     worker_restarts: Annotated[Whole, Option(affects_results=False)] = 0
     """How many times to replace a worker that dies or hangs, before giving up."""
+    drop_failed_episodes: bool = False
+    """When the environment raises an error or gives NaN, drop that episode, count it and go on."""
     devices: Few = 1
     """How many of JAX's devices share out the environments, in the compiled loop."""
     start_from: Annotated[str | None, BeforeValidator(absolute), Option("RUN_OR_POLICY")] = None
@@ -95,7 +118,7 @@ class RunOptions(Settings):
     `max` or `last`."""
     best_by: Annotated[str, Option("KEY")] = "return"
     """The evaluation score that chooses `best.npz`: `return`, `length`, `success` or a tracked
-    key."""
+    key. The highest is best. With a minus sign, as in `-cost`, the lowest is."""
     target_return: Annotated[float | None, Option("R")] = None
     """Stop once an evaluation's mean return reaches this."""
     log_every: Annotated[Steps | None, Option(affects_results=False)] = None
@@ -110,11 +133,22 @@ class RunOptions(Settings):
         notes = cls.model_fields[name].metadata
         return next((note for note in notes if isinstance(note, Option)), Option())
 
+    @property
+    def ranking(self) -> Ranking:
+        return Ranking.parse(self.best_by, self.track)
+
+    @property
+    def tracked(self) -> dict[str, Reduction]:
+        """`track`, and the keys that Tolman's own wrappers add."""
+        from tolman.envs.adapters.failures import FAILED
+
+        return {**self.track, FAILED: "sum"} if self.drop_failed_episodes else self.track
+
     def source(self, cluster: "Cluster | None" = None) -> "EnvSource":
         """Where the training environments come from."""
         from tolman.envs.source import EnvSource
 
-        return EnvSource(self.env, self.env_args, self.wrappers, cluster=cluster)
+        return EnvSource(self.env, self.env_args, self._all_wrappers(), cluster=cluster)
 
     def eval_source(
         self, render_mode: str | None = None, cluster: "Cluster | None" = None
@@ -124,7 +158,12 @@ class RunOptions(Settings):
 
         env, args = self.eval_env, self.eval_env_args
         env, args = (self.env, self.env_args | args) if env is None else (env, args)
-        return EnvSource(env, args, self.wrappers, render_mode, cluster)
+        return EnvSource(env, args, self._all_wrappers(), render_mode, cluster)
+
+    def _all_wrappers(self) -> tuple[Any, ...]:
+        from tolman.envs.adapters.failures import EndOnFailure
+
+        return (*self.wrappers, EndOnFailure) if self.drop_failed_episodes else self.wrappers
 
     def with_intervals(self) -> Self:
         """Fill in the defaults that depend on `steps`, so that a longer resume keeps them."""
@@ -138,8 +177,9 @@ class RunOptions(Settings):
         if taken := self.track.keys() & {"return", "length"}:
             raise TolmanError(f"track cannot take {taken.pop()!r}, which is always reported.")
         scores = ["return", "length", "success", *self.track]
-        if self.best_by not in scores:
-            cure = f"Add it to track. {suggest(self.best_by, scores)}"
+        if self.ranking.key not in scores:
+            signed = scores if self.ranking.sign > 0 else [f"-{score}" for score in scores]
+            cure = f"Add it to track. {suggest(self.best_by, signed)}"
             raise TolmanError(f"best_by is {self.best_by!r}, which is not tracked. {cure}")
         if self.target_return is not None and self.eval_every == 0:
             raise TolmanError("target_return needs evaluations: set eval_every above 0.")

@@ -83,6 +83,11 @@ class RunSpec:
             "outside_policy": self.source.transforming_wrappers,
         }
 
+    @property
+    def could_drop_episodes(self) -> bool:
+        """Whether `drop_failed_episodes` is off, and would work for this environment."""
+        return self.source.kind == "single" and not self.options.drop_failed_episodes
+
     @cached_property
     def registrations(self) -> list[EnvSpec]:
         """The Gymnasium ids that another process must register before it makes the environments."""

@@ -1,5 +1,6 @@
 """The folder that holds a run."""
 
+import errno
 import itertools
 import json
 import math
@@ -14,7 +15,14 @@ from typing import IO, Any, NamedTuple
 import filelock
 
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.io.files import expanded, read_file, reading, write_file
+from tolman.runtime.io.files import (
+    expanded,
+    read_file,
+    reading,
+    set_aside_path,
+    write_file,
+    write_or_set_aside,
+)
 from tolman.runtime.trees import Tree
 
 CHECKPOINTS_KEPT = 2
@@ -122,8 +130,25 @@ class Folder:
             raise TolmanError(f"Cannot write in {self.path}: {error.strerror}.") from None
         with lock:
             for remnant in [*self._root.glob(".*.partial"), *self._checkpoints.glob(".*.partial")]:
-                remnant.unlink()
+                with suppress(OSError):
+                    remnant.unlink()
+            self.restore_set_aside()
             yield
+
+    def save_policy(self, path: Path, write: Callable[[Path], object]) -> None:
+        """Call `write` on `policy` or `best`. A reader of the file does not stop the run."""
+        was_set_aside = set_aside_path(path).exists()
+        if not write_or_set_aside(path, write) and not was_set_aside:
+            warn(
+                f"{self.path / path.name} is open in another program, and cannot be replaced. "
+                f"Until it is closed, the newer policy is {set_aside_path(path).name}."
+            )
+
+    def restore_set_aside(self) -> None:
+        """Give each policy that had to be written under another name its own, if that is free."""
+        for path in (self.policy, self.best):
+            with suppress(OSError):
+                set_aside_path(path).replace(path)
 
     def save_empty_checkpoint(self) -> None:
         """An empty checkpoint says that the run may be started again from nothing."""
@@ -131,9 +156,15 @@ class Folder:
 
     def save_checkpoint(self, steps: int, content: Tree) -> None:
         path = self._checkpoints / f"step-{steps:012d}.npz"
-        write_file(path, "checkpoint", content and {**content, "rows_size": self._sync_rows()})
-        for old in [x for x in self._newest_first() if x <= path][CHECKPOINTS_KEPT:]:
-            old.unlink()
+        content = content and {**content, "rows_size": self._sync_rows()}
+        try:
+            write_file(path, "checkpoint", content)
+        except TolmanError as error:
+            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            _delete([x for x in self._newest_first() if x <= path][1:])  # This may make room.
+            write_file(path, "checkpoint", content)
+        _delete([x for x in self._newest_first() if x <= path][CHECKPOINTS_KEPT:])
 
     def load_checkpoint(self) -> Checkpoint | None:
         """The newest that can be read; `None` if that is the empty one."""
@@ -154,8 +185,7 @@ class Folder:
         return next((int(x.stem.removeprefix("step-")) for x in self._newest_first()), 0)
 
     def delete_checkpoints(self) -> None:
-        for path in self._newest_first():
-            path.unlink()
+        _delete(self._newest_first())
 
     def append_row(self, row: Mapping[str, Any]) -> None:
         known = {k: x for k, x in row.items() if not isinstance(x, float) or math.isfinite(x)}
@@ -164,24 +194,45 @@ class Folder:
 
     def rows(self) -> list[Row]:
         """The whole lines of `metrics.jsonl`: a live run may be in the middle of one."""
-        lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
+        return self._parse(self.metrics.read_bytes().split(b"\n")[:-1] if self._size() else [])
+
+    def last_row(self) -> Row:
+        """The last of `rows`, or an empty one. Only the end of the file is read."""
+        size, reach = self._size(), 4096
+        while size:
+            with self.metrics.open("rb") as file:
+                file.seek(start := max(0, size - reach))
+                lines = file.read().split(b"\n")[bool(start) : -1]
+            if whole := [line for line in lines if line.strip()]:
+                return self._parse(whole[-1:])[0]
+            size, reach = size if start else 0, 16 * reach
+        return {}
+
+    def truncate_metrics(self, size: int) -> None:
+        """Drop a torn row, and the rows past `size` bytes, which a resume writes again."""
+        if self.metrics.exists():
+            os.truncate(self.metrics, self.metrics.read_bytes()[:size].rfind(b"\n") + 1)
+
+    def save_curve(self) -> None:
+        """Draw `curve.png`. The run is saved by now, so a failure is only a warning."""
+        try:
+            if rows := self.rows():
+                from tolman.charts.curves import draw_curve
+
+                draw_curve(rows, self.path.name, self.curve)
+        except Exception as error:
+            warn(f"{self.path / self.curve.name} was not drawn: {error}")
+
+    def _size(self) -> int:
+        return self.metrics.stat().st_size if self.metrics.exists() else 0
+
+    def _parse(self, lines: list[bytes]) -> list[Row]:
         try:
             return [json.loads(line) for line in lines if line.strip()]
         except ValueError as error:
             raise TolmanError(
                 f"{self.metrics} is damaged ({error}). Restore or delete it."
             ) from None
-
-    def truncate_metrics(self, size: int) -> None:
-        """Drop a torn row, and those after a checkpoint, which will be written again."""
-        if self.metrics.exists():
-            os.truncate(self.metrics, self.metrics.read_bytes()[:size].rfind(b"\n") + 1)
-
-    def save_curve(self) -> None:
-        if rows := self.rows():
-            from tolman.charts.curves import draw_curve
-
-            draw_curve(rows, self.path.name, self.curve)
 
     def _sync_rows(self) -> int:
         """The size of `metrics.jsonl`, once all of it is on the disk."""
@@ -195,6 +246,8 @@ class Folder:
             with self.metrics.open("ab") as file:
                 yield file
         except OSError as error:
+            with suppress(OSError):  # A later row must not be joined to part of this one.
+                self.truncate_metrics(self._size())
             raise TolmanError(f"Cannot write {self.metrics}: {error.strerror}.") from None
 
     def _newest_first(self) -> list[Path]:
@@ -219,6 +272,12 @@ def folder_chooser(out: str | os.PathLike[str] | None) -> Callable[[str], Folder
     """
     folder = Folder("runs" if out is None else out)
     return folder.numbered if out is None else lambda _: folder
+
+
+def _delete(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(PermissionError):  # Another program has it open. A later save deletes it.
+            path.unlink(missing_ok=True)
 
 
 def _read_checkpoint(path: Path) -> Checkpoint | None:

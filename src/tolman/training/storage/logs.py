@@ -2,41 +2,49 @@
 
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from tolman.runtime.errors import import_extra
+from tolman.runtime.errors import TolmanError, import_extra
 from tolman.training.storage.folder import Folder, Row
 
 _SECTIONS = ("episode", "eval")
 
 
-def event_writer() -> Any:
+def event_writer() -> ModuleType:
     return import_extra("tensorboard.summary.writer.event_file_writer", "tensorboard")
 
 
-@contextmanager
-def metrics_log(folder: Folder, tensorboard: bool) -> Iterator[Callable[[Row], None]]:
+def metrics_log(folder: Folder, tensorboard: bool) -> Callable[[Row], None]:
     """A function that logs one row.
 
     TensorBoard's events are written again from the rows, so a resume neither repeats nor lacks one.
     """
     if not tensorboard:
-        yield folder.append_row
-        return
+        return folder.append_row
     shutil.rmtree(folder.events, ignore_errors=True)
     earlier = folder.rows()
     began = time.time() - (earlier[-1]["seconds"] if earlier else 0)
-    with closing(event_writer().EventFileWriter(str(folder.events), flush_secs=5)) as writer:
+    path = folder.events / f"events.out.tfevents.{time.time_ns()}"
 
-        def log(row: Row) -> None:
-            folder.append_row(row)
-            writer.add_event(_event(row, began))
+    def append(*events: Any) -> None:
+        """The file is opened here, because TensorBoard's own writer needs a name in UTF-8."""
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab") as file:
+                for event in events:
+                    event_writer().RecordWriter(file).write(event.SerializeToString())
+        except OSError as error:
+            raise TolmanError(f"Cannot write {path}: {error.strerror}.") from None
 
-        for row in earlier:
-            writer.add_event(_event(row, began))
-        yield log
+    def log(row: Row) -> None:
+        folder.append_row(row)
+        append(_event(row, began))
+
+    header = event_writer().event_pb2.Event(wall_time=began, file_version="brain.Event:2")
+    append(header, *(_event(row, began) for row in earlier))
+    return log
 
 
 def _event(row: Row, began: float) -> Any:

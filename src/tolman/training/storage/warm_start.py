@@ -14,6 +14,7 @@ from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START
 from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.io.files import newest
 from tolman.runtime.io.policy_file import load_policy
 from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.policy import Policy, network_of
@@ -26,7 +27,7 @@ from tolman.training.storage.migrations import rename_arrays
 def warm_start(agent: CompleteAgent, state: Tree, start_from: str, env_name: str) -> Tree:
     """`state`, with the policy in a file or a run's folder, and with a run's critics too."""
     path = Path(start_from)
-    trained, _ = load_policy(Folder(path).policy if path.is_dir() else path)
+    trained, _ = load_policy(newest(Folder(path).policy) if path.is_dir() else path)
     fresh = agent.policy(state, START)
     require_same_spaces(trained.network.spaces, fresh.network.spaces, env_name)
     _require_same_network(trained, fresh)
