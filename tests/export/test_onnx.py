@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 import tolman
 from benchmarks.conformance.features import torso_apply, torso_init
+from tolman import runtime as rt
 from tolman.envs.spaces import convert_spaces
 from tolman.export import onnx
 from tolman.export.verification import require_same_actions
@@ -105,3 +106,32 @@ def test_keys_that_would_share_a_name_are_refused(tmp_path):
     seen = Dict({"a.b": PLAIN, "a": Dict({"b": PLAIN})})
     with pytest.raises(tolman.TolmanError, match=r"both be named 'obs\.a\.b'"):
         session_of(fresh(seen, PLAIN), tmp_path)
+
+
+def two_layers(weights, jobs):
+    return rt.dense(rt.relu(rt.dense(jobs, weights[0])), weights[1])
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda w, x: two_layers(w, x).sum(axis=1),
+        lambda w, x: rt.dense(rt.layer_norm(two_layers(w, x).max(axis=1)), w[1]),
+        lambda w, x: rt.softmax(rt.layer_norm(two_layers(w, x)), axis=1)[:, 0, :],
+        lambda w, x: rt.lstm(rt.dense(x, w[0]), w[2])[1][1],
+    ],
+    ids=["sum", "max", "softmax", "lstm"],
+)
+def test_a_torso_over_rows_of_jobs_is_traced(tmp_path, features):
+    torso = tolman.Torso(lambda *_: [np.ones(x) for x in ((3, 4), (4, 4), (6, 8))], features)
+    policy = fresh(Box(-1, 1, (2, 3)), PLAIN, torso=torso)
+    obs = np.random.default_rng(0).random((7, 2, 3), np.float32)
+    (found,) = session_of(policy, tmp_path).run(["action"], {"obs": obs})
+    np.testing.assert_allclose(found, policy.step(obs, {})[0].action, atol=1e-5)
+
+
+def test_a_skewed_action_is_exported(tmp_path):
+    policy = fresh(PLAIN, MultiDiscrete([2, 400, 3, 2, 2, 2]), masked=True)
+    given = {"obs": np.float32([[0.3, -0.7]]), "mask": np.arange(411)[None] % 2 == 0}
+    (found,) = session_of(policy, tmp_path).run(["action"], given)
+    assert found.tolist() == policy.step(given["obs"], {}, given["mask"])[0].action.tolist()

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
+from tolman import TolmanError
 from tolman.ops.draws import KeyStream, shuffled_minibatches
 from tolman.runtime import Categorical, Gaussian, Joint, TanhGaussian, one_hot
 
@@ -117,3 +118,28 @@ def test_a_deal_gives_each_number_once_and_any_two_as_a_shuffle_would(hands, siz
     for other in (1, size, size + 1):
         gaps = np.bincount((hand_of[:, other] - hand_of[:, 0]) % hands)
         assert stats.chisquare(gaps, 4000 * shares).pvalue > 0.001
+
+
+def test_a_ratio_takes_one_hot_rows_and_dim_counts_the_options():
+    new, old = Categorical(probs=[0.5, 0.4, 0.1]), Categorical(probs=[0.3, 0.2, 0.5])
+    assert new.dim == 3
+    assert new.ratio(old, [0, 1, 0], one_hot=True) == pytest.approx(2)
+    assert new.ratio(old, [[0, 0, 1], [0, 1, 0]], one_hot=True) == pytest.approx([0.2, 2])
+
+
+@pytest.mark.parametrize(
+    ("value", "one_hot"),
+    [(3, False), (-1, False), (0.5, False), ([0, 0, 0], True), ([1, 1, 0], True)],
+)
+def test_a_value_that_names_no_option_is_an_error_or_impossible_when_traced(value, one_hot):
+    def score(value):
+        return Categorical(probs=[0.5, 0.4, 0.1]).log_prob(value, one_hot=one_hot)
+
+    with pytest.raises(TolmanError, match="has 3 options, and was given"):
+        score(value)
+    assert jax.jit(score)(np.array(value)) == -np.inf
+
+
+def test_one_hot_rows_of_another_length_are_refused():
+    with pytest.raises(TolmanError, match="rows of length 3"):
+        Categorical([0, 0, 0]).log_prob([[1], [1]], one_hot=True)

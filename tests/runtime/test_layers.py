@@ -151,3 +151,29 @@ def test_every_product_agrees_in_value_and_gradient(shape, window):
     for product in (cpu_product, native_product):
         for ours, expected in zip(results(product), results(affine), strict=True):
             assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_the_sigmoids_slope_can_be_found_from_its_output():
+    assert rt.sigmoid_derivative([0.5, 0.9], from_output=True) == pytest.approx([0.25, 0.09])
+
+
+class Parameter:
+    """Like PyTorch's, it gives NumPy its numbers only once it is detached."""
+
+    def __init__(self, numbers):
+        self.numbers, self.shape = np.float32(numbers), np.shape(numbers)
+
+    def detach(self):
+        return self.numbers
+
+    def __array__(self, *_, **__):
+        raise RuntimeError("It records gradients.")
+
+
+def test_layers_take_tensors_that_record_gradients():
+    x, weight, bias = Parameter([[1, 2]]), Parameter([[1, 0], [1, -1]]), Parameter([0, 2])
+    assert rt.dense(x, weight, bias).tolist() == [[3, 0]]
+    assert rt.layer_norm(x, bias, bias) == pytest.approx(np.array([[0, 4]]), abs=1e-3)
+    assert rt.softmax(bias)[1] == pytest.approx(1 / (1 + np.exp(-2)))
+    layers = [{"weight": weight, "bias": bias}] * 2
+    assert rt.mlp(x, layers).tolist() == [[3, 2]]

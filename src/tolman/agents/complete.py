@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from tolman.core.records import END, Clock, Rollout
 from tolman.core.settings import field_names
 from tolman.core.synonyms import SYNONYMS
 from tolman.nets.torsos import Torso
+from tolman.ops.precision import in_32_bits
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
@@ -45,6 +46,17 @@ class CompleteAgent:
 
 
 def complete(agent: Agent | Learner) -> CompleteAgent:
+    """The complete form of `agent`, which computes in 32 bits whatever JAX's own setting is."""
+    whole = _with_optional_parts(agent)
+    return replace(
+        whole, init=in_32_bits(whole.init), policy=in_32_bits(whole.policy),
+        learn=in_32_bits(whole.learn), stages=tuple(map(in_32_bits, whole.stages)),
+        deferred_stage=whole.deferred_stage and in_32_bits(whole.deferred_stage),
+        deployed=in_32_bits(whole.deployed),
+    )  # fmt: skip
+
+
+def _with_optional_parts(agent: Agent | Learner) -> CompleteAgent:
     """This is the only place that looks for an agent's optional methods and attributes."""
     if isinstance(agent, type) or not isinstance(agent, (Agent, Learner)):
         raise TolmanError(

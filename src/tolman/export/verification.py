@@ -54,9 +54,8 @@ def _differing(spaces: Spaces, scores: np.ndarray, ours: Tree, theirs: Tree) -> 
 
 
 def _scores_of(leaf: Choice, scores: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    by_entry = leaf.by_entry(scores).reshape(len(scores), *leaf.offered.shape)
-    chosen = (actions - leaf.start).reshape(len(scores), -1, 1).astype(int)
-    return np.take_along_axis(by_entry, chosen, axis=2)
+    counts, chosen = leaf.counts.ravel(), (actions - leaf.start).reshape(len(scores), -1)
+    return np.take_along_axis(scores, np.cumsum(counts) - counts + chosen.astype(int), axis=1)
 
 
 def _span(leaf: Box) -> np.ndarray:

@@ -20,7 +20,10 @@ def namespace(*values: Any) -> Any:
 
 def as_array(value: Any) -> Array:
     """`value` itself if it follows the standard; lists and CPU tensors become NumPy arrays."""
-    return value if hasattr(value, "__array_namespace__") else np.asarray(value)
+    if hasattr(value, "__array_namespace__"):
+        return value
+    # A PyTorch tensor that records gradients, as a layer's weight does, must be detached first.
+    return np.asarray(value.detach() if hasattr(value, "detach") else value)
 
 
 def as_floats(value: Any) -> Array:

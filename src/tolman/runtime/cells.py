@@ -44,10 +44,12 @@ def lstm(
     x, weight = as_floats(x), as_floats(weight)
     xp, axis = namespace(x, weight), 0 if time_major else 1
     if state is None:
-        zeros = xp.zeros((x.shape[1 - axis], weight.shape[1] // 4), dtype=x.dtype)
+        column = xp.zeros_like(x[0, :, :1] if time_major else x[:, 0, :1])
+        zeros = column + xp.zeros(weight.shape[1] // 4, dtype=x.dtype)
         state = zeros, zeros
     outputs = []
-    for step in xp.unstack(x, axis=axis):
+    for time in range(x.shape[axis]):
+        step = x[time, ...] if time_major else x[:, time, ...]
         output, state = lstm_cell(
             step, state, weight, bias, forget_bias=forget_bias, product=product
         )

@@ -82,6 +82,11 @@ class Categorical(Distribution):
     def batch_shape(self) -> tuple[int, ...]:
         return self.logits.shape[:-1]
 
+    @property
+    def dim(self) -> int:
+        """The number of options."""
+        return self.logits.shape[-1]
+
     @cached_property
     def log_probs(self) -> Array:
         return log_softmax(self.logits)
@@ -99,11 +104,27 @@ class Categorical(Distribution):
         return self._xp.argmax(self.logits, axis=-1)
 
     def log_prob(self, value: Array, *, one_hot: bool = False) -> Array:
-        """The log-probability of indices or, with `one_hot`, of one-hot rows."""
+        """The log-probability of indices or, with `one_hot`, of one-hot rows.
+
+        A value that names no option is an error under NumPy. Traced code cannot raise, and gives
+        minus infinity.
+        """
         value = as_array(value)
         xp = namespace(self.logits, value)
-        chosen = value != 0 if one_hot else value[..., None] == xp.arange(self.logits.shape[-1])
-        return xp.where(chosen, self.log_probs, 0.0).sum(axis=-1)
+        chosen, is_option = self._read_rows(value) if one_hot else self._read_indices(value, xp)
+        if xp is np and isinstance(is_option, (np.ndarray, np.bool)) and not is_option.all():
+            cure = "rows with a single 1" if one_hot else f"whole numbers from 0 to {self.dim - 1}"
+            raise TolmanError(
+                f"This Categorical has {self.dim} options, and was given {value[~is_option][0]}. "
+                f"Give {cure}."
+            )
+        total = xp.where(chosen, self.log_probs, 0.0).sum(axis=-1)
+        return total if xp is np else xp.where(is_option, total, -xp.inf)
+
+    def ratio(self, other: Self, value: Array, *, one_hot: bool = False) -> Array:
+        """The probability of indices or of one-hot rows here, over that under `other`."""
+        difference = self.log_prob(value, one_hot=one_hot) - other.log_prob(value, one_hot=one_hot)
+        return namespace(difference).exp(difference)
 
     def entropy(self) -> Array:
         return -self._xp.sum(self.probs * self._finite_log_probs(), axis=-1)
@@ -113,6 +134,18 @@ class Categorical(Distribution):
         terms = self.probs * (self._finite_log_probs() - other._finite_log_probs())
         unsupported = (self.logits > -xp.inf) & (other.logits == -xp.inf)
         return xp.sum(xp.where(unsupported, xp.inf, terms), axis=-1)
+
+    def _read_indices(self, value: Array, xp: Any) -> tuple[Array, Array]:
+        is_option = (value >= 0) & (value <= self.dim - 1) & (value % 1 == 0)
+        return value[..., None] == xp.arange(self.dim), is_option
+
+    def _read_rows(self, value: Array) -> tuple[Array, Array]:
+        if value.shape[-1:] != (self.dim,):
+            raise TolmanError(
+                f"This Categorical has {self.dim} options, and was given the shape {value.shape}. "
+                f"Give one-hot rows of length {self.dim}, or leave one_hot out to give indices."
+            )
+        return value != 0, (value != 0).sum(axis=-1) == 1
 
     def _finite_log_probs(self) -> Array:
         # Replaced before any product: 0 × infinity would be NaN, in the value or the gradient.

@@ -11,6 +11,7 @@ import numpy as np
 
 from tolman.runtime.arrays import Array, as_array, as_floats, namespace
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.trees import tree_map
 
 Layer = Mapping[str, Array]
 """A `weight` and a `bias`."""
@@ -37,7 +38,10 @@ def patches(images: Array, window: int) -> Array:
 def affine(x: Array, weight: Array, bias: Array | None, window: int | None = None) -> Array:
     """The default `Product`."""
     if window is None:
-        return x @ weight if bias is None else x @ weight + bias
+        y = x @ weight
+        if None in y.shape[1:] and None not in x.shape[1:-1]:  # The ONNX tracer forgets sizes here.
+            y = namespace(y).reshape(y, (-1, *x.shape[1:-1], weight.shape[1]))
+        return y if bias is None else y + bias
     xp, squares = namespace(x), patches(x, window)
     rows = affine(xp.reshape(squares, (-1, weight.shape[0])), weight, bias)
     return xp.reshape(rows, (-1, *squares.shape[1:3], weight.shape[1]))
@@ -51,9 +55,10 @@ def sigmoid(x: Array) -> Array:
     return xp.where(x < 0, decay, 1.0) / (1 + decay)
 
 
-def sigmoid_derivative(x: Array) -> Array:
+def sigmoid_derivative(x: Array, *, from_output: bool = False) -> Array:
+    """The slope of the sigmoid at `x`. With `from_output`, `x` is what the sigmoid gave."""
     x = as_floats(x)
-    return sigmoid(x) * sigmoid(-x)
+    return x * (1 - x) if from_output else sigmoid(x) * sigmoid(-x)
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:
@@ -77,7 +82,7 @@ def relu(x: Array, slope: float = 0.0) -> Array:
 
 
 def tanh(x: Array) -> Array:
-    return np.tanh(x) if type(x) is np.ndarray else namespace(x).tanh(x)
+    return np.tanh(x) if type(x) is np.ndarray else namespace(x).tanh(as_array(x))
 
 
 ACTIVATIONS: Mapping[str, Callable[[Array], Array]] = {"tanh": tanh, "relu": relu}
@@ -111,7 +116,7 @@ def dense(
 ) -> Array:
     """`x @ weight + bias` for `[..., in]` inputs and an `[in, out]` weight."""
     x, weight = as_array(x), as_array(weight)
-    if weight.ndim != 2 or x.shape[-1] != weight.shape[0]:
+    if weight.ndim != 2 or x.shape[-1] not in (weight.shape[0], None):
         raise TolmanError(
             f"dense got {x.shape[-1]} inputs and a weight of shape {weight.shape}. "
             "Weights are [in, out]: transpose one that is stored as [out, in]."
@@ -124,12 +129,17 @@ def layer_norm(
 ) -> Array:
     """Standardise the last axis, then scale and shift it (Ba et al. 2016)."""
     x = as_floats(x)
-    share = 1 / x.shape[-1]  # NumPy's `mean` costs three times its `sum` on one step.
-    centred = x - share * x.sum(axis=-1, keepdims=True)
-    variance = share * (centred * centred).sum(axis=-1, keepdims=True)
+    centred = x - _last_axis_mean(x)
+    variance = _last_axis_mean(centred * centred)
     x = centred * (1 / namespace(x).sqrt(variance + epsilon))
     x = x if scale is None else x * as_array(scale)
     return x if bias is None else x + as_array(bias)
+
+
+def _last_axis_mean(x: Array) -> Array:
+    if x.shape[-1] is None:  # The ONNX tracer does not always know it.
+        return namespace(x).mean(x, axis=-1, keepdims=True)
+    return (1 / x.shape[-1]) * x.sum(axis=-1, keepdims=True)  # A third of the time of NumPy's mean.
 
 
 def convolve(
@@ -159,7 +169,8 @@ def mlp(
 
     With `layer_norm`, each hidden layer is standardised before its activation.
     """
-    x = hidden_layers(x, layers[:-1], activation, layer_norm, product)
+    layers = [tree_map(as_array, dict(layer)) for layer in layers]
+    x = hidden_layers(as_array(x), layers[:-1], activation, layer_norm, product)
     return product(x, layers[-1]["weight"], layers[-1]["bias"])
 
 

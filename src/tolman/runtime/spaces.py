@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tolman.runtime.arrays import Array, clip, namespace
+from tolman.runtime.arrays import Array, as_array, clip, namespace
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.trees import Tree, leaves, tree_map
 
@@ -131,6 +131,24 @@ class Choice:
         """`[entries, widest]`: true where an entry has that option, false where it is padding."""
         return np.arange(self.widest) < self.counts.reshape(-1, 1)
 
+    @cached_property
+    def is_skewed(self) -> bool:
+        """Whether to pad every entry to the widest would be mostly waste, and a lot of it."""
+        return self.counts.size * self.widest > max(4 * self.size, 1024)
+
+    @cached_property
+    def option_places(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the `size` options, its entry and its index in that entry."""
+        counts = self.counts.ravel()
+        entries = np.repeat(np.arange(len(counts)), counts)
+        return entries, np.arange(self.size) - (np.cumsum(counts) - counts)[entries]
+
+    def one_hot(self, indices: Array) -> Array:
+        """`[..., entries]` indices as `[..., size]` rows, with a 1 for each entry's option."""
+        xp = namespace(indices)
+        entries, options = map(xp.asarray, self.option_places)
+        return xp.astype(xp.take(indices, entries, axis=-1) == options, xp.float32)
+
     def store(self, value: Any, name: str) -> np.ndarray:
         """The checked distance of `value` from `start`, as experience holds it."""
         index = np.asarray(value) - self.start.astype(np.int64)
@@ -208,7 +226,7 @@ def read(space: Tree, value: Any, batch: tuple[int, ...] = (), name: str = "Obse
     try:
         shape = value.shape if type(value) is np.ndarray else np.shape(value)
         if shape == batch + space.shape:
-            return space.store(value, name)
+            return space.store(value if type(value) is np.ndarray else as_array(value), name)
     except SpaceError:
         raise
     except (TypeError, ValueError, OverflowError):

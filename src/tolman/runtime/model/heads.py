@@ -10,7 +10,8 @@ import numpy as np
 from tolman.runtime.arrays import Array, clip, namespace
 from tolman.runtime.distributions import Categorical, Distribution, Gaussian, Joint, TanhGaussian
 from tolman.runtime.exploration import Boltzmann, EpsilonGreedy, GaussianNoise
-from tolman.runtime.layers import one_hot, tanh
+from tolman.runtime.layers import tanh
+from tolman.runtime.multi_categorical import categorical
 from tolman.runtime.spaces import Box, Choice, Spaces
 from tolman.runtime.trees import Tree, leaves, tree_map
 
@@ -146,8 +147,7 @@ def _decode(leaf: Box | Choice, sample: Array) -> Array:
 
 
 def _one_hot(leaf: Choice, sample: Array) -> Array:
-    rows = one_hot(sample, leaf.widest).reshape(len(sample), -1)
-    return rows[:, leaf.offered.ravel()]
+    return leaf.one_hot(sample.reshape(len(sample), -1))
 
 
 def _exploration(params: Tree, outputs: Array) -> Array:
@@ -175,14 +175,6 @@ def _nested(
     def part(leaf: Box | Choice) -> Distribution:
         if isinstance(leaf, Box):
             return continuous(columns.take(leaf.size), log_stds.take(leaf.size))
-        return _categorical(leaf, columns.take(leaf.size), masks.take(leaf.size))
+        return categorical(leaf, columns.take(leaf.size), masks.take(leaf.size))
 
     return Joint(tree_map(part, spaces.action), rank=1)
-
-
-def _categorical(leaf: Choice, logits: Array, mask: Array | None) -> Categorical:
-    mask = None if mask is None else leaf.by_entry(mask)
-    if leaf.size < leaf.offered.size:
-        offered = namespace(logits).asarray(leaf.offered)
-        mask = offered if mask is None else mask & offered
-    return Categorical(leaf.by_entry(logits), mask=mask)
