@@ -57,7 +57,7 @@ class _GroupedCategorical(Categorical):
         ]
 
     @cached_property
-    def logits(self) -> Array:  # type: ignore[override]
+    def logits(self) -> Array:
         """These are padded in full, so they are made only if someone asks."""
         return _padded(*self._arguments).logits
 
