@@ -9,9 +9,10 @@ from gymnasium.spaces import Box, Dict, Discrete
 import tolman
 from tests.replays import add, empty_ring, rollout_of
 from tests.tasks import Counter
+from tolman.envs import GoalWrapper
 from tolman.envs.adapters.goal_task import with_goals
 from tolman.envs.source import EnvSource
-from tolman.goals import Replay
+from tolman.goals import Direction, Replay, Time
 from tolman.goals.hindsight import Hindsight
 from tolman.ops import KeyStream
 from tolman.replay.windows import Reader, WindowShape, read_window
@@ -99,3 +100,35 @@ def test_a_reward_that_needs_its_info_is_refused(train):
     needy = type("Needy", (Walk,), {"compute_reward": lambda self, a, b, info: info["cost"]})
     with pytest.raises(tolman.TolmanError, match="empty info"):
         train(needy, "dqn")
+
+
+@pytest.mark.parametrize(
+    ("sampler", "collected", "shown", "rewards"),
+    [
+        (Direction(low=-9, high=9), [8, 7, 6, 5], [3, 2, 1, 0], [-2, -1, 0]),
+        (Time(high=9), [9, 8, 7, 6], [6, 5, 4, 3], [-4, -2, 0]),
+    ],
+)
+def test_a_goal_that_moves_is_shifted_to_where_the_episode_ended(
+    sampler, collected, shown, rewards
+):
+    source = EnvSource(lambda: GoalWrapper(Counter(), sampler, achieved=[0]))
+    hindsight = Hindsight(with_goals(source.spaces, source), "final", 1.0, Replay())
+    series = {"achieved_goal": range(4), "desired_goal": collected}
+    obs, later = (
+        {name: np.float32(x)[part, None, None] for name, x in series.items()}
+        for part in (slice(3), slice(1, 4))
+    )
+    ends, starts = np.arange(3)[:, None] == 2, np.arange(3)
+    ring = empty_ring(20, 1, jax.tree.map(lambda x: x[0, 0], obs), hindsight.blank_extras())
+    rollout = rollout_of(obs, later, 0 * ends, ends & False, ends)
+    ring = add(ring, rollout, {"failed": ends & False})[0]
+
+    def read(ring, key):
+        reader = hindsight.relabel(Reader(ring, 0 * starts), starts, KeyStream(key), True)
+        return read_window(reader, starts, WindowShape(0.9))
+
+    window = jax.jit(read)(ring, jax.random.key(0))
+    assert window.obs["desired_goal"][:, 0].tolist() == shown[:-1]
+    assert window.next_obs["desired_goal"][:, 0].tolist() == shown[1:]
+    assert window.reward.tolist() == rewards

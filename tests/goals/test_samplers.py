@@ -9,6 +9,7 @@ import tomli_w
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.own_samplers import Drifting, Halved, OnlyNumPy
 from tolman import TolmanError
 from tolman.core.settings import Settings
 from tolman.envs.spaces import convert_spaces
@@ -19,12 +20,13 @@ from tolman.goals import (
     Direction,
     Mixed,
     Replay,
+    Sampler,
     Scheduled,
     Time,
     Uniform,
     Zero,
 )
-from tolman.goals.samplers import SamplerSetting
+from tolman.goals.base import SamplerSetting
 from tolman.ops import KeyStream
 from tolman.training.setup.config import plain_setting
 
@@ -234,3 +236,37 @@ def test_sampling_under_numpy_imports_no_jax():
         "assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_users_own_sampler_works_alone_and_as_a_part(draw):
+    goal, later = draw(Drifting(speed=2), PLANE, 5)
+    assert_allclose(later - goal, np.full((5, 2), 2), 1e-6)
+    parts = [Halved(low=4, high=4), Mixed(parts=[Drifting(), Zero()])]
+    goal, later = draw(Concatenated(parts=parts, sizes=[1, 1]), PLANE, 50)
+    assert_array_equal(goal[:, 0], 2)
+    assert_allclose((later - goal)[:, 1], 0.25 * (goal[:, 1] > 0), atol=1e-6)
+
+
+@pytest.mark.parametrize("sampler", [Drifting(speed=3), Mixed(parts=[Halved(high=1), Zero()])])
+def test_a_users_own_sampler_comes_back_from_toml(sampler):
+    table = tomllib.loads(tomli_w.dumps(plain_setting({"sampler": sampler})))
+    assert Holder(**table).sampler == sampler
+
+
+def test_a_users_own_sampler_may_be_named():
+    assert Holder(sampler="tests.own_samplers:Drifting").sampler == Drifting()
+    with pytest.raises(TolmanError, match=r"Subclass tolman\.goals\.Sampler"):
+        Holder(sampler="tests.tasks:Counter")
+
+
+def test_a_users_mistakes_are_explained():
+    class Flat(Sampler):
+        def draw(self, request):
+            return np.zeros(2)
+
+    with pytest.raises(TolmanError, match=r"gave the shape \(2,\)\. Give \(1, 2\)"):
+        Flat().check(PLANE)
+    with pytest.raises(TolmanError, match="Define draw"):
+        Sampler().check(PLANE)
+    with pytest.raises(TolmanError, match=r"OnlyNumPy\.draw failed inside compiled code"):
+        OnlyNumPy().sample(KeyStream(jax.random.key(0)), PLANE, 3)

@@ -1,7 +1,7 @@
 """The shapes that agents, learners, baselines and environments must have."""
 
 import math
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from tolman.core.records import BaselineState, Clock, Outcome, Rollout, Window
 from tolman.runtime.arrays import Array
@@ -71,7 +71,17 @@ class Learner(Protocol):
         """The state after one gradient step, each step's `[M]` error, and scalars to report."""
 
 
+class GoalMotion(NamedTuple):
+    """The `goal_motion` of an environment whose goal changes during an episode."""
+
+    is_offset: Array
+    """For each coordinate, whether `desired_goal` is an offset from `achieved_goal`."""
+
+
 class GoalTask(Protocol):
+    @property
+    def motion(self) -> GoalMotion | None: ...
+
     def reward_and_termination(self, achieved: Array, desired: Array) -> tuple[Array, Array]:
         """The reward for `[M, ...]` stored goals, and whether they end an episode. It traces."""
 

@@ -7,10 +7,13 @@ import numpy as np
 
 from tolman.core.protocols import ACHIEVED, DESIRED, GoalTask
 from tolman.core.records import Rollout
-from tolman.goals.sampling import Sampler
+from tolman.goals import base
+from tolman.goals.base import Sampler
+from tolman.goals.request import GoalRequest, GoalSpace
 from tolman.ops.draws import KeyStream
 from tolman.replay.windows import Reader
 from tolman.runtime.arrays import Array
+from tolman.runtime.distributions import Randomness
 from tolman.runtime.spaces import Choice, Spaces
 from tolman.runtime.trees import Tree, leaves, merge_steps, split_steps, unflatten, where
 
@@ -24,13 +27,15 @@ class Hindsight:
 
     def blank_extras(self) -> dict[str, Tree]:
         space = self.spaces.observation[DESIRED]
-        self.sampler.check(space, int(np.prod(space.shape)))
+        states = np.zeros((1, int(np.prod(space.shape))))
+        self._places(np.random.default_rng(0), states, states)
         return {"failed": np.False_}
 
     def extras(self, rollout: Rollout) -> tuple[dict[str, Tree], Array]:
         """Which steps terminated whatever the goal; and whether all that reached theirs did."""
         outcome, valid = rollout.outcome, rollout.valid
-        goals = merge_steps((outcome.next_obs[ACHIEVED], rollout.obs[DESIRED]))
+        judged = rollout.obs if self.spaces.goals.motion is None else outcome.next_obs
+        goals = merge_steps((outcome.next_obs[ACHIEVED], judged[DESIRED]))
         ends = split_steps(self.spaces.goals.reward_and_termination(*goals)[1], valid.shape) & valid
         return {"failed": outcome.terminated & ~ends}, jnp.all(outcome.terminated | ~ends)
 
@@ -38,7 +43,10 @@ class Hindsight:
         """Goals of both kinds on one scale, that of those reached: the task's may never vary."""
         space = self.spaces.observation
         by_key = unflatten(space, normaliser)
-        return leaves({**by_key, DESIRED: by_key[ACHIEVED]}, like=space)
+        moments = by_key[ACHIEVED]
+        if moments is not None and (motion := self.spaces.goals.motion) is not None:
+            moments = {**moments, "mean": moments["mean"] * ~motion.is_offset}
+        return leaves({**by_key, DESIRED: moments}, like=space)
 
     def relabel(
         self, reader: Reader, starts: Array, rng: KeyStream, goals_terminate: Array
@@ -54,18 +62,29 @@ class Hindsight:
             (reader.read(reader.ring.observations.obs[ACHIEVED], x) + offset).reshape(rows, -1)
             for x in (starts, chosen)
         )
-        goals = self.sampler.sample(rng, space, rows, states=here, next_states=there).goal
+        goals = self._places(rng, here, there).reshape(rows, *space.shape)
+        if (motion := self.spaces.goals.motion) is not None:
+            then = reader.observations(chosen)
+            goals = goals - motion.is_offset * then[ACHIEVED] - then[DESIRED]
         episodes = jnp.where(rng.random(size=(rows,)) < self.share, first, -1)
         stored = (goals - offset).astype(space.stored_dtype)
         return _Relabelled(
             reader.ring, reader.envs, self.spaces.goals, stored, episodes, goals_terminate
         )
 
+    def _places(self, rng: Randomness, here: Array, there: Array) -> Array:
+        """The sampler's goals, with any offsets turned into the places that they point at."""
+        space = GoalSpace.of(self.spaces.observation[DESIRED])
+        request = GoalRequest(rng, space, len(here), here, there, achieved=np.arange(space.size))
+        goals, choices = base.start(self.sampler, request)
+        return request.cast(goals + base.is_offset(self.sampler, request, choices) * here)
+
 
 @dataclass(frozen=True)
 class _Relabelled(Reader):
     task: GoalTask
     goals: Array
+    """Each row's goal. Where goals move, it is instead the shift of the goal's whole path."""
     firsts: Array
     """For each row, where the episode that takes its goal begins; -1 if none does."""
     goals_terminate: Array
@@ -78,7 +97,7 @@ class _Relabelled(Reader):
     def outcomes(self, positions: Array) -> tuple[Array, Array]:
         pair = (
             self.read(self.ring.observations.obs[ACHIEVED], positions + 1),
-            self._goals(positions),
+            self._goals(positions + 1),
         )
         judged = self.task.reward_and_termination(
             *(x.reshape(-1, *self.goals.shape[1:]) for x in pair)
@@ -94,4 +113,6 @@ class _Relabelled(Reader):
 
     def _goals(self, positions: Array) -> Array:
         goals = jnp.expand_dims(self.goals, range(1, positions.ndim))
+        if self.task.motion is not None:
+            return goals + self.read(self.ring.observations.obs[DESIRED], positions)
         return jnp.broadcast_to(goals, (*positions.shape, *self.goals.shape[1:]))

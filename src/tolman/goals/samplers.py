@@ -1,41 +1,156 @@
-"""The samplers that hold others, and any sampler as a setting."""
+"""The eight kinds of goal sampler."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
-from tolman.core.settings import Count, NonNegative
-from tolman.goals.sampling import Goals, Request, Sampler
-from tolman.goals.simple import Binary, Constant, Replay, Scheduled, Time, Uniform, Zero
-from tolman.goals.space import GoalSpace, Numbers
-from tolman.runtime.arrays import clip
-from tolman.runtime.errors import TolmanError, suggest
-
-
-def _as_sampler(given: Any) -> Sampler:
-    if isinstance(given, Sampler):
-        return given
-    table = {"kind": given} if isinstance(given, str) else given
-    if not isinstance(table, dict) or "kind" not in table:
-        raise TolmanError(
-            f"{given!r:.60} is not a goal sampler. Give one from tolman.goals, or a table with its "
-            'kind, such as {kind="constant", value=[0, 8]}.'
-        )
-    if (kind := str(table["kind"])) not in _KINDS:
-        raise TolmanError(f"There is no goal sampler {kind!r}. {suggest(kind, _KINDS)}")
-    return _KINDS[kind](**table)
+from tolman.core.settings import Count, Fraction, Whole
+from tolman.goals.base import Sampler, SamplerSetting
+from tolman.goals.request import GoalRequest, Numbers, require_inside
+from tolman.runtime.arrays import Array, clip, namespace
+from tolman.runtime.errors import TolmanError
 
 
-SamplerSetting = Annotated[Sampler, BeforeValidator(_as_sampler)]
-"""A sampler, its table, or its kind alone."""
+class Zero(Sampler):
+    """Always the origin."""
+
+    kind: Literal["zero"] = "zero"
+
+    def draw(self, request: GoalRequest) -> Array:
+        return request.fill(request.space.row("The zero goal", 0))
+
+
+class Constant(Sampler):
+    """Always the same goal."""
+
+    kind: Literal["constant"] = "constant"
+    value: Numbers
+    """The goal."""
+
+    def draw(self, request: GoalRequest) -> Array:
+        return request.fill(request.space.row("value", self.value))
+
+
+class Binary(Sampler):
+    """Independent zeros and ones."""
+
+    kind: Literal["binary"] = "binary"
+    probability: Fraction = 0.5
+    """The chance that a coordinate is 1."""
+
+    def draw(self, request: GoalRequest) -> Array:
+        for bit in (0, 1):
+            request.space.row("A binary goal", bit)
+        return request.rng.random(size=(request.batch, request.space.size)) < self.probability
+
+
+class Uniform(Sampler):
+    """Anywhere in a range. In a space of whole numbers, both ends occur."""
+
+    kind: Literal["uniform"] = "uniform"
+    low: Numbers | None = None
+    """Where the range starts; by default at the space's bound."""
+    high: Numbers | None = None
+    """Where the range ends; by default at the space's bound."""
+
+    def draw(self, request: GoalRequest) -> Array:
+        return request.uniform(request.space.within(self.low, self.high))
+
+
+class Scheduled(Sampler):
+    """Goals from a list, round and round."""
+
+    kind: Literal["scheduled"] = "scheduled"
+    values: tuple[Numbers, ...]
+    """The goals, in order."""
+    stride: Count = 1
+    """How far along the list each draw moves."""
+
+    def draw(self, request: GoalRequest) -> Array:
+        xp, space, length = request.xp, request.space, len(self.values)
+        table = np.array([space.row(f"values[{i}]", x) for i, x in enumerate(self.values)])
+        order = np.arange(length) * (self.stride % length) % length
+        first = xp.astype(xp.asarray(request.count % length), np.int32)
+        return xp.asarray(table[order])[(first + np.arange(request.batch)) % length]
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        if not self.values:
+            raise TolmanError("The schedule is empty. Give at least one goal in values.")
+        return self
+
+
+class Replay(Sampler):
+    """The states that were reached."""
+
+    kind: Literal["replay"] = "replay"
+    indices: tuple[Whole, ...] | None = None
+    """The coordinates of the state that make the goal, in order; by default the achieved ones."""
+    override: tuple[Whole, ...] = ()
+    """The coordinates of the goal that are drawn uniformly instead."""
+    low: Numbers | None = None
+    """Where the range of those starts; by default at the space's bound."""
+    high: Numbers | None = None
+    """Where the range of those ends; by default at the space's bound."""
+
+    def draw(self, request: GoalRequest) -> Array:
+        space, states = request.space, request.visited
+        goal = self._coordinates(request, request.next_states if states is None else states)
+        if request.offsets:
+            goal = goal - request.positions(request.states)
+        if not self.override:
+            return goal
+        require_inside("override", self.override, space.size, "the goal")
+        drawn = request.uniform(space.part(self.override).within(self.low, self.high))
+        columns = np.arange(space.size)
+        columns[list(self.override)] = space.size + np.arange(len(self.override))
+        return request.xp.concat([goal, drawn], axis=1)[:, columns]
+
+    def _coordinates(self, request: GoalRequest, states: Array | None) -> Array:
+        goal = _require_states(self, states)
+        if self.indices is not None:
+            require_inside("indices", self.indices, goal.shape[1], "the state")
+            goal = goal[:, np.array(self.indices, int)]
+        elif request.achieved is not None and goal.shape[1] != request.space.size:
+            goal = request.positions(goal)
+        if goal.shape[1] != request.space.size:
+            raise TolmanError(
+                f"The replay sampler takes {goal.shape[1]} coordinates of the state, and the goal "
+                f"has {request.space.size}. Give that many indices."
+            )
+        return goal
+
+    def _own_offsets(self, request: GoalRequest) -> np.ndarray:
+        return request.offsets & ~np.isin(np.arange(request.space.size), self.override)
+
+
+class Time(Sampler):
+    """A whole number of steps to go, which counts down to 0."""
+
+    kind: Literal["time"] = "time"
+    low: Whole = 1
+    """The shortest horizon."""
+    high: Whole
+    """The longest horizon."""
+    step: int = -1
+    """What one step adds to it."""
+
+    def draw(self, request: GoalRequest) -> Array:
+        horizons = request.space.within(self.low, self.high)._replace(dtype=np.dtype(int))
+        return request.uniform(horizons)
+
+    def next_goal(self, goal: Array, state: Array | None, next_state: Array | None) -> Array:
+        return namespace(goal).maximum(goal + self.step, 0)
 
 
 class Direction(Sampler):
-    """Relative goals: the way to another state in the batch, plus noise (Nachum et al. 2018).
+    """Relative goals: the way to another state, plus noise (Nachum et al. 2018).
 
     As the state moves, the next goal points at the same place, even from out of range.
     """
+
+    relative = True
 
     kind: Literal["direction"] = "direction"
     k: Count | None = None
@@ -47,100 +162,53 @@ class Direction(Sampler):
     rest: SamplerSetting = Uniform()
     """The sampler of the remaining coordinates."""
 
-    def _draw(self, space: GoalSpace, request: Request) -> Goals:
-        k, states = self.k or space.size, self._require(request.states)
-        if k > (most := min(space.size, states.shape[1])):
-            raise TolmanError(
-                f"The direction sampler takes {k} coordinates, and the goal has {space.size} and "
-                f"the state {states.shape[1]}. Set k to at most {most}."
-            )
+    def draw(self, request: GoalRequest) -> Array:
+        space, states = request.space, _require_states(self, request.states)
+        self._require_size(space.size, states.shape[1], "state")
         if space.is_whole:
             raise TolmanError(
                 f"Directions are floats, and goals are {space.dtype}. Use a float Box."
             )
-        low, high, _ = space.part(slice(k)).within(self.low, self.high)
-        here = states[:, :k]
-        there = here if request.next_states is None else request.next_states[:, :k]
+        here, width = request.positions(states), space.high - space.low
+        bounds_places = request.achieved is not None and not request.offsets
+        offsets = space._replace(low=-width, high=width) if bounds_places else space
+        low, high, _ = offsets.within(self.low, self.high)
+        least, most = low, high
+        if bounds_places:
+            least, most = (clip(bound - here, low, high) for bound in (space.low, space.high))
+        if request.visited is None and (request.batch == 1 or request.offsets):  # No other state.
+            return least + request.rng.random(size=here.shape) * (most - least)
         noise = 0.1 * (high - low) / 2 * request.rng.standard_normal(size=here.shape)
-        goal = clip(request.xp.asarray(here)[_others(request)] - here + noise, low, high)
-        parts = [Goals(goal, here + goal - there)]
-        if k < space.size:
-            parts.append(self.rest._draw(space.part(slice(k, None)), request))
-        return _side_by_side(parts, request)
+        return clip(request.positions(_other_states(request)) - here + noise, least, most)
 
+    def _stretches(self, size: int) -> list[tuple[Sampler, slice]]:
+        self._require_size(k := self.k or size, size, "goal")
+        return [(self, slice(k)), (self.rest, slice(k, size))][: 1 + (k < size)]
 
-class Concatenated(Sampler):
-    """Each stretch of a goal's coordinates from a sampler of its own."""
+    def _held(self) -> tuple[Sampler, ...]:
+        return (self.rest,)
 
-    kind: Literal["concatenated"] = "concatenated"
-    parts: tuple[SamplerSetting, ...]
-    """The samplers, in the order of their coordinates."""
-    sizes: tuple[Count, ...]
-    """How many coordinates each gives."""
-
-    def _draw(self, space: GoalSpace, request: Request) -> Goals:
-        if sum(self.sizes) != space.size:
+    def _require_size(self, k: int, size: int, of: str) -> None:
+        if k > size:
             raise TolmanError(
-                f"sizes add up to {sum(self.sizes)}, and the goal has {space.size} coordinates. "
-                "Make the two agree."
+                f"The direction sampler takes {k} coordinates, and the {of} has {size}. "
+                f"Set k to at most {size}."
             )
-        stretches = zip(self.parts, self.sizes, np.cumsum(self.sizes), strict=True)
-        parts = [x._draw(space.part(slice(end - size, end)), request) for x, size, end in stretches]
-        return _side_by_side(parts, request)
-
-    @model_validator(mode="after")
-    def _check_parts(self) -> Self:
-        _require_one_each(self.parts, "sizes", self.sizes)
-        return self
 
 
-class Mixed(Sampler):
-    """Each goal from one of several samplers, chosen at random."""
-
-    kind: Literal["mixed"] = "mixed"
-    parts: tuple[SamplerSetting, ...]
-    """The samplers."""
-    weights: tuple[NonNegative, ...] | None = None
-    """How often each is chosen, in proportion; by default equally."""
-
-    def _draw(self, space: GoalSpace, request: Request) -> Goals:
-        edges = np.cumsum(self.weights or [1.0] * len(self.parts))
-        ticket = request.rng.random(size=(request.batch, 1))
-        mixed, *others = (part._draw(space, request) for part in self.parts)
-        for start, other in zip(edges[:-1] / edges[-1], others, strict=True):
-            pairs = zip(other, mixed, strict=True)
-            mixed = Goals(*(request.xp.where(ticket >= start, *pair) for pair in pairs))
-        return mixed
-
-    @model_validator(mode="after")
-    def _check_parts(self) -> Self:
-        _require_one_each(self.parts, "weights", self.weights)
-        if self.weights is not None and not any(self.weights):
-            raise TolmanError("The weights are all 0. Make at least one positive.")
-        return self
+def _other_states(request: GoalRequest) -> Array:
+    """For each row, a state that was visited earlier, or else another row's."""
+    if request.visited is not None:
+        return request.visited
+    xp, batch = request.xp, request.batch
+    ahead = xp.astype(1 + request.rng.random(size=(batch,)) * (batch - 1), np.int32)
+    return xp.asarray(request.states)[(np.arange(batch) + xp.minimum(ahead, batch - 1)) % batch]
 
 
-_KINDS: dict[str, type[Sampler]] = {
-    kind.__name__.lower(): kind
-    for kind in (
-        Zero, Constant, Binary, Uniform, Scheduled, Replay, Time, Direction, Concatenated, Mixed,
-    )
-}  # fmt: skip
-
-
-def _others(request: Request) -> Any:
-    """For each row of a batch, another at random. A batch of one has only itself."""
-    ahead = 1 + request.rng.random(size=(request.batch,)) * (request.batch - 1)
-    ahead = request.xp.minimum(request.xp.astype(ahead, np.int32), request.batch - 1)
-    return (np.arange(request.batch) + ahead) % request.batch
-
-
-def _side_by_side(parts: list[Goals], request: Request) -> Goals:
-    return Goals(*(request.xp.concat(columns, axis=1) for columns in zip(*parts, strict=True)))
-
-
-def _require_one_each(parts: tuple[Any, ...], name: str, numbers: tuple[Any, ...] | None) -> None:
-    if not parts:
-        raise TolmanError("parts is empty. Give at least one sampler.")
-    if numbers is not None and len(numbers) != len(parts):
-        raise TolmanError(f"There are {len(parts)} parts and {len(numbers)} {name}. Give one each.")
+def _require_states(sampler: Sampler, states: Array | None) -> Array:
+    if states is None:
+        raise TolmanError(
+            f"The {type(sampler).__name__.lower()} sampler draws from states, and there are none "
+            "here. Use one that needs none, such as uniform."
+        )
+    return states

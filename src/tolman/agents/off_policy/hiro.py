@@ -10,12 +10,15 @@ from tolman.agents.off_policy.hiro_settings import HIROSettings
 from tolman.agents.off_policy.replay_agent import repeat, updates_due
 from tolman.core.protocols import UNMEASURED, Key, Metrics
 from tolman.core.records import END, Clock, Rollout
+from tolman.goals.samplers import Zero
 from tolman.goals.segments import high_window, low_window
+from tolman.goals.warmup import PlannedHierarchy, Planner, needs_plan
 from tolman.nets.policies import require_actions
 from tolman.nets.products import device_product
 from tolman.ops.draws import KeyStream, another_key, generator
 from tolman.replay.buffer import ReplayBuffer
 from tolman.runtime.arrays import Array
+from tolman.runtime.distributions import Randomness
 from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
@@ -47,11 +50,14 @@ class HIRO(HIROSettings):
         high = upper.init(key, Spaces(spaces.observation, offsets))
         low = lower.init(another_key(key), self.low_spaces(spaces, offsets))
         networks = network_of(high.policy), network_of(low.policy)
-        levels = Hierarchy(spaces, *networks, self.period, name, coordinates)
+        kind = PlannedHierarchy if needs_plan(self.warmup_goals) else Hierarchy
+        levels = kind(spaces, *networks, self.period, name, coordinates)
         normaliser = high.policy.params["normaliser"]
         positions = np.zeros(offsets.size, np.float32)
         replay = ReplayBuffer.empty(self.replay_size, self.num_envs, spaces, normaliser, positions)
-        warmup = self._warmup(levels, generator(key), np.tile(positions, (self.num_envs, 1)), 0)
+        warmup = self._warmup(levels, generator(key))
+        if planner := self._planner(levels):
+            warmup = warmup.with_params(plan=planner.first(key, self.num_envs))
         return State(high, low, replay, (np.float32(0), np.float32(0)), warmup)
 
     def policy(self, state: State, clock: Clock) -> Policy:
@@ -59,7 +65,9 @@ class HIRO(HIROSettings):
         return self._policy(state, clock).with_params(given=given)
 
     def deployed(self, state: State) -> Policy:
-        return self._policy(state, END)
+        levels = state.levels
+        plain = levels.without_plan if isinstance(levels, PlannedHierarchy) else levels
+        return Policy(plain, self._policy(state, END).params)
 
     def estimates(self, state: State) -> Tree:
         return state.high.model.critics, state.low.model.critics, state.replay.returns.moments
@@ -77,8 +85,10 @@ class HIRO(HIROSettings):
         lows, low_pending = updates_due(state.pending_updates[1], self.updates_per_step, *progress)
         low, below = self._learn_low(state, lows, another_key(key, 1), clock)
         high, above = self._learn_high(state._replace(low=low), highs, another_key(key, 2), clock)
-        positions, drawn = levels.position(rollout.outcome.next_obs)[-1], clock.iteration + 1
-        warmup = self._warmup(levels, KeyStream(key), positions, drawn * self.num_envs)
+        warmup = self._warmup(levels, KeyStream(key))
+        if planner := self._planner(levels):
+            plan = state.warmup.params["plan"]
+            warmup = warmup.with_params(plan=planner.next(plan, key, rollout, replay.ring))
         metrics = {**above, **{f"low_{name}": x for name, x in below.items()}}
         metrics |= self._distances(levels, rollout)
         return State(high, low, replay, (high_pending, low_pending), warmup), metrics
@@ -114,22 +124,22 @@ class HIRO(HIROSettings):
         low = lower.policy(state.low, clock).with_params(normaliser=_low_normaliser(state))
         return Policy(state.levels, {"high": high.params, "low": low.params})
 
-    def _warmup(
-        self,
-        levels: Hierarchy,
-        rng: np.random.Generator | KeyStream,
-        positions: Array,
-        count: Array,
-    ) -> Policy:
-        offsets, at = levels.high.spaces.action, {"states": positions, "next_states": positions}
-        goals = self.warmup_goals.sample(rng, offsets, self.num_envs, **at, count=count).goal
+    def _warmup(self, levels: Hierarchy, rng: Randomness) -> Policy:
+        """One subgoal for each environment, to use through the next rollout if there is no plan."""
+        offsets = levels.high.spaces.action
+        sampler = Zero() if isinstance(levels, PlannedHierarchy) else self.warmup_goals
+        goals = sampler.sample(rng, offsets, self.num_envs).goal
         return Policy(levels, {"subgoals": goals.clip(offsets.low, offsets.high)})
+
+    def _planner(self, levels: Hierarchy) -> Planner | None:
+        is_planned = isinstance(levels, PlannedHierarchy)
+        return Planner(self.warmup_goals, levels, self.rollout_steps) if is_planned else None
 
     def _distances(self, levels: Hierarchy, rollout: Rollout) -> Metrics:
         """How far off subgoals were when they were set, and when their period ended."""
 
         def distance(obs: Tree, clock: int) -> Array:
-            counted = rollout.valid & (rollout.memory["clock"] == clock)
+            counted = rollout.valid & (rollout.memory["clock"] % self.period == clock)
             gaps = jnp.linalg.norm(
                 rollout.decision.extras["subgoal"] - levels.position(obs), axis=-1
             )

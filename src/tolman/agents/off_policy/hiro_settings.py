@@ -10,9 +10,9 @@ from tolman.agents.off_policy.td3 import TD3
 from tolman.core.protocols import ACHIEVED, DESIRED
 from tolman.core.schedules import Rate
 from tolman.core.settings import Copies, Count, Fraction, Positive, Whole, as_list
-from tolman.goals.samplers import SamplerSetting
-from tolman.goals.simple import Uniform
-from tolman.goals.space import require_inside
+from tolman.goals.base import SamplerSetting
+from tolman.goals.request import require_inside
+from tolman.goals.samplers import Uniform
 from tolman.nets.policies import Widths
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Box, Spaces

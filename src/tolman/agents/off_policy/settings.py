@@ -9,8 +9,8 @@ from tolman.core.protocols import Key
 from tolman.core.records import Clock
 from tolman.core.schedules import Rate, Schedule
 from tolman.core.settings import Copies, Count, Few, Fraction, Positive, Settings, Whole, as_list
-from tolman.goals.samplers import SamplerSetting
-from tolman.goals.simple import Replay
+from tolman.goals.base import SamplerSetting
+from tolman.goals.samplers import Replay
 from tolman.nets.initialisers import init_uniform
 from tolman.nets.policies import PolicySettings, Widths, init_policy, require_actions
 from tolman.optim.optimiser import Optimiser, RuleSetting

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tolman.core.protocols import ACHIEVED, DESIRED
+from tolman.core.protocols import ACHIEVED, DESIRED, GoalMotion
 from tolman.envs.source import EnvSource
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
@@ -26,6 +26,11 @@ def has_goals(source: EnvSource) -> bool:
     return len(kinds) == 1 and None not in kinds and bool(source.attribute("compute_reward"))
 
 
+def motion_of(source: EnvSource) -> GoalMotion | None:
+    motion = source.attribute("goal_motion")
+    return motion if isinstance(motion, GoalMotion) else None
+
+
 def with_goals(spaces: Spaces, source: EnvSource) -> Spaces:
     if not has_goals(source):
         raise TolmanError(
@@ -36,7 +41,7 @@ def with_goals(spaces: Spaces, source: EnvSource) -> Spaces:
     space, is_pure = spaces.observation[DESIRED], source.kind == "jax"
     methods = [source.attribute(name) for name in ("compute_reward", "compute_terminated")]
     reward, ends = [x and (_vmapped(x) if is_pure else _batched(x, space)) for x in methods]
-    return replace(spaces, goals=_GoalTask(space, reward, ends, is_pure))
+    return replace(spaces, goals=_GoalTask(space, reward, ends, is_pure, motion_of(source)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +50,7 @@ class _GoalTask:
     reward: GoalFunction
     terminated: GoalFunction | None
     is_pure: bool
+    motion: GoalMotion | None = None
 
     def reward_and_termination(self, achieved: Array, desired: Array) -> tuple[Array, Array]:
         if self.is_pure:

@@ -1,65 +1,24 @@
 """Giving any environment goals, in the form that Gymnasium-Robotics has and hindsight needs."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
-from pydantic import model_validator
 
 from tolman.core.protocols import ACHIEVED, DESIRED
-from tolman.core.settings import NonNegative, Settings, Whole
-from tolman.goals.samplers import SamplerSetting
-from tolman.goals.space import require_inside
-from tolman.runtime.arrays import Array, namespace
+from tolman.core.settings import Whole
+from tolman.goals.base import Sampler
+from tolman.goals.episodes import EpisodeGoals, GoalRule, Reservoir
+from tolman.goals.request import require_inside
+from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError, suggest
 
 EVALUATE = {"evaluate": True}
 """The reset options that ask Tolman's own goal environments for an evaluation goal."""
 
-
-class GoalRule(Settings):
-    """Where goals come from, and what being near one earns. Its methods take batches too."""
-
-    goals: SamplerSetting
-    """The `tolman.goals` sampler of each episode's goal."""
-    eval_goals: SamplerSetting | None = None
-    """That of evaluation episodes; by default the same."""
-    reward: Literal["distance", "threshold"] = "distance"
-    """Minus the distance to the goal; or -1, and 0 within `threshold`."""
-    threshold: NonNegative | None = None
-    """The distance that counts as success."""
-    terminate: bool = False
-    """Whether success ends the episode."""
-
-    def check(self, space: Any, state_size: int) -> None:
-        for sampler in (self.goals, self.eval_goals or self.goals):
-            sampler.check(space, state_size)
-
-    def sample_goal(
-        self, rng: Any, space: Any, state: Array, count: Array, evaluating: bool
-    ) -> Array:
-        sampler, states = (evaluating and self.eval_goals) or self.goals, state.reshape(1, -1)
-        return sampler.sample(rng, space, 1, states=states, next_states=states, count=count).goal[0]
-
-    def compute_reward(self, achieved: Array, desired: Array) -> Array:
-        if self.reward == "distance":
-            return -_distance(achieved, desired)
-        return self.is_reached(achieved, desired) - 1.0
-
-    def compute_terminated(self, achieved: Array, desired: Array) -> Array:
-        return self.is_reached(achieved, desired) & self.terminate
-
-    def is_reached(self, achieved: Array, desired: Array) -> Array:
-        return _distance(achieved, desired) <= (self.threshold or 0.0)
-
-    @model_validator(mode="after")
-    def _check_threshold(self) -> Self:
-        if self.threshold is None and (self.reward == "threshold" or self.terminate):
-            raise TolmanError(
-                "Give threshold: the distance from a goal that counts as reaching it."
-            )
-        return self
+SamplerLike = Sampler | str | Mapping[str, object]
 
 
 class _Settings(GoalRule):
@@ -74,13 +33,16 @@ class GoalWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     all. Of a `Dict` observation, `key` names the `Box` that has them. `goals` and `eval_goals` are
     `tolman.goals` samplers or their tables. `reward="threshold"` pays -1, and 0 within `threshold`,
     which is also what `info["success"]` reports and what `terminate` ends an episode on.
+
+    The goal moves with each step if its sampler says so, as `Time` and `Direction` do.
     """
 
     evaluation_options = EVALUATE
 
     def __init__(
-        self, env: gymnasium.Env[Any, Any], goals: Any, *, achieved: Any = None,
-        key: str | None = None, eval_goals: Any = None, reward: str = "distance",
+        self, env: gymnasium.Env[Any, Any], goals: SamplerLike, *,
+        achieved: Sequence[int] | None = None, key: str | None = None,
+        eval_goals: SamplerLike | None = None, reward: str = "distance",
         threshold: float | None = None, terminate: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(env)
@@ -93,49 +55,84 @@ class GoalWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._coordinates = list(self._rule.achieved or range(state.low.size))
         require_inside("achieved", self._coordinates, state.low.size, "the observation")
         low, high = (x.ravel()[self._coordinates] for x in (state.low, state.high))
-        self._space, self._count = Box(low, high, dtype=low.dtype), -1
-        self._rule.check(self._space, state.low.size)
+        self._space, self._episode = Box(low, high, dtype=low.dtype), -1
+        self._goals = EpisodeGoals(
+            self._rule, self._space, np.array(self._coordinates), state.low.size
+        )
+        self.goal_motion = self._goals.motion
+        self._visited: Reservoir | None = None
+        self._visited_at_reset: Reservoir | None = None
+        if self._goals.reads_visited:  # Only then does anything outlive a reset.
+            self.get_state, self.set_state = self._saved_states, self._restore_states
         parts = whole.spaces if isinstance(whole, Dict) else {"observation": whole}
-        self.observation_space = Dict({**parts, ACHIEVED: self._space, DESIRED: self._space})
+        desired = desired_space(self._space, self._goals)
+        self.observation_space = Dict({**parts, ACHIEVED: self._space, DESIRED: desired})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         others = {**(options or {})}
         evaluating = others.pop("evaluate", False)
         obs, info = self.env.reset(seed=seed, **({"options": others} if others else {}))
-        # Seeds run on from episode to episode, so they can count them, and a resume needs no more.
-        self._count = self._count + 1 if seed is None else seed
-        state = self._state(obs)
-        self._goal = self._rule.sample_goal(
-            self.np_random, self._space, state, self._count, evaluating
+        self._count_episode(seed)
+        self._now = self._state(obs)
+        self._goal, self._history = self._goals.start(
+            self.np_random, self._now, self._episode, self._visited, evaluating
         )
+        if self._history.visited is not None:  # Steps must leave the environment's own draws alone.
+            self._rng = np.random.default_rng(self.np_random.integers(2**63))
         return self._observe(obs), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, _, terminated, truncated, info = self.env.step(action)
+        before, self._now = self._now, self._state(obs)
+        self._goal = self._goals.advance(self._goal, self._history, before, self._now)
+        if (first := self._history.visited) is not None:
+            self._visited = (self._visited or first).add(self._now, self._rng)
         observed = self._observe(obs)
-        pair = observed[ACHIEVED], self._goal
+        pair = observed[ACHIEVED], observed[DESIRED]
         if self._rule.threshold is not None:
-            info = {**info, "success": bool(self._rule.is_reached(*pair))}
+            info = {**info, "success": bool(self._goals.is_reached(*pair))}
         terminated = bool(terminated or (self._rule.terminate and info["success"]))
-        return observed, float(self._rule.compute_reward(*pair)), terminated, truncated, info
+        return observed, float(self._goals.compute_reward(*pair)), terminated, truncated, info
 
     def compute_reward(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.compute_reward(achieved, desired)
+        return self._goals.compute_reward(achieved, desired)
 
     def compute_terminated(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.compute_terminated(achieved, desired)
+        return self._goals.compute_terminated(achieved, desired)
+
+    def _count_episode(self, seed: int | None) -> None:
+        """Seeds run on from episode to episode, so they count them, and a resume needs no more.
+
+        The last seed again repeats the last goal. An earlier seed forgets the visited states.
+        """
+        if seed is not None and seed <= self._episode:
+            self._visited = self._visited_at_reset if seed == self._episode else None
+        self._episode = self._episode + 1 if seed is None else seed
+        self._visited_at_reset = self._visited
+
+    def _saved_states(self) -> dict[str, Any]:
+        return {"visited": self._visited and [self._visited.states, int(self._visited.seen)]}
+
+    def _restore_states(self, saved: Mapping[str, Any]) -> None:
+        self._visited, self._episode = saved["visited"] and Reservoir(*saved["visited"]), -1
 
     def _state(self, obs: Any) -> np.ndarray:
         key = self._rule.key
-        return np.asarray(obs if key is None else obs[key], self._space.dtype).ravel()
+        return np.array(obs if key is None else obs[key], self._space.dtype).ravel()
 
     def _observe(self, obs: Any) -> dict[str, Any]:
         parts = {"observation": obs} if self._rule.key is None else obs
-        return {**parts, ACHIEVED: self._state(obs)[self._coordinates], DESIRED: self._goal.copy()}
+        desired = self._goals.desired(self._goal, self._history, self._now)
+        return {**parts, ACHIEVED: self._now[self._coordinates], DESIRED: desired}
 
 
-def _distance(achieved: Array, desired: Array) -> Array:
-    return namespace(achieved, desired).sqrt(((1.0 * achieved - desired) ** 2).sum(axis=-1))
+def desired_space(achieved: Box, goals: EpisodeGoals) -> gymnasium.Space[Any]:
+    """A goal that moves may leave the bounds that it was drawn in."""
+    if goals.motion is None:
+        return achieved
+    dtype: np.dtype[Any] = achieved.dtype
+    limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return Box(limits[0], limits[1], achieved.shape, dtype)
 
 
 def _state_space(space: Any, key: str | None) -> Box:

@@ -15,11 +15,12 @@ from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree, tree_map
 
-_FORWARDED = ("compute_reward", "compute_terminated", "walls")
+_FORWARDED = ("compute_reward", "compute_terminated", "goal_motion", "walls")
 
 
 class JaxToGymnasium(gymnasium.Env[Any, Any]):
     evaluation_options = EVALUATE
+    _episode = -1
 
     def __init__(self, env: JaxEnv) -> None:
         self.pure = env
@@ -27,13 +28,15 @@ class JaxToGymnasium(gymnasium.Env[Any, Any]):
         self.observation_space = copy.deepcopy(env.observation_space)
         self.action_space = copy.deepcopy(env.action_space)
         self._reset = jax.jit(
-            lambda bits, how: reset_function(env, how)(as_key(bits)), static_argnums=1
+            lambda bits, how, n: reset_function(env, how)(as_key(bits), n), static_argnums=1
         )
         self._step = jax.jit(lambda state, action, bits: env.step(state, action, as_key(bits)))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state, obs, mask = self._reset(key_bits(self.np_random), options == EVALUATE)
+        self._episode = (self._episode + 1 if seed is None else seed) % 2**31
+        bits = key_bits(self.np_random)
+        self.state, obs, mask = self._reset(bits, options == EVALUATE, self._episode)
         return self._observe(obs, mask, {})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

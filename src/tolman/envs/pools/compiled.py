@@ -1,5 +1,6 @@
 """Batches of a pure JAX environment: as functions to compile into a loop, and to evaluate."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from tolman.core.records import Outcome
 from tolman.envs.pools.pool import SEEDS, Observations, StepResult, Transitions
 from tolman.envs.pools.validation import SUCCESS
 from tolman.envs.spaces import convert_spaces
+from tolman.ops.draws import another_key
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.spaces import Choice
@@ -25,6 +27,21 @@ class EnvBatch(NamedTuple):
     state: Tree
     obs: Tree
     mask: Array | None
+
+
+class LinkedEpisodes(ABC):
+    """A JAX environment whose episodes may depend on those before, as a schedule of goals does."""
+
+    is_linked: bool
+    """Whether they do. If not, `reset` begins every episode, which costs less."""
+
+    @abstractmethod
+    def first_episode(self, key: Key, number: Array, evaluating: bool) -> tuple[Tree, Tree, Tree]:
+        """As `reset`. Copies that run side by side are given consecutive numbers."""
+
+    @abstractmethod
+    def next_episode(self, state: Tree, key: Key) -> tuple[Tree, Tree, Tree]:
+        """As `reset`, after the episode that ended in `state`."""
 
 
 class JaxPool:
@@ -43,15 +60,10 @@ class JaxPool:
         self._begin = jax.jit(self._begin_episodes, static_argnums=1)
         self._advance = jax.jit(self._advance_episodes)
 
-    def reset_batch(self, keys: Key, evaluating: bool = False) -> EnvBatch:
-        """A fresh episode for each key."""
-        reset = reset_function(self.env, evaluating)
-
-        def one(key: Key) -> EnvBatch:
-            state, obs, mask = reset(key)
-            return EnvBatch(state, self._store(obs), self._flatten(self._find_mask(obs, mask)))
-
-        return jax.vmap(one)(keys)
+    def reset_batch(self, keys: Key, evaluating: bool = False, first: Array = 0) -> EnvBatch:
+        """A fresh episode for each key. The copies' episodes are numbered from `first`."""
+        reset, numbers = reset_function(self.env, evaluating), np.arange(len(keys)) % self.size
+        return jax.vmap(lambda *given: self._started(*reset(*given)))(keys, first + numbers)
 
     def step_batch(
         self, running: EnvBatch, actions: Tree, keys: Key, fresh: EnvBatch
@@ -59,6 +71,9 @@ class JaxPool:
         """One step of each, which goes on from `fresh` where it ends an episode."""
         state, outcome = jax.vmap(self._step)(running.state, actions, keys)
         going_on = EnvBatch(state, outcome.next_obs, outcome.next_mask)
+        if isinstance(env := self.env, LinkedEpisodes) and env.is_linked:
+            keys = jax.vmap(another_key)(keys)
+            fresh = jax.vmap(lambda *given: self._started(*env.next_episode(*given)))(state, keys)
 
         def choose(new: Array, old: Array) -> Array:
             return jax.vmap(jax.lax.select)(outcome.done, new, old.astype(new.dtype))
@@ -92,13 +107,16 @@ class JaxPool:
         pass
 
     def _begin_episodes(self, seeds: Array, evaluating: bool) -> EnvBatch:
-        return self.reset_batch(_keys(seeds, 0), evaluating)
+        return self.reset_batch(_keys(seeds, 0), evaluating, seeds[0])
 
     def _advance_episodes(
         self, running: EnvBatch, actions: Tree, seeds: Array, time: Array
     ) -> tuple[EnvBatch, Outcome]:
         # Evaluation plays one episode in each, so what follows an end is never looked at.
         return self.step_batch(running, actions, _keys(seeds, time), running)
+
+    def _started(self, state: Tree, obs: Tree, mask: Tree) -> EnvBatch:
+        return EnvBatch(state, self._store(obs), self._flatten(self._find_mask(obs, mask)))
 
     def _step(self, state: Tree, action: Tree, key: Key) -> tuple[Tree, Outcome]:
         state, outcome = self.env.step(state, action, key)
@@ -142,8 +160,12 @@ class JaxPool:
 
 def reset_function(
     env: JaxEnv, evaluating: bool
-) -> Callable[[Key], tuple[Any, Tree, Array | None]]:
-    return getattr(env, "reset_for_evaluation", env.reset) if evaluating else env.reset
+) -> Callable[[Key, Array], tuple[Any, Tree, Array | None]]:
+    """From a key and the episode's number to the start of that episode."""
+    if isinstance(env, LinkedEpisodes) and env.is_linked:
+        return lambda key, number: env.first_episode(key, number, evaluating)
+    reset = getattr(env, "reset_for_evaluation", env.reset) if evaluating else env.reset
+    return lambda key, _: reset(key)
 
 
 def _keys(seeds: Array, time: Array) -> Key:

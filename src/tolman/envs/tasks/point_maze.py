@@ -8,9 +8,11 @@ from gymnasium.spaces import Box, Dict
 
 from tolman.core.protocols import ACHIEVED, DESIRED, Key
 from tolman.core.records import Outcome
-from tolman.envs.adapters.goal_wrapper import GoalRule
+from tolman.envs.adapters.goal_wrapper import desired_space
+from tolman.envs.pools.compiled import LinkedEpisodes
 from tolman.envs.tasks.layouts import U_MAZE
 from tolman.goals import Constant, Uniform
+from tolman.goals.episodes import EpisodeGoals, GoalHistory, GoalRule, Reservoir
 from tolman.ops.draws import KeyStream
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import Tree
@@ -25,9 +27,10 @@ class State(NamedTuple):
     heading: Array
     goal: Array
     time: Array
+    history: GoalHistory
 
 
-class PointMaze:
+class PointMaze(LinkedEpisodes):
     """An action moves up to 0.2 and turns up to 0.25. `rule` is as for `GoalWrapper`."""
 
     observation_space = Dict(
@@ -37,39 +40,58 @@ class PointMaze:
     walls = U_MAZE._replace(size=4.0).walls
 
     def __init__(self, max_episode_steps: int = 500, **rule: Any) -> None:
-        self.max_episode_steps, self._rule = max_episode_steps, GoalRule(**_RULE | rule)
-        self._rule.check(_POSITIONS, 2)
+        self.max_episode_steps = max_episode_steps
+        self._goals = EpisodeGoals(GoalRule(**_RULE | rule), _POSITIONS, np.arange(2), 2)
+        self.is_linked, self.goal_motion = self._goals.reads_history, self._goals.motion
+        desired = desired_space(_POSITIONS, self._goals)
+        self.observation_space = Dict({**self.observation_space.spaces, DESIRED: desired})
 
     def reset(self, key: Key, evaluating: bool = False) -> tuple[State, Tree, None]:
-        rng = KeyStream(key)
-        start, count = 0.2 * rng.random(size=(3,)) - 0.1, rng.integers(2**30, size=())
-        goal = self._rule.sample_goal(rng, _POSITIONS, start[:2], count, evaluating)
-        state = State(start[:2], start[2], goal, jnp.int32(0))
-        return state, _observe(state), None
+        return self.first_episode(key, 0, evaluating)
 
     def reset_for_evaluation(self, key: Key) -> tuple[State, Tree, None]:
         return self.reset(key, evaluating=True)
+
+    def first_episode(self, key: Key, number: Array, evaluating: bool) -> tuple[State, Tree, None]:
+        return self._begin(key, number, None, evaluating)
+
+    def next_episode(self, state: State, key: Key) -> tuple[State, Tree, None]:
+        _, episode, visited = history = state.history
+        return self._begin(key, 0 if episode is None else episode + 1, visited, history.evaluating)
 
     def step(self, state: State, action: Array, key: Key) -> tuple[State, Outcome]:
         move, turn = jnp.clip(action, self.action_space.low, self.action_space.high)
         heading = state.heading + turn
         place = state.place + move * jnp.array([jnp.cos(heading), jnp.sin(heading)])
         is_blocked = ((self.walls[:, :2] <= place) & (place <= self.walls[:, 2:])).all(axis=1).any()
-        state = State(
-            jnp.where(is_blocked, state.place, place), heading, state.goal, state.time + 1
-        )
-        rule, pair = self._rule, (state.place, state.goal)
-        ends = rule.compute_terminated(*pair), state.time >= self.max_episode_steps
-        tracked = {"success": rule.is_reached(*pair)}
-        return state, Outcome(_observe(state), None, rule.compute_reward(*pair), *ends, tracked)
+        place = jnp.where(is_blocked, state.place, place)
+        goals, history = self._goals, state.history
+        goal = goals.advance(state.goal, history, state.place, place)
+        visited = history.visited and history.visited.add(place, KeyStream(key))
+        state = State(place, heading, goal, state.time + 1, history._replace(visited=visited))
+        obs = self._observe(state)
+        pair = obs[ACHIEVED], obs[DESIRED]
+        ends = goals.compute_terminated(*pair), state.time >= self.max_episode_steps
+        tracked = {"success": goals.is_reached(*pair)}
+        return state, Outcome(obs, None, goals.compute_reward(*pair), *ends, tracked)
 
     def compute_reward(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.compute_reward(achieved, desired)
+        return self._goals.compute_reward(achieved, desired)
 
     def compute_terminated(self, achieved: Array, desired: Array, info: Any = None) -> Array:
-        return self._rule.compute_terminated(achieved, desired)
+        return self._goals.compute_terminated(achieved, desired)
 
+    def _begin(
+        self, key: Key, number: Array, visited: Reservoir | None, evaluating: bool
+    ) -> tuple[State, Tree, None]:
+        rng = KeyStream(key)
+        x, y, heading, _ = 0.2 * rng.random(size=(4,)) - 0.1  # Stored runs skipped one number too.
+        place, number = jnp.stack([x, y]), jnp.asarray(number, jnp.int32)
+        goal, history = self._goals.start(rng, place, number, visited, evaluating)
+        state = State(place, heading, goal, jnp.int32(0), history)
+        return state, self._observe(state), None
 
-def _observe(state: State) -> Tree:
-    facing = jnp.array([jnp.cos(state.heading), jnp.sin(state.heading)])
-    return {"observation": facing, ACHIEVED: state.place, DESIRED: state.goal}
+    def _observe(self, state: State) -> Tree:
+        facing = jnp.array([jnp.cos(state.heading), jnp.sin(state.heading)])
+        desired = self._goals.desired(state.goal, state.history, state.place)
+        return {"observation": facing, ACHIEVED: state.place, DESIRED: desired}

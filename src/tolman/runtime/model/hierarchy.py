@@ -44,14 +44,21 @@ class Hierarchy(Model):
         product: Product = affine,
     ) -> tuple[Proposal, Tree]:  # fmt: skip
         offset = self.high.propose(params["high"], obs, None, {}, rng, product)[0].action
-        if "given" in params:
-            offset = where(params["given"]["used"], params["given"]["subgoals"], offset)
-        subgoal = where(memory["clock"] == 0, self.position(obs) + offset, memory["subgoal"])
+        subgoal = self.choose_subgoal(params, offset, self.position(obs), memory)
         proposal, _ = self.low.propose(
             params["low"], self.low_observation(obs, subgoal), None, {}, rng, product
         )
-        memory = {"subgoal": subgoal, "clock": (memory["clock"] + 1) % self.period}
+        memory = {"subgoal": subgoal, "clock": self.next_clock(memory["clock"])}
         return proposal._replace(extras={"subgoal": subgoal}), memory
+
+    def choose_subgoal(self, params: Tree, offset: Array, position: Array, memory: Tree) -> Array:
+        """This step's subgoal, given the `offset` that the high level would choose now."""
+        if "given" in params:
+            offset = where(params["given"]["used"], params["given"]["subgoals"], offset)
+        return where(memory["clock"] == 0, position + offset, memory["subgoal"])
+
+    def next_clock(self, clock: Array) -> Array:
+        return (clock + 1) % self.period
 
     def score(self, params: Tree, proposal: Proposal, mask: Array | None) -> Decision:
         """The log-probability is that of the action, given the subgoal."""

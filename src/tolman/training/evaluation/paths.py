@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from tolman.core.protocols import ACHIEVED, DESIRED
-from tolman.envs.adapters.goal_task import has_goals
+from tolman.envs.adapters.goal_task import has_goals, motion_of
 from tolman.envs.source import EnvSource
 from tolman.envs.tasks.layouts import squares
 from tolman.runtime.errors import TolmanError
@@ -26,10 +26,12 @@ class Paths:
             )
         self._file, self._title, self._walls = file.expanduser(), source.name, _walls(source)
         self._steps: list[Tree] = []
+        self._is_offset = motion.is_offset if (motion := motion_of(source)) else False
 
     def add(self, obs: Tree, extras: Tree, playing: np.ndarray) -> None:
         if self._is_first:
-            self._steps.append((playing, obs[ACHIEVED], obs[DESIRED], extras.get("subgoal")))
+            goal = obs[DESIRED] + self._is_offset * obs[ACHIEVED]
+            self._steps.append((playing, obs[ACHIEVED], goal, extras.get("subgoal")))
 
     def next_round(self) -> None:
         self._is_first = False

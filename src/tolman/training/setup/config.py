@@ -13,6 +13,7 @@ from tolman.core.protocols import Agent, Learner
 from tolman.core.references import reference_to
 from tolman.core.settings import CLASS, NONE, Settings, field_names
 from tolman.core.synonyms import suggest_setting
+from tolman.goals.base import Sampler, kind_of
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
 from tolman.runtime.trees import named_leaves, tree_map
@@ -178,6 +179,8 @@ def plain_setting(value: Any) -> Any:
         return [plain_setting(item) for item in value]
     if isinstance(value, dict):
         return {key: plain_setting(item) for key, item in value.items()}
+    if isinstance(value, Sampler) and (kind := kind_of(value)):
+        return {"kind": kind} | {name: plain_setting(x) for name, x in value if name != "kind"}
     if isinstance(value, type) or not _has_fields(value):
         return reference_to(value) or _by_name(value)
     return {name: _field(getattr(value, name)) for name in field_names(value)}

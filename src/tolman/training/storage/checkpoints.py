@@ -10,7 +10,7 @@ import numpy as np
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree
-from tolman.training.storage.migrations import rename_arrays
+from tolman.training.storage.migrations import add_arrays, rename_arrays
 
 
 def by_name(tree: Tree) -> dict[str, Any]:
@@ -30,6 +30,7 @@ def from_arrays(like: Tree, arrays: dict[str, Array]) -> Tree:
     """
     initial = by_name(like)
     rename_arrays(arrays, initial)
+    add_arrays(arrays, initial)
     for name in {**initial, **arrays}:
         needed, held = (_described(x.get(name)) for x in (initial, arrays))
         if needed != held:

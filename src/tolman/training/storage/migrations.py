@@ -1,7 +1,9 @@
 """Checkpoints of earlier formats, as today's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+import numpy as np
 
 from tolman.runtime.arrays import Array
 
@@ -20,6 +22,18 @@ _FORMAT_1_PATHS = {
     r"\.goals_terminate$": ".goals_end",
 }
 """From a part of a leaf's path today to the same part in format 1."""
+
+_ADDED_PATHS = re.compile(
+    r"\.running\.state\.history\b|\.warmup\.params\['plan'\]|normaliser.*\['(low|high)'\]$"
+)
+"""The leaves that format 1 did not have."""
+
+
+def add_arrays(arrays: dict[str, Array], initial: Mapping[str, Array]) -> None:
+    """A leaf that an earlier format did not have begins at its value in a new run."""
+    for name in initial:
+        if name not in arrays and _ADDED_PATHS.search(name):
+            arrays[name] = np.array(initial[name])
 
 
 def rename_arrays(arrays: dict[str, Array], wanted: Iterable[str]) -> None:
