@@ -2,13 +2,15 @@ PYTHON ?= python3
 # Empty for the newest versions, or --resolution=lowest-direct for the oldest that are declared.
 VERSIONS ?= --constraint constraints.txt
 BIN := .venv/bin
+LOWEST := .venv/lowest
+GYMNAX := gymnax==1.1.0 seaborn==0.13.2
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 4
 
 # Only what is imported gets compiled, and then only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
+.PHONY: demo test test-slow test-lowest lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
 	bench-untuned docs
 
 demo: .venv/core-installed
@@ -19,6 +21,13 @@ test: .venv/dev-installed
 
 test-slow: .venv/dev-installed
 	$(PYTEST) -m slow
+
+# The oldest versions that pyproject.toml admits, in an environment of their own. TESTS= runs only those.
+test-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution=lowest-direct --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --no-deps $(GYMNAX)
+	$(LOWEST)/bin/python -m pytest --quiet $(if $(TESTS),$(TESTS),--numprocesses logical --maxprocesses 4 -m "not slow")
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
@@ -74,7 +83,7 @@ $(BIN)/uv:
 # Gymnax caps Gymnasium below the pinned version, in parts that the adapter's test does not use.
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) $(VERSIONS) --editable '.[dev]'
-	$(INSTALL) --no-deps gymnax==1.1.0 seaborn==0.13.2
+	$(INSTALL) --no-deps $(GYMNAX)
 	touch $@
 
 .venv/untuned-installed: benchmarks/untuned/requirements.txt .venv/dev-installed

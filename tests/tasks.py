@@ -82,6 +82,32 @@ class GrowingWithState(Growing):
         self.episodes = state["episodes"]
 
 
+class Days(Counter):
+    """Each reset takes the next of 32 days. Its one step pays the day's number."""
+
+    day = -1
+
+    def __init__(self):
+        super().__init__(length=1)
+
+    def reset(self, *, seed=None, options=None):
+        self.pay = self.day = (self.day + 1) % 32
+        return super().reset(seed=seed)
+
+    def show(self):
+        return np.full(4, self.day, np.float32)
+
+
+def sharing_one_world(base=Counter):
+    """A class whose instances all move one clock, as those of a process-wide simulator do."""
+    world = {}
+
+    class Shared(base):
+        time = property(lambda _: world["time"], lambda _, time: world.update(time=time))
+
+    return Shared
+
+
 class InProcess:
     """A backend for `using_backend` that trains jobs in the test's own process."""
 

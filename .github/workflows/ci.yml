@@ -36,11 +36,11 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.13", versions: "" }
-          - { python: "3.11", versions: "--resolution=lowest-direct" }
+          - { python: "3.13", target: "test VERSIONS=" }
+          - { python: "3.11", target: "test-lowest" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test VERSIONS=${{ matrix.versions }}
+      - run: make ${{ matrix.target }}

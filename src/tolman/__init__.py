@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from tolman.runtime.errors import TolmanWarning as TolmanWarning
     from tolman.runtime.spaces import Spaces as Spaces
     from tolman.training.callback import Progress as Progress
-    from tolman.training.evaluation.play import Evaluation as Evaluation
+    from tolman.training.evaluation.result import Evaluation as Evaluation
     from tolman.training.run import Run as Run
 
 __version__ = "0.1.0"
@@ -66,7 +66,7 @@ _HOMES = {
     "runtime.errors": ["TolmanError", "TolmanWarning"],
     "runtime.spaces": ["Spaces"],
     "training.callback": ["Progress"],
-    "training.evaluation.play": ["Evaluation"],
+    "training.evaluation.result": ["Evaluation"],
     "training.run": ["Run"],
 }
 _PACKAGES = ["bandit", "envs", "goals", "nets", "ops", "optim", "runtime"]

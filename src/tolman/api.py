@@ -11,12 +11,20 @@ from tolman.experiment.tune.tuning import SearchBudget, Tuning
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.policy import Actor, Policy
 from tolman.training.callback import Callback
-from tolman.training.evaluation.play import Evaluation, EvaluationOptions, play
+from tolman.training.evaluation.play import EvaluationOptions, play
+from tolman.training.evaluation.result import Evaluation
 from tolman.training.run import Run
 from tolman.training.setup.options import Reduction, RunOptions
 from tolman.training.setup.presets import build_preset
 from tolman.training.storage.folder import Folder
 from tolman.training.types import AgentLike, EnvLike, PathLike, WrapperLike
+
+
+class _Default(int):
+    """A default that can be told from the same number given on purpose."""
+
+
+_EVAL_EPISODES = _Default(10)
 
 
 def train(
@@ -28,6 +36,7 @@ def train(
     out: PathLike | None = None,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperLike] = (),
+    ignore_keys: Sequence[str] = (),
     workers: int = 0,
     worker_timeout: float = WORKER_TIMEOUT,
     worker_restarts: int = 0,
@@ -37,7 +46,8 @@ def train(
     eval_env: EnvLike | None = None,
     eval_env_args: Mapping[str, Any] | None = None,
     eval_every: int | None = None,
-    eval_episodes: int = 10,
+    eval_episodes: int = _EVAL_EPISODES,
+    eval_budget: float | None = None,
     eval_max_steps: int | None = None,
     track: Mapping[str, Reduction] | None = None,
     best_by: str = "return",
@@ -177,6 +187,7 @@ def preset(
     *,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperLike] = (),
+    ignore_keys: Sequence[str] = (),
     **settings: Any,
 ) -> Agent | Learner:
     """The agent `name` with its tuned settings for `env`, or the defaults for its kind of spaces.
@@ -186,7 +197,7 @@ def preset(
     """
     if env is None:
         return build_preset(name, None, settings)
-    with closing(EnvSource(env, env_args, wrappers)) as source:
+    with closing(EnvSource(env, env_args, wrappers, ignore_keys=ignore_keys)) as source:
         try:
             _ = source.spaces
         except Exception:  # `train` will report whatever its own arguments do not cure.
@@ -202,6 +213,7 @@ def evaluate(
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperLike] = (),
+    ignore_keys: Sequence[str] = (),
     track: Mapping[str, Reduction] | None = None,
     max_steps: int | None = None,
     render: bool = False,
@@ -211,6 +223,8 @@ def evaluate(
     """Play `episodes` with an actor's best actions, or with a rule: `rule(obs)`, `rule(obs, mask)`.
 
     The same `seed` gives every player the same episodes, and the same as `Run.evaluate` does.
+    A rule's `reset()`, if it has one, is called before each episode. `ignore_keys` leaves keys out
+    of a rule's observations; an actor leaves out those that it was trained without.
     On a maze, `paths` names a PNG file to draw the first episodes in. `video` names an MP4 or GIF
     file for all of them.
     """
@@ -219,9 +233,11 @@ def evaluate(
         episodes=episodes, seed=seed, track=track or {}, max_steps=max_steps, **files
     )
     player = actor.policy if isinstance(actor, Actor) else actor
-    return play(player, EnvSource(env, env_args, wrappers, options.render_mode(render)), options)
+    source = EnvSource(env, env_args, wrappers, options.render_mode(render), None, ignore_keys)
+    return play(player, source, options)
 
 
 def _options(env: EnvLike, **given: Any) -> RunOptions:
     """`None` means that an option was not given."""
-    return RunOptions(env=env, **{name: x for name, x in given.items() if x is not None})
+    kept = {k: x for k, x in given.items() if x is not None and not isinstance(x, _Default)}
+    return RunOptions(env=env, **kept)

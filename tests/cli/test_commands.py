@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import pytest
 
 import tolman
@@ -163,3 +164,14 @@ def test_help_imports_no_jax_and_loading_imports_only_numpy(train):
     code = "import sys, tolman; tolman.load(sys.argv[1]).act([0] * 4); print(*sys.modules)"
     loaded = set(python(code, train("CartPole-v1").path).split())
     assert not loaded & {"jax", "gymnasium", "pydantic", "scipy", "rich"}
+
+
+def test_keys_are_left_out_by_flag_and_a_policy_file_names_its_package(command, monkeypatch):
+    name = "minigrid:MiniGrid-Empty-5x5-v0"
+    assert "--ignore-key mission" in command("check", name, code=2)
+    ignored = ["--ignore-key", "mission", "--ignore-key", "image"]
+    said = command("train", "ppo", name, "--steps", 64, "--out", "run", *ignored, *SETTINGS)
+    assert "64 steps, and 112 for evaluation" in said
+    assert "1 episode" in command("eval", "run/policy.npz", "--episodes", 1)
+    monkeypatch.delitem(gymnasium.registry, "MiniGrid-Empty-5x5-v0")
+    assert f"--env {name}" in command("eval", "run/policy.npz", code=2)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tolman
-from tests.tasks import Counter, play
+from tests.tasks import Counter, Days, play
 from tolman import TolmanError
 from tolman.envs.source import EnvSource
 
@@ -89,3 +89,9 @@ def test_a_wrappers_time_limit_is_seen_and_a_wrapper_with_arguments_is_explained
     assert EnvSource(Counter, wrappers=[lambda env: limit(env, 17_520)]).time_limit == 17_520
     with pytest.raises(TolmanError, match="function of one argument"):
         EnvSource(Counter, wrappers=[limit]).open_pool(1)
+
+
+def test_copying_an_instance_does_not_move_its_state_on():
+    env = Days()
+    for _ in range(2):
+        assert EnvSource(env).open_pool(1).reset(0).obs[0, 0] == 0

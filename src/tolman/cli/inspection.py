@@ -6,7 +6,7 @@ import typer
 
 from tolman.cli import flags
 from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json, show_table
-from tolman.cli.values import parse_pairs
+from tolman.cli.values import pairs_option, parse_pairs
 
 
 def list_(
@@ -32,21 +32,26 @@ def check(
     env: flags.Env,
     env_arg: flags.EnvArgs = None,
     wrapper: flags.Wrappers = None,
+    ignore_key: Annotated[
+        flags.Texts, pairs_option("--ignore-key", "An observation key to leave out.", "KEY")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Try an environment with random actions, and report what training would meet."""
     from tolman.training.setup.check import check_up
 
     with only_results_on_stdout():
-        report = check_up(env, parse_pairs("--env-arg", env_arg), wrapper or ())
+        report = check_up(env, parse_pairs("--env-arg", env_arg), wrapper or (), ignore_key or ())
     if as_json:
         show_json(report)
         return
-    warnings = report.pop("warnings")
+    warnings, notes = report.pop("warnings"), report.pop("notes")
     for name, value in report.items():
         for number, line in enumerate(_lines(value)):
             show(f"{'' if number else name.replace('_', ' '):<18}{line}")
     show("")
+    for text in notes:
+        show(f"Note: {text}")
     show("\n".join(f"Warning: {text}" for text in warnings) or "No warnings.")
 
 

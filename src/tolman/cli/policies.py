@@ -94,12 +94,24 @@ def _play(given: dict[str, Any], **options: Any) -> "tolman.Evaluation":
             return tolman.open_run(path).evaluate(env=env, which=which, **options)
         if given["best"]:
             raise TolmanError(f"--best chooses within a run's folder, and {path} is not a folder.")
-        if not (env := env or _trained_on(path)):
-            raise TolmanError(f"{path} was not trained on a plain id. Name one with --env.")
+        env = env or _trained_on(path)
         return tolman.evaluate(tolman.load(path), env, **options)
 
 
-def _trained_on(path: Path) -> str | None:
+def _trained_on(path: Path) -> str:
     """The id that a policy file records. A file never gets to name a module to import."""
-    name = load_policy(path)[1].get("env")
-    return name if isinstance(name, str) and ":" not in name else None
+    from tolman.envs.registry import find_spec
+
+    metadata = load_policy(path)[1]
+    name, package = metadata.get("env"), metadata.get("env_package") or "PACKAGE"
+    if not isinstance(name, str) or ":" in name:
+        raise TolmanError(f"{path} was not trained on a plain id. Name one with --env.")
+    try:
+        return find_spec(name).id
+    except TolmanError as error:
+        if "There is no environment" not in str(error):
+            raise
+        raise TolmanError(
+            f"{path} was trained on {name}, which another package registers. Tolman imports "
+            f"nothing that only a file names, so add: --env {package}:{name}"
+        ) from None

@@ -81,7 +81,8 @@ def _summary(run: "Run") -> str:
     row = _last_row(run)
     means = [f"{k.removeprefix('eval_')} {x:.5g}" for k, x in row.items() if k.startswith("eval_")]
     last = f" Last evaluation: {', '.join(means)}." if means else ""
-    return f"{run.path}: {row['steps']:,} steps in {row['seconds']:.1f} s.{last}"
+    more = f", and {run.evaluation_steps:,} for evaluation," if run.evaluation_steps else ""
+    return f"{run.path}: {row['steps']:,} steps{more} in {row['seconds']:.1f} s.{last}"
 
 
 def _last_row(run: "Run") -> dict[str, Any]:

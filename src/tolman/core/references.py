@@ -14,7 +14,7 @@ _MOVED = {
         "off_policy": ["dqn", "hiro", "sac", "td3"],
     },
     "envs": {
-        "adapters": ["goal_wrapper", "gymnasium_view"],
+        "adapters": ["goal_wrapper"],
         "tasks": ["ants", "classic", "point_maze"],
     },
 }

@@ -4,29 +4,32 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import gymnasium
 
+from tolman.core.protocols import JaxEnv
 from tolman.runtime.errors import TolmanError, suggest
 
 Kind = Literal["single", "vector", "jax"]
+GymEnv: TypeAlias = gymnasium.Env[Any, Any]
+Env: TypeAlias = GymEnv | gymnasium.vector.VectorEnv[Any, Any, Any] | JaxEnv
+Factory: TypeAlias = Callable[..., Env]
+Wrapper: TypeAlias = Callable[..., object]
 
 _WRONG_ARGUMENTS = re.compile("unexpected keyword argument|missing . required|takes no arguments")
 
 
-def name_of(thing: Any) -> str:
+def name_of(thing: object) -> str:
     thing = thing.func if isinstance(thing, functools.partial) else thing
     return getattr(thing, "__name__", type(getattr(thing, "unwrapped", thing)).__name__)
 
 
-def is_factory(thing: Any) -> bool:
+def is_factory(thing: object) -> bool:
     return isinstance(thing, type) or (callable(thing) and not hasattr(thing, "step"))
 
 
-def make(
-    factory: Callable[..., Any], args: Mapping[str, Any], wrappers: Sequence[Any], name: str
-) -> Any:
+def make(factory: Factory, args: Mapping[str, Any], wrappers: Sequence[Wrapper], name: str) -> Any:
     try:
         env = factory(**args)
     except TypeError as error:
@@ -46,8 +49,8 @@ def make(
     return wrap(env, wrappers, name)
 
 
-def wrap(env: Any, wrappers: Sequence[Any], name: str) -> Any:
-    if isinstance(env, tuple) or hasattr(env, "default_params"):
+def wrap(env: Any, wrappers: Sequence[Wrapper], name: str) -> Any:
+    if isinstance(env, tuple) or _is_gymnax(env):
         from tolman.envs.adapters.gymnax import from_gymnax
 
         env = from_gymnax(env)
@@ -83,7 +86,13 @@ def kind_of(env: Any, name: str) -> Kind:
     return "jax"
 
 
-def require_distinct(envs: Sequence[Any]) -> None:
+def _is_gymnax(env: object) -> bool:
+    is_gymnasium = isinstance(env, (gymnasium.Env, gymnasium.vector.VectorEnv))
+    has_method = inspect.ismethod(getattr(env, "action_space", None))
+    return not is_gymnasium and has_method and hasattr(env, "default_params")
+
+
+def require_distinct(envs: Sequence[Env]) -> None:
     if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
         raise TolmanError(
             "The factory gave the same environment twice. Make a new one inside it each time, or "

@@ -2,24 +2,26 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
-from gymnasium import vector
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from tolman.core.references import resolve
-from tolman.envs import factories, registry
+from tolman.envs import factories, inspection, registry
 from tolman.envs.adapters import atari
-from tolman.envs.copies import checked_copy
+from tolman.envs.arguments import check_text
+from tolman.envs.copies import Findings, checked_copy
 from tolman.envs.pools.pool import Pool
 from tolman.envs.pools.serial import SerialPool
 from tolman.envs.pools.validation import SUCCESS
 from tolman.envs.pools.vector import VectorEnvPool
 from tolman.envs.pools.workers import WorkerPool
-from tolman.envs.spaces import convert_spaces
+from tolman.envs.spaces import convert_spaces, keys_unknown_to, random_actions, with_images_of
 from tolman.remote.cluster import Cluster
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, import_extra
@@ -28,35 +30,34 @@ from tolman.runtime.spaces import Spaces
 if TYPE_CHECKING:
     from tolman.envs.pools.compiled import JaxPool
 
-_TRANSFORMING = (
-    gymnasium.ObservationWrapper,
-    gymnasium.ActionWrapper,
-    vector.VectorObservationWrapper,
-    vector.VectorActionWrapper,
-)
-
 
 class EnvSource:
     """An id, `module:factory`, factory or instance, with its arguments and wrappers.
 
-    With a `cluster`, its workers are there.
+    With a `cluster`, its workers are there. Its spaces leave out the observation's `ignore_keys`.
     """
 
     def __init__(
-        self, env: Any, args: Mapping[str, Any] | None = None, wrappers: Sequence[Any] = (),
-        render_mode: str | None = None, cluster: Cluster | None = None,
+        self, env: Any, args: Mapping[str, Any] | None = None,
+        wrappers: Sequence[factories.Wrapper | str] = (), render_mode: str | None = None,
+        cluster: Cluster | None = None, ignore_keys: Sequence[str] = (),
     ) -> None:  # fmt: skip
         if not isinstance(wrappers, (list, tuple)):
             raise TolmanError(f"wrappers is {wrappers!r:.60}; give a list of them.")
+        if isinstance(ignore_keys, str):
+            raise TolmanError(f"ignore_keys is {ignore_keys!r}; give a list: [{ignore_keys!r}].")
         self.args, self.wrappers = {**(args or {})}, [resolve(wrapper) for wrapper in wrappers]
         self.spec: EnvSpec | None = registry.find_spec(env) if registry.is_id(env) else None
         found = registry.factory_for(self.spec) if self.spec else resolve(env)
         is_factory = factories.is_factory(found)
-        self._factory: Callable[..., Any] | None = found if is_factory else None
+        self._factory: factories.Factory | None = found if is_factory else None
         self._instance, self.renders = None if is_factory else found, render_mode is not None
-        self.cluster = cluster
+        self.cluster, self.ignore_keys = cluster, ignore_keys
+        self.findings: Findings | None = None
+        """The result of a trial of its copies, once there has been one."""
         self.name = env if isinstance(env, str) else factories.name_of(found)
         self._unused: list[Any] = []
+        self._inspected: list[factories.GymEnv] = []
         self._compiled: dict[tuple[object, ...], JaxPool] = {}
         if self.args and not is_factory:
             raise TolmanError(
@@ -66,6 +67,9 @@ class EnvSource:
             self.args["render_mode"] = render_mode
         if self.renders and self.spec and registry.draws_with_pygame(self.spec):
             import_extra("pygame", "render")
+        if any(isinstance(value, str) for value in (args or {}).values()):
+            constructor = registry.constructor_of(self.spec) if self.spec else found
+            check_text(constructor, args or {}, self._attempt, self.name)
 
     @cached_property
     def first_env(self) -> Any:
@@ -81,9 +85,15 @@ class EnvSource:
 
     @cached_property
     def spaces(self) -> Spaces:
-        prefix = "single_" if self.kind == "vector" else ""
-        names = (f"{prefix}observation_space", f"{prefix}action_space")
-        return convert_spaces(*(getattr(self.first_env, name) for name in names))
+        return convert_spaces(*self._gymnasium_spaces, self.ignore_keys)
+
+    @cached_property
+    def layers(self) -> list[inspection.Layer]:
+        """Its wrappers and itself, outermost first, and then those of a vector's first member."""
+        outer = inspection.layers_of(self.first_env)
+        self._inspected += inspection.extra_member(outer[-1])
+        members = inspection.members_of(self.first_env) or self._inspected
+        return outer + (inspection.layers_of(members[0]) if members else [])
 
     @property
     def id(self) -> str | None:
@@ -107,43 +117,47 @@ class EnvSource:
         return self.kind == "single" and not self.is_only_instance
 
     @property
+    def is_known_independent(self) -> bool:
+        """Whether each episode depends on its seed alone, whichever copy plays it, and when."""
+        is_known = self.spec and registry.is_known_independent(self.spec) and not self.wrappers
+        return bool(is_known) or self.kind == "jax"
+
+    @property
     def fixed_num_envs(self) -> int | None:
         """How many environments a pool must have, where Tolman cannot choose."""
-        return (
-            self.first_env.num_envs
-            if self.kind == "vector"
-            else 1
-            if self.is_only_instance
-            else None
-        )
+        if self.kind == "vector":
+            return self.first_env.num_envs
+        return 1 if self.is_only_instance else None
 
     @property
     def transforming_wrappers(self) -> list[str]:
         """The wrappers that change observations or actions, which a policy file does not hold."""
-        return [
-            type(layer).__name__
-            for layer in reversed(list(self._layers()))
-            if isinstance(layer, _TRANSFORMING)
-            or layer.observation_space != layer.env.observation_space
-            or layer.action_space != layer.env.action_space
-        ]
+        return inspection.transforming_wrappers(self.layers)
 
     @property
     def time_limit(self) -> int | None:
-        if self.spec is not None and registry.is_atari(self.spec):
-            return atari.EPISODE_STEPS
-        holders = [self.first_env, getattr(self.first_env, "spec", None)]
-        limits = [getattr(holder, "max_episode_steps", None) for holder in holders]
-        limits += [vars(layer).get("_max_episode_steps") for layer in self._layers()]
-        return min((limit for limit in limits if isinstance(limit, int)), default=None)
+        """The most steps in an episode, as far as the environment declares it."""
+        declared = inspection.declared_time_limit(self.layers)
+        if declared is None and self.spec is not None and registry.is_atari(self.spec):
+            return atari.EPISODE_FRAMES // int(np.min(self.args.get("frameskip", atari.FRAME_SKIP)))
+        return declared
 
     def attribute(self, name: str) -> Any:
         """An attribute of the environment, a wrapper or a vector's first member, or `None`."""
-        env = self.first_env
-        env = getattr(env.unwrapped, "envs", [None])[0] if self.kind == "vector" else env
-        if isinstance(env, gymnasium.Env) and env.has_wrapper_attr(name):
-            return env.get_wrapper_attr(name)
-        return getattr(env, name, None)
+        return inspection.find_attribute(self.layers, name)
+
+    def read_like(self, trained: Spaces, keeps_keys: bool = False) -> None:
+        """Read observations as a policy with these spaces did when it was trained.
+
+        The keys that it did not see are left out. With `keeps_keys`, only `ignore_keys` are.
+        """
+        if self._was_grey(trained):
+            self.args["obs_type"] = "grayscale"
+            self.forget_first_env()
+        observation, action = self._gymnasium_spaces
+        unknown = keys_unknown_to(trained.observation, observation)
+        ignored = self.ignore_keys if keeps_keys else list(unknown)
+        self.spaces = with_images_of(trained, convert_spaces(observation, action, ignored))
 
     def open_pool(
         self, size: int, tracked: Sequence[str] = (), workers: int = 0,
@@ -160,15 +174,15 @@ class EnvSource:
             from tolman.envs.pools.compiled import JaxPool
 
             if (key := (size, *tracked)) not in self._compiled:  # Each holds its compiled code.
-                self._compiled[key] = JaxPool(self.first_env, size, tracked)
+                self._compiled[key] = JaxPool(self.first_env, self.spaces, size, tracked)
             return self._compiled[key]
+        spaces, borrowed, size = self.spaces, self.is_only_instance, self.fixed_num_envs or size
         if self.kind == "vector":
-            return VectorEnvPool(self.make(), tracked, borrowed=self.is_only_instance)
+            return VectorEnvPool(self.make(), spaces, tracked, borrowed)
         if workers:
-            env_fn = functools.partial(_make_in_worker, self.registrations, self._env_fn)
-            return WorkerPool(env_fn, size, workers, tracked, timeout, self.cluster)
-        size = self.fixed_num_envs or size
-        return SerialPool(self.make, range(size), size, tracked, borrowed=self.is_only_instance)
+            env_fn = self.worker_env_fn
+            return WorkerPool(env_fn, spaces, size, workers, tracked, timeout, self.cluster)
+        return SerialPool(self.make, spaces, range(size), size, tracked, borrowed)
 
     def make(self) -> Any:
         """An environment of the caller's own, unless `is_only_instance`."""
@@ -180,15 +194,41 @@ class EnvSource:
         return env
 
     def close(self) -> None:
-        """Close `first_env`, if no pool has taken it."""
-        while self._unused:
-            getattr(self._unused.pop(), "close", lambda: None)()
+        """Close the environments that were made for inspection, and that no pool has taken."""
+        for envs in (self._unused, self._inspected):
+            while envs:
+                getattr(envs.pop(), "close", lambda: None)()
 
-    def _layers(self) -> Iterator[Any]:
-        layer = self.first_env
-        while isinstance(layer, (gymnasium.Wrapper, vector.VectorWrapper)):
-            yield layer
-            layer = layer.env
+    def forget_first_env(self) -> None:
+        """Have the next pool begin with an environment that has never been used."""
+        self.close()
+        for name in ("first_env", "layers"):
+            vars(self).pop(name, None)
+
+    def _was_grey(self, trained: Spaces) -> bool:
+        """Whether it is an Atari game from a release that gave grey frames for `"rgb"`."""
+        if not (self.spec and registry.is_atari(self.spec) and self.args.get("obs_type") == "rgb"):
+            return False
+        shape = getattr(trained.observation, "shape", None)
+        return shape is not None and self._gymnasium_spaces[0].shape == (*shape, 3)
+
+    def _attempt(self, args: Mapping[str, Any]) -> None:
+        """Make the environment with other arguments, and take one step."""
+        other = copy.copy(self)
+        other.args, other._unused, other._compiled = {**self.args, **args}, [], {}
+        with closing(other), closing(other.open_pool(1)) as pool:
+            mask = pool.reset(0).mask
+            pool.step(random_actions(pool.spaces, mask, pool.size, np.random.default_rng(0)))
+
+    @property
+    def _gymnasium_spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        env, prefix = self.first_env, "single_" if self.kind == "vector" else ""
+        return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+
+    @property
+    def worker_env_fn(self) -> Callable[[], Any]:
+        """A function that makes the environment in another process."""
+        return functools.partial(_make_in_worker, self.registrations, self._env_fn)
 
     @property
     def _env_fn(self) -> Callable[[], Any]:

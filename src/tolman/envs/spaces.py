@@ -1,40 +1,115 @@
-"""From Gymnasium's spaces to the runtime's, and whether two of those agree."""
+"""From Gymnasium's spaces to the runtime's, whether two of those agree, and random actions."""
 
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
-from tolman.runtime.errors import TolmanError
+from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Box, Choice, Spaces
-from tolman.runtime.trees import Tree, leaves, named_leaves
+from tolman.runtime.trees import Tree, leaves, named_leaves, unflatten
 
 DEPTH_LIMIT = 32
 
 _INSTEAD = {
-    "Text": "Drop it with gymnasium.wrappers.FilterObservation, or encode it as a MultiDiscrete.",
-    "MissionSpace": "Drop it with gymnasium.wrappers.FilterObservation.",
+    "Text": "Encode it as a MultiDiscrete.",
+    "MissionSpace": "Encode it as a MultiDiscrete.",
     "Sequence": "Pad it to a fixed length in a Box, with a MultiBinary to mark the real entries.",
     "Graph": "Pad its nodes and edges to fixed sizes in Boxes.",
     "OneOf": "Use a Dict of all the alternatives, with a Discrete to say which one holds.",
 }
 
 
-def convert_spaces(observation: Any, action: Any) -> Spaces:
-    spaces = Spaces(_convert(observation, "observation_space"), _convert(action, "action_space"))
+def convert_spaces(
+    observation: gym.Space[Any], action: gym.Space[Any], ignore_keys: Collection[str] = ()
+) -> Spaces:
+    """`ignore_keys` are left out of the observation. A nested key is written as `outer.inner`."""
+    _check_keys(observation, ignore_keys)
+    seen = _convert(observation, "observation_space", ignore_keys)
+    spaces = Spaces(seen, _convert(action, "action_space", None))
     for name, space in (("observation_space", spaces.observation), ("action_space", spaces.action)):
         if not sum(leaf.size for leaf in leaves(space)):
-            raise TolmanError(f"{name} is empty. Give it at least one number.")
+            cure = "Ignore fewer keys." if ignore_keys else "Give it at least one number."
+            raise TolmanError(f"{name} is empty. {cure}")
     return spaces
 
 
-def _convert(space: Any, path: str, depth: int = 0) -> Tree:
+def keys_unknown_to(trained: Tree, space: gym.Space[Any], prefix: str = "") -> Iterator[str]:
+    """The keys of an observation space that a policy was trained without."""
+    known = dict(enumerate(trained)) if isinstance(trained, tuple) else trained
+    for key, part in _parts(space) if isinstance(known, dict) else ():
+        if key in known:
+            yield from keys_unknown_to(known[key], part, f"{prefix}{key}.")
+        elif isinstance(space, gym.Dict) and known.keys() <= space.keys() and key != "action_mask":
+            yield f"{prefix}{key}"
+
+
+def with_images_of(trained: Spaces, spaces: Spaces) -> Spaces:
+    """`spaces`, with four axes as plain numbers where an older policy reads them so."""
+    older = {
+        path for path, x in named_leaves(trained.observation) if isinstance(x, Box) and x.is_flat
+    }
+    found = [
+        replace(leaf, is_flat=True) if path in older and isinstance(leaf, Box) else leaf
+        for path, leaf in named_leaves(spaces.observation)
+    ]
+    return replace(spaces, observation=unflatten(spaces.observation, found))
+
+
+def random_actions(
+    spaces: Spaces, mask: np.ndarray | None, count: int, rng: np.random.Generator
+) -> Tree:
+    """`count` actions, drawn uniformly from those that the `[count, options]` mask allows."""
+    scores = rng.random((count, spaces.options)) + (0 if mask is None else mask)
+    actions, first = [], 0
+    for leaf in leaves(spaces.action):
+        if isinstance(leaf, Choice):
+            by_entry = leaf.by_entry(scores[:, first : first + leaf.size])
+            actions.append(leaf.decode(np.where(leaf.offered, by_entry, -1).argmax(-1)))
+            first += leaf.size
+        else:
+            actions.append(leaf.decode(rng.uniform(-1, 1, (count, leaf.size))))
+    return unflatten(spaces.action, actions)
+
+
+def _parts(space: gym.Space[Any]) -> list[tuple[Any, gym.Space[Any]]]:
+    if isinstance(space, gym.Dict):
+        return list(space.items())
+    return list(enumerate(space)) if isinstance(space, gym.Tuple) else []
+
+
+def _keys(space: gym.Space[Any], prefix: str = "") -> Iterator[str]:
+    for key, part in _parts(space):
+        yield from [f"{prefix}{key}"] if isinstance(space, gym.Dict) else []
+        yield from _keys(part, f"{prefix}{key}.")
+
+
+def _check_keys(space: gym.Space[Any], ignore_keys: Collection[str]) -> None:
+    keys = list(_keys(space)) if ignore_keys else []
+    for key in ignore_keys:
+        if key not in keys:
+            cure = suggest(key, keys) if keys else "Only a Dict observation has keys."
+            raise TolmanError(f"ignore_keys has {key!r}, which the observation lacks. {cure}")
+        if key == "action_mask":
+            raise TolmanError("ignore_keys has 'action_mask', but the policy needs its mask.")
+
+
+def _convert(
+    space: gym.Space[Any], path: str, ignored: Collection[str] | None, prefix: str = "",
+    key: str | None = None, depth: int = 0,
+) -> Tree:  # fmt: skip
+    """`key` is that of the innermost `Dict` around `space`. In an action, `ignored` is `None`."""
     if depth > DEPTH_LIMIT:
         raise TolmanError(f"{path} is nested more than {DEPTH_LIMIT} deep. Flatten it.")
-    if isinstance(space, gym.Dict):
-        return {key: _convert(x, f"{path}[{key!r}]", depth + 1) for key, x in space.items()}
-    if isinstance(space, gym.Tuple):
-        return tuple(_convert(x, f"{path}[{i}]", depth + 1) for i, x in enumerate(space))
+    if isinstance(space, (gym.Dict, gym.Tuple)):
+        is_dict, parts = isinstance(space, gym.Dict), {}
+        for name, part in _parts(space):
+            if (dotted := f"{prefix}{name}") not in (ignored or ()):
+                inside = f"{dotted}.", dotted if is_dict else key, depth + 1
+                parts[name] = _convert(part, f"{path}[{name!r}]", ignored, *inside)
+        return parts if is_dict else tuple(parts.values())
     if isinstance(space, gym.Box):
         return Box(np.array(space.low), np.array(space.high))
     if isinstance(space, gym.Discrete):
@@ -45,9 +120,10 @@ def _convert(space: Any, path: str, depth: int = 0) -> Tree:
         return Choice(np.full(space.shape, 2, np.int64), np.zeros(space.shape, space.dtype))
     kind = type(space).__name__
     supported = "Use gymnasium.spaces' Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
-    raise TolmanError(
-        f"{path} is a {kind}, which Tolman cannot learn with. {_INSTEAD.get(kind, supported)}"
-    )
+    cure = _INSTEAD.get(kind, supported)
+    if key is not None and ignored is not None:
+        cure += f" Or leave it out, with ignore_keys=[{key!r}] or --ignore-key {key}."
+    raise TolmanError(f"{path} is a {kind}, which Tolman cannot learn with. {cure}")
 
 
 def require_same_spaces(trained: Spaces, given: Spaces, name: str) -> None:

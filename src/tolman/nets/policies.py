@@ -24,7 +24,9 @@ from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
-jax.tree_util.register_dataclass(Policy, data_fields=["params"], meta_fields=["network"])
+jax.tree_util.register_dataclass(
+    Policy, data_fields=["params"], meta_fields=["network"], drop_fields=["_wrapper_statistics"]
+)
 
 
 Width = Annotated[int, Field(ge=1, le=16_384)]

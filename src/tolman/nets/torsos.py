@@ -84,7 +84,7 @@ def with_torso(policy: Policy, torso: Torso | str) -> Policy:
             f"This torso has weights of the shapes {given}, and the policy has {stored}. "
             "Give the torso that it was trained with."
         )
-    return Policy(replace(network, encoder=encoder), policy.params)
+    return replace(policy, network=replace(network, encoder=encoder))
 
 
 def _is_trained(part: object) -> bool:

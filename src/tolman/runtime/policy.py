@@ -1,6 +1,7 @@
 """A trained policy as its users meet it: real observations in, members of the action space out."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,10 +24,12 @@ class Policy:
     network: Model
     params: Tree
     """`"weights"` holds what is learned, and `"normaliser"` the statistics of the observations."""
+    _wrapper_statistics: Sequence[Tree] = ()
+    """Those of any `NormalizeObservation` that it was trained behind. Only evaluation uses them."""
 
     def with_params(self, **params: Tree) -> "Policy":
         """A copy in which these entries of `params` are replaced."""
-        return Policy(self.network, {**self.params, **params})
+        return replace(self, params={**self.params, **params})
 
     def initial_memory(self, batch: int | None = None) -> Tree:
         """The memory at the start of one episode, or of `batch` of them: plain arrays."""

@@ -19,6 +19,8 @@ class Box:
 
     low: np.ndarray
     high: np.ndarray
+    is_flat: bool = False
+    """Whether it is read as plain numbers even if it looks like an image."""
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -34,11 +36,17 @@ class Box:
 
     @cached_property
     def is_image(self) -> bool:
-        """Bytes in two or three axes, or floats in three with an image's bounds and size."""
-        if self.low.dtype == np.uint8 and len(self.shape) in (2, 3):
-            return sorted(self.shape)[-2] >= 3 and bool((self.high == 255).all())
+        """Bytes in two or three axes, or floats in three with an image's bounds and size.
+
+        Any axes before the last three are a stack of such images.
+        """
+        if self.is_flat:
+            return False
+        frame = sorted(self.shape[-3:])
+        if self.low.dtype == np.uint8 and len(frame) > 1:
+            return frame[-2] >= 3 and bool((self.high == 255).all())
         scaled = (self.low == 0).all() and np.isin(self.high, (1, 255)).all()
-        return len(self.shape) == 3 and sorted(self.shape)[1] >= 16 and bool(scaled)
+        return len(frame) == 3 and frame[1] >= 16 and bool(scaled)
 
     @cached_property
     def bounded(self) -> np.ndarray:

@@ -6,16 +6,13 @@ here as a tracked value, whichever process stepped the environment.
 
 from dataclasses import replace
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tolman.core.records import Rollout
 from tolman.envs.adapters.failures import FAILED
 from tolman.runtime.trees import Tree, leaves
-
-if TYPE_CHECKING:
-    from tolman.training.evaluation.play import Evaluation
+from tolman.training.evaluation.result import Evaluation, column
 
 
 def without_failed_steps(rollout: Rollout, next_obs: Tree) -> Rollout:
@@ -38,7 +35,13 @@ def without_failed_steps(rollout: Rollout, next_obs: Tree) -> Rollout:
     return rollout._replace(outcome=outcome, valid=rollout.valid & ~failed)
 
 
-def means_without_failed(result: "Evaluation") -> dict[str, float]:
+def column_without_failed(result: Evaluation, name: str) -> list[float]:
+    """A statistic's value in each episode, or NaN where the episode failed."""
+    has_failed = np.array(result.tracked.get(FAILED, 0)) > 0
+    return np.where(has_failed, np.nan, column(result, name)).tolist()
+
+
+def means_without_failed(result: Evaluation) -> dict[str, float]:
     """The means over the episodes that did not fail, and the count of any that did."""
     if FAILED not in result.tracked:
         return result.means

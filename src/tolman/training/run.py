@@ -15,7 +15,8 @@ from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import expanded, newest
 from tolman.runtime.io.policy_file import load_policy, save_policy
 from tolman.runtime.policy import Actor, Policy
-from tolman.training.evaluation.play import Evaluation, EvaluationOptions, play
+from tolman.training.evaluation.play import EvaluationOptions, play
+from tolman.training.evaluation.result import Evaluation
 from tolman.training.setup import config
 from tolman.training.setup.options import RunOptions
 from tolman.training.storage.folder import STOPPED, Folder
@@ -53,6 +54,11 @@ class Run:
     def steps(self) -> int:
         """The environment steps really taken."""
         return self._folder.last_row().get("steps", 0)
+
+    @property
+    def evaluation_steps(self) -> int:
+        """The environment steps that its evaluations have taken, beside `steps`."""
+        return max((row.get("evaluation_steps", 0) for row in self.metrics), default=0)
 
     @property
     def seconds(self) -> float:

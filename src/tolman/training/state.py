@@ -1,6 +1,7 @@
 """Everything that an iteration changes, which is also everything that a checkpoint holds."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from tolman.agents.complete import CompleteAgent
 from tolman.core.records import Clock, clock_at
 from tolman.core.settings import NonNegative, Total
 from tolman.envs.adapters.failures import FAILED
+from tolman.envs.normalising import Statistics, with_statistics
 from tolman.envs.pools.pool import InexactRestore
 from tolman.runtime.errors import warn
 from tolman.runtime.io.files import reading
@@ -43,6 +45,12 @@ class Counters:
     """The metrics of an iteration that has learned, and has not yet been reported."""
     best: float = -math.inf
     """The score of the policy in `best.npz`, negated if lower is better."""
+    best_episodes: list[float] = field(default_factory=list)
+    """That score in each of its episodes."""
+    evaluated_steps: Total = 0
+    """The steps at the latest evaluation."""
+    evaluation_steps: Total = 0
+    """The environment steps that all evaluations have taken."""
     evaluation: dict[str, float] = field(default_factory=dict)
     """The latest evaluation's metrics."""
     env_attributes: dict[str, Any] = field(default_factory=dict)
@@ -84,7 +92,14 @@ class Counters:
 class TrainState:
     """The loop, which holds the agent's state and the environments, with the run's counters."""
 
-    def __init__(self, options: RunOptions, agent: CompleteAgent, loop: Loop) -> None:
+    def __init__(
+        self,
+        options: RunOptions,
+        agent: CompleteAgent,
+        loop: Loop,
+        wrapper_statistics: Callable[[], Statistics] = list,
+    ) -> None:
+        self._wrapper_statistics = wrapper_statistics
         self._options, self._agent, self.loop = options, agent, loop
         self.counters, self._episodes = Counters(), Episodes(agent.num_envs, options.tracked)
         self._counted_version = 0
@@ -133,7 +148,7 @@ class TrainState:
     def deployed_policy(self) -> Policy:
         """The policy to evaluate and to export."""
         policy = self._agent.deployed(self.loop.state, self._clock())
-        return on_host(policy, self.counters.steps)
+        return with_statistics(on_host(policy, self.counters.steps), self._wrapper_statistics())
 
     def set_env(self, attributes: dict[str, Any]) -> None:
         self.loop.set_env(attributes)

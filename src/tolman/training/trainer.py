@@ -1,6 +1,7 @@
 """Training a run one iteration at a time, with its evaluations, callback, log and checkpoints."""
 
 import importlib
+import math
 import threading
 import time
 from collections.abc import Callable, Generator, Sized
@@ -8,13 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from tolman.envs.pools.pool import WorkerLost
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.policy_file import save_policy
 from tolman.runtime.trees import Tree
 from tolman.training.callback import Callback, Progress, with_global_callback
-from tolman.training.dropped_episodes import means_without_failed
+from tolman.training.dropped_episodes import column_without_failed, means_without_failed
 from tolman.training.evaluation.evaluator import Evaluator
+from tolman.training.evaluation.result import Evaluation, is_no_worse
 from tolman.training.interrupts import interruptible
 from tolman.training.loops.memory import explaining_lack_of_memory, frozen_heap
 from tolman.training.setup.spec import RunSpec
@@ -87,19 +91,21 @@ class Trainer:
         """Evaluate, call the callback and log the row, whichever are due."""
         options, counters = self.options, self.counters
         goes_on, logged = counters.steps < options.steps, {}
-        is_evaluated = self._has_passed(options.eval_every) and not self._evaluator.only_at_end
+        is_due = self._has_passed(options.eval_every) and not self._evaluator.only_at_end
+        is_evaluated = is_due and (not goes_on or self._evaluator.is_affordable(counters))
         if is_evaluated:
-            goes_on &= not self._evaluate()
+            goes_on &= not self._evaluate(is_last=not goes_on)
         if self._callback is not None:
             progress = self._call(self._callback, self._with_seconds(row) | counters.evaluation)
             goes_on, logged = goes_on and not progress._stopped, progress._logged
         if not goes_on and not is_evaluated and options.eval_every:
             is_evaluated = True
-            self._evaluate()
+            self._evaluate(is_last=True)
         is_early = not goes_on and counters.steps < options.steps
         row = self._with_seconds(row) | logged | ({STOPPED: 1} if is_early else {})
         if is_evaluated or logged or not goes_on or self._has_passed(options.log_every):
-            self._log(row | counters.evaluation if is_evaluated else row)
+            cost = {"evaluation_steps": counters.evaluation_steps}
+            self._log(row | counters.evaluation | cost if is_evaluated else row)
             counters.unlogged = []
         else:
             counters.keep_unlogged(row)
@@ -111,21 +117,33 @@ class Trainer:
         now, before = self.counters.steps, self.counters.reported_steps
         return bool(interval and now // interval > before // interval)
 
-    def _evaluate(self) -> bool:
-        """Evaluate the policy and keep it if it is the best. Say whether it meets the target."""
+    def _evaluate(self, is_last: bool) -> bool:
+        """Evaluate the policy, and say whether it meets the target.
+
+        A report that an error cut short is begun again, but its evaluation is not repeated.
+        """
         options, counters = self.options, self.counters
-        with interruptible():
-            means = means_without_failed(self._evaluator.evaluate(self.state.deployed_policy()))
-        counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
+        if counters.evaluated_steps != counters.steps:
+            with interruptible():
+                result = self._evaluator.evaluate(self.state.deployed_policy(), counters, is_last)
+            means = means_without_failed(result)
+            counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
+            self._keep_if_best(result, means)
+            counters.evaluated_steps = counters.steps
+        target = options.target_return
+        return target is not None and counters.evaluation.get("eval_return", -math.inf) >= target
+
+    def _keep_if_best(self, result: Evaluation, means: dict[str, float]) -> None:
+        ranking, counters = self.options.ranking, self.counters
         if "return" not in means:
             warn("The environment failed in every episode of an evaluation, so it has no score.")
-            return False
-        if (key := options.ranking.key) not in means:
+        elif (key := ranking.key) not in means:
             warn(f"best.npz was not updated: evaluation's info never had the key {key!r}.")
-        elif (score := options.ranking.sign * means[key]) >= counters.best:
-            self._save_policy(self.folder.best)
-            counters.best = score
-        return options.target_return is not None and means["return"] >= options.target_return
+        else:
+            scores = [ranking.sign * x for x in column_without_failed(result, key)]
+            if is_no_worse(scores, counters.best, counters.best_episodes):
+                self._save_policy(self.folder.best)
+                counters.best, counters.best_episodes = float(np.nanmean(scores)), scores
 
     def _call(self, callback: Callback, metrics: Row) -> Progress:
         progress = Progress(metrics, self.state.deployed_policy(), self.options.seed)

@@ -1,25 +1,16 @@
-import os
-import signal
-import subprocess
-import sys
-from contextlib import closing
 from functools import partial
 
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.testing import assert_array_equal, assert_equal
 
-from benchmarks.conformance.features import MIXED, NESTED
+from benchmarks.conformance.features import NESTED
 from benchmarks.conformance.tasks import Cue
-from tests.tasks import Counter, Growing, GrowingWithState, altered, play, vector_of
+from tests.tasks import Counter, altered, play, vector_of
 from tolman import TolmanError
-from tolman.envs.pools import seeded_env
-from tolman.envs.pools.pool import InexactRestore
 from tolman.envs.source import EnvSource
-from tolman.runtime.io.files import read_file, write_file
 
 
 class Masked(Counter):
@@ -52,16 +43,6 @@ def test_every_valid_step_has_its_true_successor_mask_and_info(make, mode):
     assert_array_equal(outcome.terminated[valid], shown == 3)
     assert_array_equal(np.array([view.mask for view in views])[valid].argmax(1), shown % 2)
     assert outcome.next_mask.any(-1).all()
-
-
-def test_a_vector_environment_that_ignores_reset_mask_is_refused():
-    class Deaf(gymnasium.vector.SyncVectorEnv):
-        def reset(self, *, seed=None, options=None):
-            return super().reset(seed=seed)
-
-    env = Deaf([partial(Counter, 2), Counter], autoreset_mode=AutoresetMode.DISABLED)
-    with pytest.raises(TolmanError, match="ignores reset_mask"):
-        play(EnvSource(env).open_pool(2), 3)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -132,125 +113,32 @@ def test_a_missing_key_is_named_by_its_path():
         play(EnvSource(make).open_pool(1), 1)
 
 
-def test_an_unsupported_space_is_refused_by_its_path():
-    make = partial(Cue, spaces.Dict(a=spaces.Tuple([spaces.Text(5)])), MIXED)
-    with pytest.raises(TolmanError, match=r"observation_space\['a'\]\[0\] is a Text.*FilterObs"):
-        EnvSource(make).open_pool(1)
-
-
-def test_no_two_episodes_share_a_seed():
-    seeds = []
-
-    class Noting(Counter):
-        def reset(self, *, seed=None, options=None):
-            seeds.append(seed)
-            return super().reset(seed=seed)
-
-    play(EnvSource(Noting).open_pool(3), 8, seed=50)
-    assert sorted(seeds) == list(range(50, 59))
-
-
-def restored(env, tmp_path, steps, action=0):
-    first, second = EnvSource(env).open_pool(1), EnvSource(env).open_pool(1)
-    play(first, steps, action)
-    write_file(tmp_path / "pool.npz", "checkpoint", first.snapshot())
-    second.reset(1)
-    second.restore(read_file(tmp_path / "pool.npz", "checkpoint")[1])
-    return first, second
-
-
-@pytest.mark.parametrize(
-    ("env", "steps", "actions"),
-    [
-        ("Taxi-v4", 230, [1, 2]), ("LunarLander-v3", 150, [1, 2]), ("ALE/Pong-v5", 1100, [0, 2]),
-        ("Hopper-v5", 70, np.float32([[0.1, -0.2, 0.3], [1, 0, 0]])),
-        (GrowingWithState, 13, [0, 1]),
-    ],
-)  # fmt: skip
-def test_a_restored_environment_goes_on_as_the_first_does(tmp_path, env, steps, actions):
-    pools = restored(env, tmp_path, steps, actions[0])
-    for time in range(40):
-        assert_equal(*(pool.step(np.array([actions[time % 2]])).observations for pool in pools))
-    assert_equal(*(pool.take_transitions().outcome.reward for pool in pools))
-
-
-@pytest.mark.parametrize("steps", [12, 13])
-def test_hidden_state_across_resets_is_caught_even_at_an_episodes_start(tmp_path, steps):
-    with pytest.raises(InexactRestore, match="other rewards"):
-        restored(Growing, tmp_path, steps)
-
-
-def test_atari_gives_grey_frames_and_true_scores():
-    pool = EnvSource("ALE/SpaceInvaders-v5").open_pool(1)
-    views, (outcome, _) = play(pool, 150, action=1)
-    assert (views[0].obs.shape, views[0].obs.dtype) == ((1, 84, 84), np.uint8)
-    assert outcome.reward.max() >= 5
-
-
-def test_workers_give_what_one_process_does_and_take_local_classes():
-    class Chatty(gymnasium.Wrapper):
-        def step(self, action):
-            print("a line that is no reply")
-            return super().step(action)
-
-    source = EnvSource("Taxi-v4", {"max_episode_steps": 7}, wrappers=[Chatty])
-    with closing(source.open_pool(5, workers=2)) as apart:
-        together = source.open_pool(5)
-        assert_equal(play(apart, 20), play(together, 20))
-        assert apart.spaces.masked
-        assert_equal(apart.restore(together.snapshot()), together.restore(apart.snapshot()))
-
-
-@pytest.mark.parametrize(
-    ("fail", "error", "message"),
-    [
-        (lambda *_: 1 / 0, RuntimeError, "ZeroDivisionError"),
-        (lambda *_: os._exit(7), TolmanError, "exit code 7"),
-    ],
-)
-def test_a_workers_failure_reaches_the_parent(fail, error, message):
-    source = EnvSource(altered(fail))
-    with closing(source.open_pool(1, workers=1)) as pool, pytest.raises(error, match=message):
-        play(pool, 1)
-
-
-def test_an_error_while_replaying_is_only_an_inexact_restore(tmp_path):
-    made = iter([Counter, altered(lambda *_: 1 / 0)])
-    with pytest.raises(InexactRestore, match="ZeroDivisionError"):
-        restored(lambda: next(made)(), tmp_path, 2)
-
-
-def test_state_hooks_work_from_the_first_episode(tmp_path):
-    assert_equal(*(pool.snapshot() for pool in restored(GrowingWithState, tmp_path, 2)))
-
-
 def test_scaled_floats_are_not_taken_for_an_image_of_bytes():
     make = partial(Cue, spaces.Box(0, 255, (4, 4), np.uint8), spaces.Discrete(2))
     with pytest.raises(TolmanError, match="whole numbers"):
         play(EnvSource(altered(lambda o, *rest: (o + 0.5, *rest), make=make)).open_pool(1), 1)
 
 
-def test_a_workers_environment_may_be_a_scripts_id_and_may_end_its_own_subprocess():
-    class External(Counter):
-        def reset(self, *, seed=None, options=None):
-            with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(5)"]) as child:
-                child.terminate()
-            self.pay = float(child.returncode)
-            return super().reset(seed=seed)
-
-    gymnasium.register("External-v0", External)
-    with closing(EnvSource(lambda: gymnasium.make("External-v0")).open_pool(1, workers=1)) as pool:
-        assert play(pool, 1)[1].outcome.reward.item() == -signal.SIGTERM
+@pytest.mark.parametrize("reward", [np.array([1.0, 2.0]), (1, 2), {"time": 1, "fuel": 2}])
+def test_a_reward_of_several_parts_gets_a_cure(reward):
+    with pytest.raises(TolmanError, match=r"Combine the parts.*TransformReward"):
+        play(EnvSource(partial(Counter, pay=reward)).open_pool(1), 1)
 
 
-def test_snapshots_along_an_episode_hold_its_actions_and_one_too_long_holds_none(monkeypatch):
-    actions = np.random.default_rng(0).integers(2, size=(9, 1))
-    monkeypatch.setattr(seeded_env, "REPLAY_LIMIT", 7)
-    with closing(EnvSource(Counter, {"length": 100}).open_pool(1)) as pool:
-        pool.reset(0)
-        for taken, action in enumerate(actions):
-            pool.step(action)  # A snapshot leaves out the rollout that is under way.
-            (episode,) = pool.snapshot()[0]["episodes"]
-            expected = [actions[:taken, 0].tolist()] if 0 < taken <= 7 else []
-            assert [column.tolist() for column in episode["actions"]] == expected
-            pool.take_transitions()
+@pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP])
+@pytest.mark.parametrize(
+    ("attributes", "mask"),
+    [
+        ({"action_masks": property(lambda self: np.array([False, True]))}, [[False, True]] * 2),
+        ({"action_masks": lambda self, player: None}, None),
+        ({"default_params": {"mass": 1}, "evaluation_options": "see the manual"}, None),
+    ],
+)
+def test_an_attribute_is_a_hook_only_if_it_has_a_hooks_form(attributes, mask, mode):
+    def reset(self, *, seed=None, options=None):
+        assert options is None
+        return Counter.reset(self, seed=seed)
+
+    make = type("Mine", (Counter,), {**attributes, "reset": reset})
+    pool = EnvSource(make if mode is None else vector_of(make, mode)).open_pool(2)
+    assert_equal(pool.reset(0, evaluating=2).mask, mask)

@@ -1,3 +1,4 @@
+import warnings
 from functools import partial
 
 import gymnasium
@@ -7,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from scipy import stats
 
 import tolman
-from tests.tasks import Counter, altered
+from tests.tasks import Counter, Days, altered
 
 
 def balance(obs):
@@ -56,7 +57,7 @@ def test_a_policy_and_a_rule_meet_the_same_episodes_and_statistics_stay_still(tr
     np.testing.assert_equal(moments, tolman.load(run).policy.params["normaliser"][0])
 
 
-def test_a_vector_to_evaluate_on_bounds_the_copies(train):
+def test_evaluation_holds_one_copy_beside_those_of_training(train):
     alive, most = set(), []
 
     class Licensed(Counter):
@@ -72,7 +73,7 @@ def test_a_vector_to_evaluate_on_bounds_the_copies(train):
     run = train(Licensed, steps=128, eval_every=64, eval_env=one_copy)
     assert (run.evaluate(20).returns, max(most), alive) == ([4] * 20, 2 + 1, set())
     run.evaluate(32, env=Licensed)
-    assert max(most) == 16
+    assert (max(most), alive) == (2 + 1, set())
 
 
 def test_another_environments_spaces_are_named(train):
@@ -85,3 +86,29 @@ def test_a_rule_gets_the_mask_and_is_held_to_the_space():
     assert result.returns == [-200]
     with pytest.raises(tolman.TolmanError, match="The rule's action is 2"):
         tolman.evaluate(lambda _: 2, Counter)
+
+
+@pytest.mark.parametrize("env", [Days, Days()])
+def test_a_policy_and_a_rule_play_the_same_days_of_a_data_set(train, env):
+    for player in (train(Counter).actor(), balance):
+        assert tolman.evaluate(player, env, episodes=32).returns == list(range(32))
+
+
+@pytest.mark.parametrize("length", [21, 500])
+def test_an_episode_may_pass_the_attribute_max_episode_steps(length):
+    env = type("Late", (Counter,), {"max_episode_steps": 20})
+    with warnings.catch_warnings(action="error"):
+        assert tolman.evaluate(balance, partial(env, length), episodes=2).lengths == [length] * 2
+
+
+def test_an_episode_that_never_ends_is_cut_at_its_declared_limit():
+    env = type("Endless", (Counter,), {"max_episode_steps": 20})
+    with pytest.warns(tolman.TolmanWarning, match="3 of 3 evaluation episodes.* 20 steps"):
+        assert tolman.evaluate(balance, partial(env, None), episodes=3).returns == [20] * 3
+
+
+def test_a_mistyped_track_key_is_warned_of_and_a_reserved_one_refused():
+    with pytest.warns(tolman.TolmanWarning, match="track names 'tmie'"):
+        tolman.evaluate(balance, Counter, episodes=1, track={"tmie": "sum", "time": "sum"})
+    with pytest.raises(tolman.TolmanError, match="track cannot take 'return'"):
+        tolman.evaluate(balance, Counter, track={"return": "max"})

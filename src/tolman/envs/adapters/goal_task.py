@@ -9,12 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from tolman.core.protocols import ACHIEVED, DESIRED, GoalMotion
+from tolman.envs.inspection import accepts
 from tolman.envs.source import EnvSource
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.spaces import Box, Choice, Spaces
 
 GoalFunction = Callable[[Array, Array], Array]
+"""From achieved and desired goals to a reward, or to whether the episode ends."""
+
 _PROBES = 7
 
 
@@ -23,7 +26,7 @@ def has_goals(source: EnvSource) -> bool:
     space = source.spaces.observation
     pair = [space.get(key) for key in (ACHIEVED, DESIRED)] if isinstance(space, dict) else [None]
     kinds = {(type(x), x.shape) if isinstance(x, (Box, Choice)) else None for x in pair}
-    return len(kinds) == 1 and None not in kinds and bool(source.attribute("compute_reward"))
+    return len(kinds) == 1 and None not in kinds and bool(_goal_method(source, "compute_reward"))
 
 
 def motion_of(source: EnvSource) -> GoalMotion | None:
@@ -39,13 +42,20 @@ def with_goals(spaces: Spaces, source: EnvSource) -> Spaces:
             "tolman.envs.GoalWrapper; or leave hindsight out."
         )
     space, is_pure = spaces.observation[DESIRED], source.kind == "jax"
-    methods = [source.attribute(name) for name in ("compute_reward", "compute_terminated")]
-    reward, ends = [x and (_vmapped(x) if is_pure else _batched(x, space)) for x in methods]
-    return replace(spaces, goals=_GoalTask(space, reward, ends, is_pure, motion_of(source)))
+    functions: list[Any] = []
+    for name in ("compute_reward", "compute_terminated"):
+        method = _goal_method(source, name)
+        functions.append(
+            method and (_vmapped(method) if is_pure else _batched(method, space, name))
+        )
+    task = EnvGoalTask(space, functions[0], functions[1], is_pure, motion_of(source))
+    return replace(spaces, goals=task)
 
 
 @dataclass(frozen=True, eq=False)
-class _GoalTask:
+class EnvGoalTask:
+    """The `GoalTask` of an environment. Unless it `is_pure`, compiled code calls back to Python."""
+
     space: Box | Choice
     reward: GoalFunction
     terminated: GoalFunction | None
@@ -67,18 +77,44 @@ class _GoalTask:
         return reward.astype(np.float32), self.terminated(achieved, desired).astype(bool)
 
 
-def _vmapped(method: Callable[..., Any]) -> GoalFunction:
-    return jax.vmap(lambda achieved, desired: jnp.asarray(method(achieved, desired, {})))
+def _goal_method(source: EnvSource, name: str) -> GoalFunction | None:
+    """The outermost method of that name that takes two goals, and is more than a placeholder."""
+    goal = source.spaces.observation[DESIRED]
+    goal = goal.restore(np.zeros(goal.shape, np.int32))
+    for layer in source.layers:
+        method = getattr(layer, name, None)
+        function = _with_empty_info(method) if accepts(method, 3) else method
+        if function is not None and accepts(function, 2) and _is_written(function, goal):
+            return function
+    return None
 
 
-def _batched(method: Callable[..., Any], space: Box | Choice) -> GoalFunction:
-    """`method` on a whole batch, if that gives what it gives row by row."""
+def _with_empty_info(method: Any) -> GoalFunction:
+    return lambda achieved, desired: method(achieved, desired, {})
+
+
+def _is_written(function: GoalFunction, goal: Array) -> bool:
+    """Gymnasium-Robotics' `GoalEnv` declares three methods, and many subclasses write only one."""
+    try:
+        return function(goal, goal) is not None
+    except NotImplementedError:
+        return False
+    except Exception:  # `_batched` explains it, if hindsight needs the method.
+        return True
+
+
+def _vmapped(function: GoalFunction) -> GoalFunction:
+    return jax.vmap(lambda achieved, desired: jnp.asarray(function(achieved, desired)))
+
+
+def _batched(function: GoalFunction, space: Box | Choice, name: str) -> GoalFunction:
+    """`function` on a whole batch, if that gives what it gives row by row."""
 
     def by_row(achieved: Array, desired: Array) -> Array:
-        return np.ravel([method(*pair, {}) for pair in zip(achieved, desired, strict=True)])
+        return np.ravel([function(*pair) for pair in zip(achieved, desired, strict=True)])
 
     def at_once(achieved: Array, desired: Array) -> Array:
-        return np.ravel(method(achieved, desired, {}))
+        return np.ravel(function(achieved, desired))
 
     bits = np.random.default_rng(0).integers(2, size=(2, _PROBES, *space.shape))
     bits[1, 0] = bits[0, 0]
@@ -87,9 +123,15 @@ def _batched(method: Callable[..., Any], space: Box | Choice) -> GoalFunction:
         expected = by_row(*probes)
     except (LookupError, TypeError) as error:
         raise TolmanError(
-            f"hindsight calls {method.__name__}(achieved, desired, info) with an empty info, and "
-            f"it raised {error!r:.80}. Make it need only the two goals, or set hindsight to none."
+            f"hindsight calls {name}(achieved, desired, info) with an empty info, and it raised "
+            f"{error!r:.80}. Make it need only the two goals, or set hindsight to none."
         ) from None
+    if len(expected) != _PROBES:
+        raise TolmanError(
+            f"hindsight needs one value from {name} for goals of shape {space.shape}, and got "
+            f"{len(expected) // _PROBES}. If a wrapper stacks or reshapes the goals, remove it: "
+            "the agent's frame_stack can stack them. Or set hindsight to none."
+        )
     try:
         found = at_once(*probes)
     except (IndexError, TypeError, ValueError):

@@ -19,6 +19,10 @@ class _Gymnax:
     observation_space: Any
     action_space: Any
 
+    @property
+    def max_episode_steps(self) -> int | None:
+        return getattr(self.params, "max_steps_in_episode", None)
+
     def reset(self, key: Key) -> tuple[Any, Tree, None]:
         obs, state = self.env.reset(key, self.params)
         return state, obs, None

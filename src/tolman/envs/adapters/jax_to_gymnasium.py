@@ -15,7 +15,7 @@ from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree, tree_map
 
-_FORWARDED = ("compute_reward", "compute_terminated", "goal_motion", "walls")
+_FORWARDED = ("compute_reward", "compute_terminated", "goal_motion", "max_episode_steps", "walls")
 
 
 class JaxToGymnasium(gymnasium.Env[Any, Any]):

@@ -11,13 +11,13 @@ import numpy as np
 
 from tolman.core.protocols import JaxEnv, Key
 from tolman.core.records import Outcome
+from tolman.envs.normalising import Statistics
 from tolman.envs.pools.pool import SEEDS, Observations, StepResult, Transitions
 from tolman.envs.pools.validation import SUCCESS
-from tolman.envs.spaces import convert_spaces
 from tolman.ops.draws import another_key
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError, TolmanError
-from tolman.runtime.spaces import Choice
+from tolman.runtime.spaces import Choice, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves, stack, unflatten
 
 
@@ -50,15 +50,14 @@ class JaxPool:
     It steps as a `Pool` does, but has no snapshots: that loop holds the state itself.
     """
 
-    def __init__(self, env: JaxEnv, size: int, tracked: Sequence[str]) -> None:
-        self.env, self.size, self._tracked = env, size, tracked
-        self.spaces = convert_spaces(env.observation_space, env.action_space)
+    def __init__(self, env: JaxEnv, spaces: Spaces, size: int, tracked: Sequence[str]) -> None:
+        self.env, self.spaces, self.size, self._tracked = env, spaces, size, tracked
         first = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
         if not isinstance(first, tuple) or len(first) != 3:
             raise TolmanError("A JAX environment's reset must return (state, observation, mask).")
         self.spaces = replace(self.spaces, masked=self._find_mask(*first[1:]) is not None)
         self._begin = jax.jit(self._begin_episodes, static_argnums=1)
-        self._advance = jax.jit(self._advance_episodes)
+        self._advance = jax.jit(self._advance_episodes, static_argnums=4)
 
     def reset_batch(self, keys: Key, evaluating: bool = False, first: Array = 0) -> EnvBatch:
         """A fresh episode for each key. The copies' episodes are numbered from `first`."""
@@ -80,15 +79,17 @@ class JaxPool:
 
         return jax.tree.map(choose, fresh, going_on), outcome
 
-    def reset(self, seed: int, evaluating: bool = False) -> Observations:
+    def reset(self, seed: int, evaluating: int = 0) -> Observations:
         self._seeds, self._time = (seed + np.arange(self.size)) % SEEDS, 0
         self._steps: list[Transitions] = []
-        self._running = self._begin(self._seeds, evaluating)
+        self._running, self._evaluating = self._begin(self._seeds, bool(evaluating)), evaluating
         return jax.tree.map(np.array, Observations(*self._running[1:]))
 
     def step(self, actions: Tree) -> StepResult:
         self._time += 1
-        self._running, outcome = self._advance(self._running, actions, self._seeds, self._time)
+        self._running, outcome = self._advance(
+            self._running, actions, self._seeds, self._time, not self._evaluating
+        )
         outcome, observations = jax.tree.map(np.array, (outcome, Observations(*self._running[1:])))
         self._steps.append(Transitions(outcome, np.ones(self.size, bool)))
         return StepResult(observations, outcome.done)
@@ -103,6 +104,12 @@ class JaxPool:
             "compiles. Give any wrapper, such as gymnasium.Wrapper, to step it from Python."
         )
 
+    def observation_statistics(self) -> Statistics:
+        return []
+
+    def freeze_statistics(self, statistics: Statistics) -> None:
+        """A pure environment has no wrappers."""
+
     def close(self) -> None:
         pass
 
@@ -110,10 +117,11 @@ class JaxPool:
         return self.reset_batch(_keys(seeds, 0), evaluating, seeds[0])
 
     def _advance_episodes(
-        self, running: EnvBatch, actions: Tree, seeds: Array, time: Array
+        self, running: EnvBatch, actions: Tree, seeds: Array, time: Array, resets: bool
     ) -> tuple[EnvBatch, Outcome]:
         # Evaluation plays one episode in each, so what follows an end is never looked at.
-        return self.step_batch(running, actions, _keys(seeds, time), running)
+        fresh = self.reset_batch(_keys(~seeds, time)) if resets else running
+        return self.step_batch(running, actions, _keys(seeds, time), fresh)
 
     def _started(self, state: Tree, obs: Tree, mask: Tree) -> EnvBatch:
         return EnvBatch(state, self._store(obs), self._flatten(self._find_mask(obs, mask)))

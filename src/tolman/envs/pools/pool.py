@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from tolman.core.records import Outcome
+from tolman.envs.normalising import Statistics
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.spaces import Spaces
@@ -59,8 +60,12 @@ class Pool(Protocol):
     spaces: Spaces
     """Whether the actions are masked is known only after `reset`."""
 
-    def reset(self, seed: int, evaluating: bool = False) -> Observations:
-        """Begin an episode in each environment. When `evaluating`, each plays only that one."""
+    def reset(self, seed: int, evaluating: int = 0) -> Observations:
+        """Begin an episode in each environment.
+
+        To evaluate, give how many episodes are wanted. The first `evaluating` environments then
+        play one each, and the pool need not step any other.
+        """
 
     def step(self, actions: Tree) -> StepResult: ...
 
@@ -68,6 +73,12 @@ class Pool(Protocol):
         """The steps since the last call or `reset`. Arrays are built here, not at each step."""
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None: ...
+
+    def observation_statistics(self) -> Statistics:
+        """Those of the first environment's normalising wrappers."""
+
+    def freeze_statistics(self, statistics: Statistics) -> None:
+        """Prepare the normalising wrappers for evaluation, until the next call or `close`."""
 
     def snapshot(self) -> Tree:
         """Plain data from which `restore` can bring a new pool to where this one was.

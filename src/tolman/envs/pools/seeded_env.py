@@ -1,20 +1,22 @@
 """One Gymnasium environment, seeded episode by episode so that it can be restored."""
 
-import inspect
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from tolman.core.plain import from_plain, to_plain
+from tolman.core.plain import from_plain
+from tolman.envs.adapters.atari import seed_next_reset
+from tolman.envs.factories import GymEnv
+from tolman.envs.inspection import find_attribute, layers_of
 from tolman.envs.pools import validation
 from tolman.envs.pools.pool import EVALUATION_OPTIONS, SEEDS, InexactRestore
-from tolman.envs.spaces import convert_spaces
+from tolman.envs.pools.state_hooks import StateHooks
+from tolman.envs.pools.validation import FLOAT32_MAX
 from tolman.runtime.errors import SpaceError, TolmanError, suggest
-from tolman.runtime.spaces import Box, Choice, member, read
+from tolman.runtime.spaces import Box, Choice, Spaces, member, read
 from tolman.runtime.trees import Tree, leaves, tree_map, unflatten
 
 REPLAY_LIMIT = 100_000
@@ -31,8 +33,8 @@ class _Episode:
 
     seed: int
     attributes: dict[str, Any]
-    state: Any
-    """The environment's own `get_state()` from just before the reset, if it has one."""
+    states: list[Any]
+    """What the `StateHooks` gave just before the reset."""
     actions: list[tuple[Tree, int]] = field(default_factory=list)
     length: int = 0
     reward: float = 0.0
@@ -46,25 +48,21 @@ class SeededEnv:
     Each episode's seed is `stride` more than the last one's, so no two in a pool share one.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], stride: int, tracked: Sequence[str]) -> None:
-        self.env, self._stride, self._tracked = env, stride, tracked
-        self.spaces = convert_spaces(env.observation_space, env.action_space)
+    def __init__(self, env: GymEnv, spaces: Spaces, stride: int, tracked: Sequence[str]) -> None:
+        self.env, self.spaces, self._stride, self._tracked = env, spaces, stride, tracked
         self.mask: np.ndarray | None = None
         self._attributes: dict[str, Any] = {}
         self._options: dict[str, Any] = {}
         self._find_mask: validation.MaskGetter | None = None
         self._episodes: list[_Episode] = []  # The last two: one that has just begun proves nothing.
-        self._has_state_hooks = _has_state_hooks(env)
+        self._hooks = StateHooks(env)
 
     def reset(self, seed: int, evaluating: bool = False) -> None:
         self._episodes = []
-        if evaluating and self.env.has_wrapper_attr(EVALUATION_OPTIONS):
-            self._options = {"options": self.env.get_wrapper_attr(EVALUATION_OPTIONS)}
-        try:
-            state = self._state()
-        except (AttributeError, TypeError):  # Much of an environment's state is made by its reset.
-            state = None
-        self._begin(_Episode(seed % SEEDS, self._attributes, state))
+        seed_next_reset(self.env)
+        options = find_attribute(layers_of(self.env), EVALUATION_OPTIONS) if evaluating else None
+        self._options = {"options": options} if isinstance(options, Mapping) else {}
+        self._begin(_Episode(seed % SEEDS, self._attributes, self._hooks.get()))
         space, action = self.spaces.observation, self.spaces.action
         is_plain = isinstance(space, Box) and not space.is_image and not self.spaces.masked
         self._plain_shape = space.shape if is_plain else None
@@ -73,7 +71,7 @@ class SeededEnv:
 
     def next_episode(self) -> None:
         seed = (self._episodes[-1].seed + self._stride) % SEEDS
-        self._begin(_Episode(seed, self._attributes, self._state()))
+        self._begin(_Episode(seed, self._attributes, self._hooks.get()))
 
     def step(self, actions: Tree, row: int) -> Row:
         """Take one row of a batch of actions.
@@ -85,11 +83,8 @@ class SeededEnv:
         if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
             result = validation.unpack_step(result)
         obs, reward, terminated, truncated, info = result
-        if (
-            type(reward) is not float
-            or not -validation.FLOAT32_MAX <= reward <= validation.FLOAT32_MAX
-        ):
-            reward = validation.read_number(reward, "The reward")
+        if type(reward) is not float or not -FLOAT32_MAX <= reward <= FLOAT32_MAX:
+            reward = validation.read_reward(reward)
         terminated, truncated = bool(terminated), bool(truncated)
         is_plain = type(obs) is np.ndarray and obs.shape == self._plain_shape
         if is_plain and not (terminated or truncated or "action_mask" in info):
@@ -149,21 +144,23 @@ class SeededEnv:
         try:
             for stored in snapshot["episodes"]:
                 self._replay(stored)
-        except InexactRestore:
-            raise
+            if _digest((self.obs, self.mask)) != snapshot["digest"]:
+                raise InexactRestore("the same seed and actions gave another observation")
+        except InexactRestore as error:
+            hint = f", and {self._hooks.problem}" if self._hooks.problem else ""
+            raise InexactRestore(f"{error}{hint}") from None
         except Exception as error:  # An episode that strays may meet an action that it forbids.
             raise InexactRestore(f"the same seed and actions raised {error!r:.100}") from error
         self._episodes = self._episodes[-len(snapshot["episodes"]) :]
-        if _digest((self.obs, self.mask)) != snapshot["digest"]:
-            raise InexactRestore("the same seed and actions gave another observation")
         self.mark_snapshot_point()
 
     def _replay(self, stored: Tree) -> None:
+        # Format 1 has the state of the outermost layer alone.
+        states = stored["states"] if "states" in stored else [stored["state"]]
+        self._hooks.set(states)
         if stored["length"] > REPLAY_LIMIT:
             raise InexactRestore(f"an episode ran for more than {REPLAY_LIMIT:,} steps")
-        if stored["state"] is not None:
-            self._call("set_state", from_plain(stored["state"]))
-        self._begin(_Episode(stored["seed"], stored["attributes"], stored["state"]))
+        self._begin(_Episode(stored["seed"], stored["attributes"], states))
         for row in range(stored["length"]):
             ended = any(self.step(unflatten(self.spaces.action, stored["actions"]), row)[3:5])
             if ended and row + 1 < stored["length"]:
@@ -176,8 +173,7 @@ class SeededEnv:
             self.env.set_wrapper_attr(name, from_plain(value))
         obs, info = validation.unpack_reset(self._reset(episode.seed))
         if not self._episodes and self.spaces.options:
-            has_method = self.env.has_wrapper_attr("action_masks")
-            method = self.env.get_wrapper_attr("action_masks") if has_method else None
+            method = validation.mask_method(layers_of(self.env))
             self._find_mask = validation.mask_getter(obs, info, method)
             self.spaces = replace(self.spaces, masked=self._find_mask is not None)
         self._episodes = [*self._episodes[-1:], episode]
@@ -199,29 +195,6 @@ class SeededEnv:
         elif info and self.spaces.options:
             validation.refuse_late_mask(info)
 
-    def _state(self) -> Any:
-        if not self._has_state_hooks:
-            return None
-        state = self._call("get_state")
-        try:
-            return to_plain(state)
-        except TypeError as error:
-            cure = "Return numbers, text and arrays, in lists, tuples, sets and dictionaries."
-            raise SpaceError(f"In what get_state returned, {error}", cure) from None
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        return self.env.get_wrapper_attr(method)(*arguments)
-
 
 def _digest(observed: Tree) -> int:
     return zlib.crc32(b"".join(x.tobytes() for x in leaves(observed)))
-
-
-def _has_state_hooks(env: gymnasium.Env[Any, Any]) -> bool:
-    """Whether it has `get_state()` and `set_state(state)`. MuJoCo's takes two arguments."""
-    try:
-        inspect.signature(env.get_wrapper_attr("get_state")).bind()
-        inspect.signature(env.get_wrapper_attr("set_state")).bind(None)
-    except (AttributeError, TypeError):
-        return False
-    return True

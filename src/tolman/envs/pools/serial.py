@@ -1,18 +1,19 @@
 """Gymnasium environments stepped one after another, in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from tolman.core.records import Outcome
-from tolman.envs.factories import require_distinct
-from tolman.envs.pools.pool import Observations, StepResult, Transitions
+from tolman.envs import normalising
+from tolman.envs.factories import GymEnv, require_distinct
+from tolman.envs.pools.pool import InexactRestore, Observations, StepResult, Transitions
 from tolman.envs.pools.seeded_env import Row, SeededEnv
 from tolman.envs.pools.validation import for_each_env
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.spaces import all_finite, read
+from tolman.runtime.spaces import Spaces, all_finite, read
 from tolman.runtime.trees import Tree, split_steps, stack
 
 
@@ -20,18 +21,20 @@ class SerialPool:
     """A `Pool` of the environments `indices`, out of `total` that may be spread over processes."""
 
     def __init__(
-        self, make: Callable[[], gymnasium.Env[Any, Any]], indices: range, total: int,
+        self, make: Callable[[], GymEnv], spaces: Spaces, indices: range, total: int,
         tracked: Sequence[str], borrowed: bool = False,
     ) -> None:  # fmt: skip
-        self._envs = [SeededEnv(make(), total, tracked) for _ in indices]
+        self._envs = [SeededEnv(make(), spaces, total, tracked) for _ in indices]
         require_distinct([env.env for env in self._envs])
         self._indices, self._tracked, self._borrowed = indices, tracked, borrowed
-        self.size, self.spaces = len(indices), self._envs[0].spaces
+        self.size, self.spaces = len(indices), spaces
+        self._frozen = ExitStack()
 
-    def reset(self, seed: int, evaluating: bool = False) -> Observations:
-        self._evaluating, self._playing = evaluating, [True] * self.size
+    def reset(self, seed: int, evaluating: int = 0) -> Observations:
+        self._evaluating = bool(evaluating)
+        self._playing = [not evaluating or index < evaluating for index in self._indices]
         self._steps: list[Row] = []
-        self._each(lambda env, row: env.reset(seed + self._indices[row], evaluating))
+        self._each(lambda env, row: env.reset(seed + self._indices[row], self._evaluating))
         self.spaces = self._envs[0].spaces
         return self._observations()
 
@@ -65,14 +68,30 @@ class SerialPool:
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         self._each(lambda env, _: env.set_attributes(attributes))
 
+    def observation_statistics(self) -> normalising.Statistics:
+        return normalising.observation_statistics(self._envs[0].env)
+
+    def freeze_statistics(self, statistics: normalising.Statistics) -> None:
+        self._frozen.close()
+        for env in self._envs:
+            self._frozen.enter_context(normalising.frozen(env.env, statistics))
+
     def snapshot(self) -> Tree:
         return [env.snapshot() for env in self._envs]
 
     def restore(self, snapshot: Tree) -> Observations:
-        self._each(lambda env, row: env.restore(snapshot[row]))
+        failures = []
+        for env, stored in zip(self._envs, snapshot, strict=True):
+            try:
+                env.restore(stored)
+            except InexactRestore as error:  # The others still get back what outlives a reset.
+                failures.append(error)
+        if failures:
+            raise failures[0]
         return self._observations()
 
     def close(self) -> None:
+        self._frozen.close()
         if not self._borrowed:
             self._each(lambda env, _: env.env.close())
 

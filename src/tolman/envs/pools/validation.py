@@ -1,11 +1,12 @@
 """Checks of what `reset` and `step` return, in a single or a vector Gymnasium environment."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tolman.envs.inspection import Layer, accepts
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.masks import read_mask, require_choice
 from tolman.runtime.spaces import Spaces
@@ -62,6 +63,20 @@ def read_number(value: Any, name: str) -> float:
     return number
 
 
+def read_reward(value: Any) -> float:
+    try:
+        return read_number(value, "The reward")
+    except SpaceError:
+        if not isinstance(value, Mapping) and np.array(value, object).size < 2:
+            raise
+        raise SpaceError(
+            f"The reward is {value!r:.60}",
+            "Expected one number. Combine the parts in a wrapper, such as lambda env: "
+            "gymnasium.wrappers.TransformReward(env, lambda r: r[0] + 0.5 * r[1]). To follow each "
+            "part, put it in info and track it.",
+        ) from None
+
+
 def read_tracked(info: Mapping[str, Any], key: str) -> float:
     """One tracked value, or NaN if this step has none."""
     value = info.get(key)
@@ -83,6 +98,17 @@ def mask_getter(
     if isinstance(obs, Mapping) and "action_mask" in obs:
         return lambda obs, _: obs["action_mask"]
     return None if method is None else lambda *_: method()
+
+
+def mask_method(layers: Sequence[Layer]) -> Callable[[], Any] | None:
+    """What reads the outermost `action_masks`: a method with no arguments, or an array."""
+    for layer in layers:
+        found = getattr(layer, "action_masks", None)
+        if accepts(found, 0):
+            return found
+        if isinstance(found, (np.ndarray, list, tuple)):
+            return lambda: layer.action_masks
+    return None
 
 
 def checked_mask(spaces: Spaces, find: Callable[[], Any], ended: bool) -> np.ndarray:

@@ -1,14 +1,17 @@
 """A user's Gymnasium vector environment, in any of its three autoreset modes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from tolman.core.plain import from_plain
+from tolman.core.plain import from_plain, to_plain
 from tolman.core.records import Outcome
+from tolman.envs import normalising
+from tolman.envs.inspection import Layer, find_attribute, layers_of, members_of
 from tolman.envs.pools import validation
 from tolman.envs.pools.pool import (
     EVALUATION_OPTIONS,
@@ -18,26 +21,25 @@ from tolman.envs.pools.pool import (
     StepResult,
     Transitions,
 )
-from tolman.envs.spaces import convert_spaces
 from tolman.runtime.errors import SpaceError, TolmanError
-from tolman.runtime.spaces import read
+from tolman.runtime.spaces import Spaces, read
 from tolman.runtime.trees import Tree, stack, tree_map, where
 
 
 class VectorEnvPool:
     """A `Pool` over a vector environment. It is seeded once, so it cannot be restored."""
 
-    def __init__(self, env: Any, tracked: Sequence[str], borrowed: bool) -> None:
+    def __init__(self, env: Layer, spaces: Spaces, tracked: Sequence[str], borrowed: bool) -> None:
         self._env, self._tracked, self._borrowed = env, tracked, borrowed
-        self.size = env.num_envs
-        self.spaces = convert_spaces(env.single_observation_space, env.single_action_space)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.size, self.spaces, self._mode = env.num_envs, spaces, _autoreset_mode(env)
+        self._frozen = ExitStack()
         self._find_mask: validation.MaskGetter | None = None
 
-    def reset(self, seed: int, evaluating: bool = False) -> Observations:
+    def reset(self, seed: int, evaluating: int = 0) -> Observations:
         self._ended = np.zeros(self.size, bool)
         self._steps: list[Transitions] = []
-        asked = {"options": x[0]} if evaluating and (x := self._call(EVALUATION_OPTIONS)) else {}
+        options = self._evaluation_options() if evaluating else None
+        asked = {"options": options} if isinstance(options, Mapping) else {}
         obs, info = validation.unpack_reset(
             self._env.reset(seed=seed % (SEEDS - self.size), **asked)
         )
@@ -49,9 +51,7 @@ class VectorEnvPool:
     def step(self, actions: Tree) -> StepResult:
         result = validation.unpack_step(self._env.step(tree_map(np.array, actions)))
         obs, info, valid = result[0], result[4], ~self._ended
-        rewards = self._for_each_env(
-            lambda row: validation.read_number(result[1][row], "The reward")
-        )
+        rewards = self._for_each_env(lambda row: validation.read_reward(result[1][row]))
         terminated, truncated = (np.array(x, bool).reshape(self.size) & valid for x in result[2:4])
         done = terminated | truncated
         same_step = self._mode is AutoresetMode.SAME_STEP
@@ -83,13 +83,26 @@ class VectorEnvPool:
                 raise TolmanError(f"set_env: the environments have no attribute {name!r}.")
             base.set_attr(name, [from_plain(value) for _ in range(self.size)])
 
+    def observation_statistics(self) -> normalising.Statistics:
+        return normalising.observation_statistics(self._env)
+
+    def freeze_statistics(self, statistics: normalising.Statistics) -> None:
+        self._frozen.close()
+        self._frozen.enter_context(normalising.frozen(self._env, statistics))
+
     def snapshot(self) -> Tree:
-        return None
+        """Only the statistics of its normalising wrappers, which the policy depends on."""
+        return [to_plain(x.get_state()) for x in normalising.saved_statistics(self._env)] or None
 
     def restore(self, snapshot: Tree) -> Observations:
+        for hook, state in zip(
+            normalising.saved_statistics(self._env), snapshot or (), strict=False
+        ):
+            hook.set_state(from_plain(state))
         raise InexactRestore("a vector environment seeds its own episodes")
 
     def close(self) -> None:
+        self._frozen.close()
         if not self._borrowed:
             self._env.close()
 
@@ -145,10 +158,17 @@ class VectorEnvPool:
         return Observations(stored, stack(masks))
 
     def _mask_method(self) -> Callable[[], Any] | None:
+        if own := validation.mask_method(layers_of(self._env)):
+            return own
+        members = members_of(self._env)
+        if members and not validation.mask_method(layers_of(members[0])):
+            return None
         base = self._env.unwrapped
-        if hasattr(base, "action_masks"):
-            return base.action_masks
         return (lambda: list(base.call("action_masks"))) if self._call("action_masks") else None
+
+    def _evaluation_options(self) -> object:
+        own = find_attribute(layers_of(self._env), EVALUATION_OPTIONS)
+        return own or next(iter(self._call(EVALUATION_OPTIONS)), None)
 
     def _call(self, name: str) -> Sequence[Any]:
         """An attribute of each environment, or a method's result; nothing unless all have it."""
@@ -167,6 +187,13 @@ class VectorEnvPool:
 
     def _for_each_env(self, call: Callable[[int], Any]) -> list[Any]:
         return validation.for_each_env(range(self.size), call)
+
+
+def _autoreset_mode(env: Layer) -> AutoresetMode:
+    """`metadata` may belong to the class, where the latest environment made overwrites it."""
+    with suppress(ValueError):
+        return AutoresetMode(find_attribute(layers_of(env), "autoreset_mode"))
+    return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
 def _row(batch: Any, row: int) -> Any:

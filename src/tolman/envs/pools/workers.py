@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tolman.envs.factories import GymEnv
+from tolman.envs.normalising import Statistics
 from tolman.envs.pools.pool import Observations, StepResult, Transitions, WorkerLost
 from tolman.envs.pools.serial import SerialPool
 from tolman.remote.cluster import Cluster
@@ -68,26 +70,23 @@ class _Worker:
 class WorkerPool:
     """A `Pool` that gives what one `SerialPool` of the same environments would."""
 
-    spaces: Spaces
-
     def __init__(
-        self, make: Callable[[], Any], size: int, workers: int, tracked: Sequence[str],
-        timeout: float, cluster: Cluster | None = None,
+        self, make: Callable[[], GymEnv], spaces: Spaces, size: int, workers: int,
+        tracked: Sequence[str], timeout: float, cluster: Cluster | None = None,
     ) -> None:  # fmt: skip
-        env_fn, count = serialise(functools.partial(SerialPool, make)), min(workers, size)
+        env_fn, count = serialise(functools.partial(SerialPool, make, spaces)), min(workers, size)
         self._launch = Process if cluster is None else lambda: cluster.actor(count)
         edges = np.linspace(0, size, count + 1).round().astype(int).tolist()
         self._workers = [_Worker(range(*ends), self._launch()) for ends in pairwise(edges)]
-        self.size, self._timeout = size, timeout
+        self.size, self.spaces, self._timeout = size, spaces, timeout
         self._opening = lambda indices: (env_fn, indices, size, tracked)
         try:
             self._open(self._workers)
-            self.spaces = self._call("spaces", lambda _: ())[0]
         except BaseException:
             self.close()
             raise
 
-    def reset(self, seed: int, evaluating: bool = False) -> Observations:
+    def reset(self, seed: int, evaluating: int = 0) -> Observations:
         self._replace_lost()
         observations = _join(self._call("reset", lambda _: (seed, evaluating)))
         self.spaces = self._call("spaces", lambda _: ())[0]
@@ -107,6 +106,13 @@ class WorkerPool:
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         self._replace_lost()
         self._call("set_attributes", lambda _: (attributes,))
+
+    def observation_statistics(self) -> Statistics:
+        return _call(self._workers[:1], "observation_statistics", lambda _: (), self._timeout)[0]
+
+    def freeze_statistics(self, statistics: Statistics) -> None:
+        self._replace_lost()
+        self._call("freeze_statistics", lambda _: (statistics,))
 
     def snapshot(self) -> Tree:
         """It steps no environment, so the limit on one step's time does not apply."""
@@ -137,6 +143,18 @@ class WorkerPool:
 
     def _call(self, method: str, arguments: _Arguments) -> list[Any]:
         return _call(self._workers, method, arguments, self._timeout)
+
+
+def run_in_worker(make: Callable[[], object], seconds: float, cluster: Cluster | None) -> Any:
+    """`make().run()` in a worker of its own, so that a crash costs only a `WorkerLost`."""
+    opening = serialise(make)
+    worker = _Worker(range(1), Process() if cluster is None else cluster.actor(1))
+    try:
+        _call([worker], "open", lambda _: (opening,), _OPENING_SECONDS)
+        return _call([worker], "run", lambda _: (), seconds)[0]
+    finally:
+        worker.ask_to_end()
+        worker.end()
 
 
 def _call(workers: list[_Worker], method: str, arguments: _Arguments, seconds: float) -> list[Any]:

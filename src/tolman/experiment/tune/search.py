@@ -39,7 +39,13 @@ def run_study(
 ) -> Tuning:  # fmt: skip
     """Start a study, or go on with the one in `out`. `settings` override a named agent's preset."""
     choose_folder, space = folder_chooser(out), absolute(space)
-    with connect(ray) as cluster, RunSpec.resolve(agent, settings, options) as spec:
+    if options.eval_budget is not None:
+        raise TolmanError(
+            "Trials are compared at every evaluation, so tune takes no eval_budget. Set eval_every "
+            "and eval_episodes."
+        )
+    resolved = RunSpec.resolve(agent, settings, options, is_budgeted=False)
+    with connect(ray) as cluster, resolved as spec:
         space = SearchSpace(space, spec.agent).table
         if not spec.options.eval_every:
             raise TolmanError("A trial's score is its evaluation. Set eval_every above 0.")

@@ -29,15 +29,18 @@ def save_policy(policy: Policy, path: str | os.PathLike[str], origin: dict[str, 
     """Write `policy`, with `origin`: plain facts about its training, for people and tools."""
     if not all(np.isfinite(leaf).all() for leaf in leaves(policy.params)):
         raise TolmanError(f"The policy holds NaN or infinity, so {path} was not written.")
-    network = _pack_model(policy.network)
-    write_file(path, "policy", {"network": network, "params": policy.params, "origin": origin})
+    content = {"network": _pack_model(policy.network), "params": policy.params, "origin": origin}
+    if policy._wrapper_statistics:
+        content["wrapper_statistics"] = policy._wrapper_statistics
+    write_file(path, "policy", content)
 
 
 def unpack_policy(content: Tree) -> Policy:
     """The policy in a file's content. One with a custom torso cannot step until it is given it."""
     for leaf in leaves(params := content["params"]):
         leaf.flags.writeable = False
-    policy = Policy(_unpack_model(upgrade_network(content["network"], params)), params)
+    network = _unpack_model(upgrade_network(content["network"], params))
+    policy = Policy(network, params, content.get("wrapper_statistics", ()))
     validate_policy(policy)
     return policy
 
@@ -106,7 +109,7 @@ def _pack(space: Tree) -> dict[str, Any]:
     if isinstance(space, tuple):
         return {"tuple": [_pack(part) for part in space]}
     if isinstance(space, Box):
-        return {"box": [space.low, space.high]}
+        return {"box": [space.low, space.high, space.is_flat]}
     return {"choice": [space.counts, space.start]}
 
 
@@ -116,4 +119,6 @@ def _unpack(packed: dict[str, Any]) -> Tree:
         return {key: _unpack(part) for key, part in parts}
     if kind == "tuple":
         return tuple(_unpack(part) for part in parts)
+    if kind == "box" and len(parts) == 2:  # Format 1 took no box of four axes for an image.
+        parts = [*parts, np.ndim(parts[0]) > 3]
     return {"box": Box, "choice": Choice}[kind](*parts)

@@ -154,7 +154,13 @@ def channels_last(leaf: Box, images: Array) -> Array:
     """`[..., *shape]` images as `[..., H, W, C]`. The shorter outer axis holds the channels."""
     if len(leaf.shape) == 2:
         return images[..., None]
-    return namespace(images).moveaxis(images, -3, -1) if leaf.shape[0] < leaf.shape[2] else images
+    xp = namespace(images)
+    images = xp.moveaxis(images, -3, -1) if leaf.shape[-3] < leaf.shape[-1] else images
+    for _ in leaf.shape[:-3]:  # Each frame of a stack brings its own channels.
+        images = xp.moveaxis(images, -4, -2)
+        _, *inner, frames, channels = images.shape
+        images = xp.reshape(images, (-1, *inner, frames * channels))
+    return images
 
 
 def encode(leaf: Box | Choice, stored: Array, moments: Mapping[str, Array] | None) -> Array:

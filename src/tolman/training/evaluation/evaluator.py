@@ -1,12 +1,22 @@
 """The evaluations that a run makes while it trains."""
 
+import math
+from typing import TYPE_CHECKING
+
+from tolman.envs.independence import try_copies
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import warn
 from tolman.runtime.policy import Policy
-from tolman.training.evaluation.play import Evaluation, EvaluationOptions, play
-from tolman.training.random_streams import Stream
+from tolman.training.evaluation.budget import Budget
+from tolman.training.evaluation.result import Evaluation
+from tolman.training.evaluation.runner import SIDE_BY_SIDE, STEP_LIMIT, EpisodeRunner
+from tolman.training.random_streams import Stream, first_episode_seed
+from tolman.training.setup.copies import trial_of
 from tolman.training.setup.options import RunOptions
+
+if TYPE_CHECKING:
+    from tolman.training.state import Counters
 
 
 class Evaluator:
@@ -15,24 +25,79 @@ class Evaluator:
     def __init__(self, options: RunOptions, training: EnvSource) -> None:
         is_same_env = options.eval_env is None or options.eval_env is options.env
         is_shared = is_same_env and not options.eval_env_args
-        self._options = options
+        self._options, self._trial_steps = options, 0
         self._source = training if is_shared else options.eval_source(cluster=training.cluster)
-        self.only_at_end = is_shared and training.is_only_instance
-        """Whether evaluating would disturb training, because both use the one instance."""
+        is_one_instance = is_shared and training.is_only_instance
+        is_one_simulator = bool(training.findings and training.findings.shares_simulator)
+        self.only_at_end = is_one_instance or (is_one_simulator and not options.workers)
+        """Whether evaluating would disturb training, because both use the one simulator."""
+        self._runner: EpisodeRunner | None = None
         if options.eval_every:
+            if not is_shared:
+                self._source.read_like(training.spaces)
             require_same_spaces(training.spaces, self._source.spaces, "the validation environment")
-            if self.only_at_end:
+            if is_one_instance:
                 cure = "Give a factory, or an eval_env."
                 warn(f"{training.name} is evaluated only at the end. {cure}")
+            self._runner = self._make_runner(training)
 
-    def evaluate(self, policy: Policy) -> Evaluation:
-        run, source = self._options, self._source
-        options = EvaluationOptions(
-            episodes=run.eval_episodes, seed=run.seed, stream=Stream.VALIDATION, track=run.tracked,
-            max_steps=run.eval_max_steps, workers=run.workers if source.supports_workers else 0,
-            worker_timeout=run.worker_timeout,
-        )  # fmt: skip
-        return play(policy, source, options)
+    def is_affordable(self, counters: "Counters") -> bool:
+        """Whether the budget leaves room for an evaluation now, before the run's last one."""
+        is_done = counters.evaluated_steps == counters.steps
+        return is_done or self._plan(counters, is_last=False) is not None
+
+    def evaluate(self, policy: Policy, counters: "Counters", is_last: bool) -> Evaluation:
+        """Its steps are added to `counters`, with those of the trial of the copies."""
+        assert self._runner is not None
+        result = self._runner.run(policy, *self._plan(counters, is_last) or (1, 0))
+        counters.evaluation_steps = self._spent(counters) + self._runner.steps
+        source = self._source
+        is_stateless = source.findings is not None and not source.findings.carries_state
+        is_reusable = is_stateless or source.is_known_independent
+        if self.only_at_end or source.is_only_instance or not is_reusable:
+            self._runner.close()  # The next evaluation begins with new copies.
+        return result
 
     def close(self) -> None:
+        if self._runner is not None:
+            self._runner.close()
         self._source.close()
+
+    def _make_runner(self, training: EnvSource) -> EpisodeRunner:
+        options, source = self._options, self._source
+        workers = options.workers if source.supports_workers else 0
+        self._trial_steps = training.findings.steps if training.findings else 0
+        if list(map(type, source.layers)) == list(map(type, training.layers)):
+            source.findings = training.findings
+        elif workers:
+            source.findings = try_copies(source, *trial_of(options))
+            self._trial_steps += source.findings.steps
+        # Episodes are shared out only where that cannot change them.
+        is_apart = source.findings is not None and not source.findings.carries_state
+        size = SIDE_BY_SIDE if source.is_known_independent else workers if is_apart else 1
+        return EpisodeRunner(
+            source, first_episode_seed(options.seed, Stream.VALIDATION),
+            max(1, min(size, options.eval_episodes)), options.tracked, options.eval_max_steps,
+            workers, options.worker_timeout,
+        )  # fmt: skip
+
+    def _plan(self, counters: "Counters", is_last: bool) -> tuple[int, float] | None:
+        """How many episodes to play and in how many steps, or `None` to skip this evaluation."""
+        options = self._options
+        if options.eval_budget is None:
+            return options.eval_episodes, math.inf
+        limits = [x for x in (self._source.time_limit, options.eval_max_steps) if x]
+        seen = (
+            counters.metrics().get("episode_length", 0),
+            counters.evaluation.get("eval_length", 0),
+        )
+        usual = min([max(seen) or STEP_LIMIT, *limits])
+        width = self._source.first_env.num_envs if self._source.kind == "vector" else 1
+        budget = Budget(
+            int(options.eval_budget * (counters.steps if is_last else options.steps)),
+            self._spent(counters), options.eval_episodes, usual, width * min(limits, default=usual),
+        )  # fmt: skip
+        return budget.for_last() if is_last else budget.at(counters.steps / options.steps)
+
+    def _spent(self, counters: "Counters") -> int:
+        return counters.evaluation_steps or self._trial_steps

@@ -7,6 +7,7 @@ import numpy as np
 
 from tolman.agents.complete import CompleteAgent, Stage
 from tolman.core.records import START, Clock, Rollout
+from tolman.envs.adapters.goal_check import RewardCheck
 from tolman.envs.pools.pool import Observations, Pool
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.arrays import Array
@@ -28,8 +29,16 @@ class HostLoop:
     _memory: Tree
     version = 0
 
-    def __init__(self, agent: CompleteAgent, pool: Pool, name: str, init: Init, seed: int) -> None:
-        self._agent, self._pool, self._name = agent, pool, name
+    def __init__(
+        self,
+        agent: CompleteAgent,
+        pool: Pool,
+        name: str,
+        init: Init,
+        seed: int,
+        check_rewards: RewardCheck | None = None,
+    ) -> None:
+        self._agent, self._pool, self._name, self._check_rewards = agent, pool, name, check_rewards
         self.restart(seed)
         self.state = on_device(init(pool.spaces))
         self._stages = [_compile(stage) for stage in agent.stages]
@@ -41,6 +50,8 @@ class HostLoop:
         self.finish_learning()  # This returns at once. XLA uses another core during collection.
         rollout = self._collect(policy, clock, rng)
         data = without_failed_steps(rollout, self._observations.obs)
+        if self._check_rewards is not None:
+            self._check_rewards(data.obs, data.outcome, data.valid)
         bits, reports = key_bits(rng), []
         for stage in self._stages:
             self.state, data, report = stage(self.state, data, bits, clock)

@@ -10,6 +10,9 @@ import jax
 
 from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START
+from tolman.envs import normalising
+from tolman.envs.adapters.goal_check import RewardCheck, check_pure_rewards
+from tolman.envs.adapters.goal_task import with_goals
 from tolman.envs.pools.compiled import JaxPool
 from tolman.envs.pools.pool import Pool
 from tolman.envs.source import EnvSource
@@ -29,7 +32,7 @@ from tolman.training.loops.memory import explaining_lack_of_memory, require_room
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.run import Run
 from tolman.training.setup import config
-from tolman.training.setup.spec import RunSpec
+from tolman.training.setup.spec import RunSpec, read_like_stored
 from tolman.training.state import TrainState
 from tolman.training.storage.folder import Folder
 from tolman.training.storage.logs import event_writer, metrics_log
@@ -78,7 +81,8 @@ def resumed_trainer(
             yield None
             return
         source = source or stack.enter_context(closing(options.source(cluster)))
-        spec = RunSpec.checked(options, run._agent(), source)
+        read_like_stored(source, folder.policy)
+        spec = RunSpec.checked(options, run._agent(), source, is_new=False)
         state, evaluator = stack.enter_context(_state_and_evaluator(spec, checkpoint is None))
         facts = _machine_facts() | {"seeds_in_program": seeds_in_program}
         if checkpoint is None or not checkpoint.steps:
@@ -128,7 +132,9 @@ def _state_and_evaluator(
         with explaining_lack_of_memory():
             loop = _make_loop(spec, agent, pool, is_new)
         _warn_of_limits(spec.source, agent, loop)
-        yield TrainState(options, agent, loop), evaluator
+        is_normalised = normalising.running(spec.source.layers, normalising.OF_OBSERVATIONS)
+        statistics = pool.observation_statistics if is_normalised else list
+        yield TrainState(options, agent, loop, statistics), evaluator
 
 
 def _make_loop(spec: RunSpec, agent: CompleteAgent, pool: Pool | JaxPool, is_new: bool) -> Loop:
@@ -142,11 +148,15 @@ def _make_loop(spec: RunSpec, agent: CompleteAgent, pool: Pool | JaxPool, is_new
         return state
 
     seed = first_episode_seed(options.seed, Stream.TRAINING)
+    task = with_goals(pool.spaces, spec.source).goals if agent.needs_goals else None
+    check = task and RewardCheck(task, name)
     if isinstance(pool, JaxPool):
+        if check and spec.source.spec is None:
+            check_pure_rewards(check, pool)
         return CompiledLoop(agent, pool, name, init, seed, options.devices)
     if options.devices > 1:
         raise TolmanError(f"devices needs a JAX environment, and {name} is not. Use workers.")
-    return HostLoop(agent, pool, name, init, seed)
+    return HostLoop(agent, pool, name, init, seed, check)
 
 
 def _warn_of_limits(source: EnvSource, agent: CompleteAgent, loop: Loop) -> None:

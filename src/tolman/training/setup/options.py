@@ -13,9 +13,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tolman.core.settings import Count, Few, NonNegative, Seed, Settings, Total, Whole
+from tolman.core.settings import Count, Few, NonNegative, Positive, Seed, Settings, Total, Whole
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.io.files import expanded
@@ -26,12 +26,23 @@ if TYPE_CHECKING:
 
 EVALUATIONS = 10
 """How many evaluations a run makes by default."""
+EVAL_BUDGET = 0.2
+"""The share of a new run's steps that its evaluations may cost, by default."""
 ROWS = 500
 """How many rows of metrics a run writes by default."""
 
 Steps = Annotated[int, Field(ge=1, le=10**15)]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
 """How a tracked value's steps become one number for the episode."""
+
+
+def _check_track(track: dict[str, Reduction]) -> dict[str, Reduction]:
+    if taken := track.keys() & {"return", "length"}:
+        raise TolmanError(f"track cannot take {taken.pop()!r}, which is always reported.")
+    return track
+
+
+Track = Annotated[dict[str, Reduction], AfterValidator(_check_track)]
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,8 @@ class RunOptions(Settings):
     """Keyword arguments for the environment's factory."""
     wrappers: Annotated[tuple[Any, ...], Option("MODULE:NAME", "--wrapper")] = ()
     """Functions from an environment to a wrapped one, or their `module:name`, innermost first."""
+    ignore_keys: Annotated[tuple[str, ...], Option("KEY", "--ignore-key")] = ()
+    """Keys of a `Dict` observation that the policy does not see. Write a nested one as `a.b`."""
     workers: Annotated[int, Field(ge=0, le=1024), Option(affects_results=False)] = 0
     """How many processes step the environments. With 0, this process steps them."""
     worker_timeout: Annotated[
@@ -111,9 +124,12 @@ class RunOptions(Settings):
     """Steps between evaluations; by default a tenth of the run. 0 turns all evaluation off."""
     eval_episodes: Count = 10
     """Episodes in each evaluation."""
+    eval_budget: Annotated[Positive | None, Option("SHARE", affects_results=False)] = None
+    """The most that evaluation may cost, as a share of the training steps. Evaluations are skipped
+    or shortened to fit. It is 0.2 unless you set `eval_every` or `eval_episodes`."""
     eval_max_steps: Count | None = None
-    """Where an evaluation episode is cut; by default the declared time limit, or else 10,000."""
-    track: Annotated[dict[str, Reduction], Option("KEY=HOW")] = Field(default_factory=dict)
+    """Where an evaluation episode is cut; by default only if it seems never to end."""
+    track: Annotated[Track, Option("KEY=HOW")] = Field(default_factory=dict)
     """`info` keys to report, each with how to reduce it over an episode: `sum`, `mean`, `min`,
     `max` or `last`."""
     best_by: Annotated[str, Option("KEY")] = "return"
@@ -148,7 +164,8 @@ class RunOptions(Settings):
         """Where the training environments come from."""
         from tolman.envs.source import EnvSource
 
-        return EnvSource(self.env, self.env_args, self._all_wrappers(), cluster=cluster)
+        wrappers = self._all_wrappers()
+        return EnvSource(self.env, self.env_args, wrappers, None, cluster, self.ignore_keys)
 
     def eval_source(
         self, render_mode: str | None = None, cluster: "Cluster | None" = None
@@ -158,12 +175,17 @@ class RunOptions(Settings):
 
         env, args = self.eval_env, self.eval_env_args
         env, args = (self.env, self.env_args | args) if env is None else (env, args)
-        return EnvSource(env, args, self._all_wrappers(), render_mode, cluster)
+        return EnvSource(env, args, self._all_wrappers(), render_mode, cluster, self.ignore_keys)
 
     def _all_wrappers(self) -> tuple[Any, ...]:
         from tolman.envs.adapters.failures import EndOnFailure
 
         return (*self.wrappers, EndOnFailure) if self.drop_failed_episodes else self.wrappers
+
+    def default_budget(self) -> float | None:
+        """A new run's `eval_budget`. A user who says when or how much to evaluate gets that."""
+        is_set = self.model_fields_set & {"eval_every", "eval_episodes", "eval_budget"}
+        return self.eval_budget if is_set else EVAL_BUDGET
 
     def with_intervals(self) -> Self:
         """Fill in the defaults that depend on `steps`, so that a longer resume keeps them."""
@@ -174,8 +196,6 @@ class RunOptions(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if taken := self.track.keys() & {"return", "length"}:
-            raise TolmanError(f"track cannot take {taken.pop()!r}, which is always reported.")
         scores = ["return", "length", "success", *self.track]
         if self.ranking.key not in scores:
             signed = scores if self.ranking.sign > 0 else [f"-{score}" for score in scores]

@@ -7,7 +7,7 @@ from importlib import resources
 from typing import Any
 
 from tolman.core.references import reference_to, resolve
-from tolman.core.settings import Settings
+from tolman.core.settings import Settings, changed, field_names
 from tolman.envs import registry
 from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError, suggest
@@ -68,8 +68,15 @@ def build_preset(name: str, source: EnvSource | None, overrides: Mapping[str, An
     size = None if source is None else source.fixed_num_envs
     if size is None or not isinstance(agent, Settings) or "rollout_steps" in overrides:
         return agent
-    batch = dict(agent)["num_envs"] * dict(agent)["rollout_steps"]
-    return agent.replace(num_envs=size, rollout_steps=max(1, round(batch / size)))
+    return resized(agent, size)
+
+
+def resized(agent: Any, num_envs: int) -> Any:
+    """The agent for another number of environments, with about as many steps in each rollout."""
+    if "rollout_steps" not in field_names(agent):
+        return changed(agent, num_envs=num_envs)
+    batch = agent.num_envs * agent.rollout_steps
+    return changed(agent, num_envs=num_envs, rollout_steps=max(1, round(batch / num_envs)))
 
 
 def _traits(source: EnvSource) -> list[str]:

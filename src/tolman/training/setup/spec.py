@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from gymnasium.envs.registration import EnvSpec
@@ -12,11 +13,14 @@ from gymnasium.envs.registration import EnvSpec
 from tolman.agents.complete import CompleteAgent, complete
 from tolman.core.protocols import Agent, Learner
 from tolman.core.settings import changed, field_names
+from tolman.envs import registry
 from tolman.envs.factories import name_of
 from tolman.envs.source import EnvSource
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.io.policy_file import load_policy
 from tolman.training.setup import config, presets
+from tolman.training.setup.copies import keep_apart
 from tolman.training.setup.options import RunOptions
 from tolman.training.types import AgentLike
 
@@ -33,29 +37,37 @@ class RunSpec:
     @contextmanager
     def resolve(
         cls, agent: AgentLike, settings: Mapping[str, Any], options: RunOptions,
-        cluster: Cluster | None = None,
+        cluster: Cluster | None = None, is_budgeted: bool = True,
     ) -> Iterator[Self]:  # fmt: skip
         """The spec of a new run. If `agent` is a name, `settings` override its preset."""
+        budget = options.default_budget() if is_budgeted else None
         with closing(options.source(cluster)) as source:
+            if options.start_from is not None:
+                read_like_stored(source, Path(options.start_from))
             if isinstance(agent, str):
                 agent = presets.build_preset(agent, source, settings)
             if "steps" not in options.model_fields_set:
                 tuned = presets.tuned_for(presets.agent_name(agent), source)
                 options = options.replace(steps=tuned.get("steps", options.steps))
-            yield cls.checked(options, agent, source)
+            yield cls.checked(options.replace(eval_budget=budget), agent, source)
 
     @classmethod
-    def checked(cls, options: RunOptions, agent: Agent | Learner, source: EnvSource) -> Self:
+    def checked(
+        cls, options: RunOptions, agent: Agent | Learner, source: EnvSource, is_new: bool = True
+    ) -> Self:
         """Check the agent, fit its `num_envs` to the source, and fill in the options' defaults."""
         spec = cls(options.with_intervals(), agent, source)
+        can_resize = "num_envs" in field_names(agent)
         if (size := source.fixed_num_envs) not in (None, spec.complete_agent.num_envs):
-            if "num_envs" not in field_names(agent):
+            if not can_resize:
                 raise TolmanError(f"{source.name} is {size} environments. Set num_envs to that.")
             spec = replace(spec, agent=changed(agent, num_envs=size))
+        options, num_envs = spec.options, spec.complete_agent.num_envs
         if source.cluster is not None and not options.workers:
-            workers = min(spec.complete_agent.num_envs, source.cluster.cpus)
-            spec = replace(spec, options=spec.options.replace(workers=workers))
-        return spec
+            options = options.replace(workers=min(num_envs, source.cluster.cpus))
+        size, workers = keep_apart(options, source, num_envs, is_new and can_resize)
+        spec = spec if size == num_envs else replace(spec, agent=presets.resized(agent, size))
+        return replace(spec, options=options.replace(workers=workers))
 
     @cached_property
     def complete_agent(self) -> CompleteAgent:
@@ -76,10 +88,11 @@ class RunSpec:
     @property
     def policy_metadata(self) -> dict[str, Any]:
         """What a policy file says about its training."""
-        is_plain = self.source.spec and not (self.options.env_args or self.options.wrappers)
+        spec = None if self.options.env_args or self.options.wrappers else self.source.spec
         return {
             "algorithm": presets.agent_name(self.agent),
-            "env": self.source.id if is_plain else None,
+            "env": spec and spec.id,
+            "env_package": spec and registry.package_of(spec, self.source.name),
             "outside_policy": self.source.transforming_wrappers,
         }
 
@@ -108,3 +121,13 @@ class RunSpec:
         name = next((x.id for x in self.source.registrations), name_of(self.source.first_env))
         record = {**record, "environment": name}
         return config.run_table(presets.agent_name(self.agent), self.options, self.agent, record)
+
+
+def read_like_stored(source: EnvSource, path: Path) -> None:
+    """Go on reading observations as the policy in a file or a run's folder does.
+
+    It may come from a release that read them otherwise. A fault in the file is reported later.
+    """
+    with suppress(TolmanError):
+        policy = load_policy(path / "policy.npz" if path.is_dir() else path)[0]
+        source.read_like(policy.network.spaces, keeps_keys=True)

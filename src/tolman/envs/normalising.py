@@ -1,0 +1,122 @@
+"""Gymnasium's normalising wrappers, whose running statistics outlive every reset.
+
+A policy needs the observation statistics that it was trained behind, so evaluation is given those.
+Scaled rewards cannot be compared between evaluations, so there they are left unscaled.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import RewardWrapper, wrappers
+from gymnasium.vector import AsyncVectorEnv, VectorRewardWrapper
+
+from tolman.envs.inspection import Layer, layers_of, members_of
+from tolman.runtime.policy import Policy
+
+OF_OBSERVATIONS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
+OF_REWARDS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
+_REWARD_WRAPPERS = (RewardWrapper, VectorRewardWrapper)
+
+Statistics: TypeAlias = list[dict[str, Any]]
+"""The `mean`, `var` and `count` of each `NormalizeObservation`, outermost first."""
+
+
+def running(layers: Sequence[Layer], kinds: tuple[type, ...]) -> list[Layer]:
+    """The wrappers of these kinds that still update their statistics."""
+    return [x for x in layers if isinstance(x, kinds) and vars(x)["_update_running_mean"]]
+
+
+def observation_statistics(env: Layer) -> Statistics:
+    """Those of `env`, and of a vector environment's first member."""
+    found = running(_stacks(env)[0], OF_OBSERVATIONS)
+    return [{key: np.array(x) for key, x in vars(layer.obs_rms).items()} for layer in found]
+
+
+def with_statistics(policy: Policy, statistics: Statistics) -> Policy:
+    """The policy with the statistics that it was trained behind, which its file then holds."""
+    return replace(policy, _wrapper_statistics=statistics)
+
+
+def statistics_of(policy: Policy) -> Statistics:
+    return list(policy._wrapper_statistics)
+
+
+def cautions(layers: Sequence[Layer], lacks_statistics: bool) -> Iterator[str]:
+    """What `frozen` cannot put right in an evaluation."""
+    remote = [i for i, x in enumerate(layers) if isinstance(x, AsyncVectorEnv)]
+    local = layers[: remote[0]] if remote else layers
+    if out_of_reach := running(layers[len(local) :], OF_OBSERVATIONS + OF_REWARDS):
+        yield (
+            f"The members of an AsyncVectorEnv have a {type(out_of_reach[0]).__name__}, whose "
+            "statistics evaluation cannot set, so its results are off. Remove the wrapper, or put "
+            "its vector form around the AsyncVectorEnv."
+        )
+    if lacks_statistics and any(x.obs_rms.count < 100 for x in running(local, OF_OBSERVATIONS)):
+        yield (
+            "This policy holds no statistics for NormalizeObservation, so the wrapper starts from "
+            "none and the results may be far off. Train without it: the policy normalises."
+        )
+    for layer in running(local, OF_REWARDS):
+        for outer in (x for x in local[: local.index(layer)] if isinstance(x, _REWARD_WRAPPERS)):
+            yield (
+                f"Evaluation turns NormalizeReward off, so {type(outer).__name__} around it gets "
+                "unscaled rewards. For true returns, give an eval_env that has neither."
+            )
+
+
+@contextmanager
+def frozen(env: Layer, statistics: Statistics) -> Iterator[None]:
+    """Hold the observation statistics at `statistics`, if there are any, and unscale rewards."""
+    changes = {}
+    for layers in _stacks(env):
+        for layer, given in zip(running(layers, OF_OBSERVATIONS), statistics, strict=False):
+            changes[layer] = {"obs_rms": _with(layer.obs_rms, **given)}
+        for layer in running(layers, OF_REWARDS):
+            changes[layer] = {"return_rms": _with(layer.return_rms, var=1.0), "epsilon": 0.0}
+    before = {layer: {**vars(layer)} for layer in changes}
+    for layer, change in changes.items():
+        vars(layer).update(change, _update_running_mean=False)
+    try:
+        yield
+    finally:  # The environment may be the user's own object.
+        for layer, attributes in before.items():
+            vars(layer).update(attributes)
+
+
+class SavedStatistics:
+    """Gives one normalising wrapper the methods `get_state` and `set_state`, for checkpoints."""
+
+    def __init__(self, layer: Layer) -> None:
+        self._layer: Layer = layer
+        self._moments: Any = (
+            layer.obs_rms if isinstance(layer, OF_OBSERVATIONS) else layer.return_rms
+        )
+
+    def get_state(self) -> dict[str, Any]:
+        names = vars(self._layer).keys() & {"discounted_reward"}
+        return {"moments": vars(self._moments), "layer": {x: vars(self._layer)[x] for x in names}}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._moments.__dict__.update(state["moments"])
+        self._layer.__dict__.update(state["layer"])
+
+
+def saved_statistics(env: Layer) -> list[SavedStatistics]:
+    layers = [layer for part in (env, *members_of(env)) for layer in layers_of(part)]
+    return [SavedStatistics(layer) for layer in running(layers, OF_OBSERVATIONS + OF_REWARDS)]
+
+
+def _stacks(env: Layer) -> list[list[Layer]]:
+    """All the layers that each member's steps pass through."""
+    outer = layers_of(env)
+    return [outer + layers_of(member) for member in members_of(env)] or [outer]
+
+
+def _with(moments: Any, **values: Any) -> Any:
+    changed = copy.copy(moments)
+    vars(changed).update(values)
+    return changed

@@ -1,0 +1,75 @@
+"""A hand-written rule as a player."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tolman.envs.inspection import accepts
+from tolman.envs.spaces import random_actions
+from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.model.network import Proposal
+from tolman.runtime.spaces import Spaces, member, read
+from tolman.runtime.trees import Tree, leaves, stack, tree_map
+from tolman.training.loops.acting import Stepper
+
+
+class Rule:
+    """A rule sees one observation at a time, and the flat mask if it takes a second argument."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            cure = "Give an actor, or a function of obs."
+            raise TolmanError(f"Cannot evaluate {function!r:.60}. {cure}")
+        parameters = list(inspect.signature(function).parameters.values())
+        needed = [x.name for x in parameters[1:] if x.default is x.empty or x.name == "mask"]
+        is_positional = bool(needed) and parameters[1].kind <= parameters[1].POSITIONAL_OR_KEYWORD
+        self._function, self._takes_mask = function, is_positional
+        self._reset = _reset_of(function)
+
+    @property
+    def has_state(self) -> bool:
+        """If so, it can follow only one episode at a time."""
+        return self._reset is not None
+
+    def begin(self, spaces: Spaces, count: int) -> Stepper:
+        """Start an episode in the first `count` environments. Any others act at random."""
+        if self._reset is not None:
+            self._reset()
+        rng = np.random.default_rng(0)
+
+        def step(stored: Tree, mask: Any, memory: Tree, _: object) -> tuple[Proposal, Tree]:
+            obs = tree_map(lambda leaf, x: leaf.restore(x), spaces.observation, stored)
+            masks = [None] * count if mask is None else mask[:count]
+            actions = stack([self._decide(spaces, obs, row, x) for row, x in enumerate(masks)])
+            if others := len(leaves(obs)[0]) - count:
+                rest = random_actions(spaces, None if mask is None else mask[count:], others, rng)
+                actions = tree_map(lambda *parts: np.concatenate(parts), actions, rest)
+            return Proposal(actions, None, None, {}), memory
+
+        return step
+
+    def _decide(self, spaces: Spaces, batch: Tree, row: int, mask: np.ndarray | None) -> Tree:
+        obs = member(spaces.observation, batch, row)
+        action = self._function(obs, mask) if self._takes_mask else self._function(obs)
+        read(spaces.action, action, name="The rule's action")
+        return tree_map(lambda leaf, x: np.asarray(x, leaf.dtype), spaces.action, action)
+
+
+def _reset_of(function: object) -> Callable[[], object] | None:
+    """The rule's `reset`. For a method such as `controller.act`, it is the controller's."""
+    if callable(reset := getattr(function, "reset", None)):
+        if accepts(reset, 0):
+            return reset
+        warn(
+            "The rule's reset needs arguments, so it is not called, and the rule's state goes on "
+            "from one episode into the next. Give reset defaults for them."
+        )
+    elif isinstance(function, functools.partial):
+        return _reset_of(function.func)
+    elif inspect.ismethod(function) and not isinstance(function.__self__, (gymnasium.Env, type)):
+        return _reset_of(function.__self__)
+    return None
