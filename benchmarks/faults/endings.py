@@ -20,7 +20,7 @@ from benchmarks.faults import kills, simulator
 from benchmarks.store import Result
 from tolman.training.storage.folder import Folder
 
-ITERATIONS, ROLLOUT_STEPS, NUM_ENVS = 100, 32, 2
+ITERATIONS, ROLLOUT_STEPS, NUM_ENVS = 80, 32, 2
 STEPS = ITERATIONS * ROLLOUT_STEPS * NUM_ENVS
 SETTINGS = {"ppo": kills.SMALL, "dqn": f"{kills.SMALL} {kills.REPLAY}"}
 HOST = "benchmarks.faults.simulator:Faulty"
@@ -83,7 +83,7 @@ class Subject:
 
     def end(self, ending: str, seed: int) -> Outcome:
         rng, run = random.Random(f"{self._name} {seed}"), Folder(self._folder / str(seed))
-        iterations = rng.randrange(20, ITERATIONS // 2)
+        iterations = rng.randrange(10, ITERATIONS // 2)
         fault = f"{ending}:{iterations * ROLLOUT_STEPS + rng.randrange(1, ROLLOUT_STEPS)}"
         with self._start(run, fault if ending in simulator.FAULTS else None) as child:
             if ending not in simulator.FAULTS:

@@ -33,6 +33,7 @@ def test_the_demo_learns_cartpole_and_plays_it_without_jax(tmp_path):
     assert "\x1b" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_can_use_workers(tmp_path):
     (tmp_path / "script.py").write_text(
         "import gymnasium, tolman\n"

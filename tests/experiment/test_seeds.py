@@ -51,6 +51,7 @@ def test_seeds_in_processes_survive_faults_and_resume_to_the_runs_they_would_be_
     assert len(set(map(policy_bytes, runs))) == 3
 
 
+@pytest.mark.slow
 def test_compiled_seeds_are_one_program_that_resumes_exactly_whichever_are_left(tmp_path, train):
     traces = []
 

@@ -77,7 +77,10 @@ def test_only_the_stated_share_is_relabelled():
     assert kept.mean() == pytest.approx(0.25, abs=0.05)
 
 
-@pytest.mark.parametrize(("algorithm", "actions"), [("dqn", Discrete(2)), ("td3", Box(0, 1))])
+@pytest.mark.parametrize(
+    ("algorithm", "actions"),
+    [("dqn", Discrete(2)), pytest.param("td3", Box(0, 1), marks=pytest.mark.slow)],
+)
 def test_where_success_ends_the_episode_no_value_passes_one(train, algorithm, actions):
     env = partial(Walk, actions)
     agent = tolman.preset(

@@ -126,6 +126,7 @@ def test_an_abandoned_iteration_leaves_the_ones_before_it_saved(
     assert policy_bytes(resumed) == policy_bytes(train(cartpole))
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_while_workers_step_still_saves_their_episodes(train, tmp_path):
     def press(*result):
         os.kill(os.getppid(), signal.SIGINT)

@@ -91,7 +91,7 @@ def test_a_custom_torso_trains_resumes_and_loads_only_with_its_code(train, name)
     assert run.evaluate(2).returns == tolman.evaluate(actor.act, "CartPole-v1", episodes=2).returns
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "tolman/Pendulum-v1"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "tolman/CartPole-v1"])
 def test_nothing_compiles_after_the_second_iteration(train, env, caplog):
     counts = []
     with jax.log_compiles(), caplog.at_level(logging.WARNING):

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tolman.charts.files import drawable, save_figure
+from tolman.charts.files import drawable
+from tolman.runtime.io.files import replacing
 
 _LINES: dict[str, dict[str, Any]] = {
     "episode_return": {"label": "training episodes", "color": "#7aa6d6"},
@@ -21,11 +23,12 @@ _FLATTENING = 3
 
 
 def draw_curve(rows: Sequence[Mapping[str, Any]], title: str, path: Path) -> None:
-    save_figure(curve_chart(rows, title), path)
+    with replacing(path) as file:
+        FigureCanvasAgg(curve_chart(rows, title)).print_png(file)
 
 
 def curve_chart(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
-    figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
+    figure = Figure(figsize=(7, 4), dpi=110)
     axes = figure.add_subplot(xlabel="environment steps", ylabel="return")
     axes.set_title(drawable(title), parse_math=False, loc="left")
     for name, style in _LINES.items():
@@ -42,7 +45,15 @@ def curve_chart(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+    _fit_margins(figure, axes)
     return figure
+
+
+def _fit_margins(figure: Figure, axes: Axes) -> None:
+    """Make room for the labels. Matplotlib's own layout would draw the figure twice."""
+    ticks = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
+    left, bottom = 0.06 + 0.0125 * max(map(len, ticks)), 0.13 + 0.04 * axes.get_xlabel().count("\n")
+    figure.subplots_adjust(left=left, right=0.97, top=0.91, bottom=bottom)
 
 
 def _zoom_past_early_returns(axes: Axes) -> None:

@@ -67,7 +67,7 @@ class Trainer:
 
     def save(self) -> None:
         """Write a checkpoint and the latest policy."""
-        self._write(self._restarting_lost_workers(self.state.snapshot))
+        self._restarting_lost_workers(self._save)
 
     def _step(self) -> Row:
         """One iteration, and a checkpoint if one is due."""
@@ -153,10 +153,14 @@ class Trainer:
             self.state.set_env(progress._attributes)
         return progress
 
-    def _write(self, checkpoint: Tree) -> None:
+    def _save(self) -> None:
+        checkpoint = self.state.snapshot()
         # The policy is written first. If the process were killed between the two writes in the
         # other order, a finished run would keep an old policy, and nothing would write it again.
         self._save_policy(self.folder.policy)
+        self._save_checkpoint(checkpoint)
+
+    def _save_checkpoint(self, checkpoint: Tree) -> None:
         self.folder.save_checkpoint(self.counters.steps, checkpoint)
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
 
@@ -165,10 +169,10 @@ class Trainer:
         if self.counters.steps > self.saved_steps and self.state.is_consistent:
             with suppress(Exception):  # The first error is the one that the user must see.
                 try:
-                    checkpoint = self.state.snapshot()
+                    self._save()
                 except WorkerLost:
-                    checkpoint = self.state.snapshot(with_environments=False)
-                self._write(checkpoint)
+                    self._save_checkpoint(self.state.snapshot(with_environments=False))
+                    self._save_policy(self.folder.policy)  # It may need a worker's statistics.
 
     def _log_unfinished(self) -> None:
         """Log how far a run that ends early has come.

@@ -37,6 +37,7 @@ def test_each_agent_begins_from_a_runs_policy_and_critics(name):
     assert not any(np.any(x) for name, x in now.items() if ".mu" in name or ".ring" in name)
 
 
+@pytest.mark.slow
 def test_a_new_run_has_new_settings_and_no_need_of_the_old(train, tmp_path):
     old = train("CartPole-v1")
     frozen = tolman.PPO(**TINY, learning_rate=0.0)
