@@ -24,8 +24,8 @@ _INTERNAL = {
 }  # fmt: skip
 
 SETTINGS_METHODS = (
-    "replace", "sample", "check", "init", "update", "policy", "learn", "make_policy", "loss",
-    "init_auxiliary", "batch_extras", "make_critic",
+    "replace", "sample", "check", "draw", "next_goal", "init", "update", "policy", "learn",
+    "make_policy", "loss", "init_auxiliary", "batch_extras", "make_critic",
 )  # fmt: skip
 """The other methods of agents, samplers and optimisers are for Tolman itself to call."""
 

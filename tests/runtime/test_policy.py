@@ -1,5 +1,6 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -183,3 +184,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         write_file(tmp_path / "a.npz", "policy", {"x": object()})
     assert read_file(tmp_path / "a.npz", "policy")[1]["x"].tolist() == [0, 1, 2]
     assert [path.name for path in tmp_path.iterdir()] == ["a.npz"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_policy_trained_with_masks_warns_once_if_it_is_given_none():
+    spaces = replace(convert_spaces(VECTOR, gym.Discrete(3)), masked=True)
+    actor = Actor(tolman.PPO().make_policy(jax.random.key(0), spaces))
+    actor.act(np.zeros(3), mask=[True] * 3)
+    with pytest.warns(tolman.TolmanWarning, match="trained with action masks and was given none"):
+        actor.act(np.zeros(3))
+    actor.sample(np.zeros(3))

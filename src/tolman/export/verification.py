@@ -64,13 +64,13 @@ def _span(leaf: Box) -> np.ndarray:
 
 def _observations(policy: Policy, rng: np.random.Generator, batch: int) -> Tree:
     space = policy.network.spaces.observation
-    normaliser = policy.params.get("high", policy.params)["normaliser"]
+    normaliser = policy.network.statistics(policy.params)
 
     def draw(leaf: Box | Choice, moments: Tree) -> np.ndarray:
         shape = (batch, *leaf.shape)
         if isinstance(leaf, Choice):
             return leaf.start + rng.integers(leaf.counts, size=shape)
-        if moments is None or leaf.is_image:
+        if moments is None or "scale" not in moments or leaf.is_image:
             values = np.where(leaf.bounded, leaf.low, -1.0) + rng.random(shape) * _span(leaf)
         else:
             values = moments["mean"] + rng.standard_normal(shape) / moments["scale"]

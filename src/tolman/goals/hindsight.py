@@ -43,9 +43,12 @@ class Hindsight:
         """Goals of both kinds on one scale, that of those reached: the task's may never vary."""
         space = self.spaces.observation
         by_key = unflatten(space, normaliser)
-        moments = by_key[ACHIEVED]
-        if moments is not None and (motion := self.spaces.goals.motion) is not None:
-            moments = {**moments, "mean": moments["mean"] * ~motion.is_offset}
+        moments, own = by_key[ACHIEVED] and {**by_key[ACHIEVED]}, by_key[DESIRED]
+        if moments and "mean" in moments and (motion := self.spaces.goals.motion) is not None:
+            moments["mean"] = moments["mean"] * ~motion.is_offset
+        if moments and "low" in moments:  # The policy has seen goals of both kinds.
+            moments["low"] = jnp.minimum(moments["low"], own["low"])
+            moments["high"] = jnp.maximum(moments["high"], own["high"])
         return leaves({**by_key, DESIRED: moments}, like=space)
 
     def relabel(

@@ -6,26 +6,29 @@ import jax.numpy as jnp
 import numpy as np
 
 from tolman.core.records import Rollout
-from tolman.ops.moments import Moments, no_moments, update_moments
+from tolman.ops.moments import Moments, no_moments, no_range, update_moments, update_range
 from tolman.ops.returns import running_returns
 from tolman.runtime.arrays import Array
 from tolman.runtime.model.encoders import channels_last
-from tolman.runtime.policy import Policy
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, Choice
-from tolman.runtime.trees import Tree, leaves
+from tolman.runtime.trees import Tree, leaves, merge_steps
 
 _IMAGES_PER_UPDATE = 32  # Each has so many pixels that more would add only time.
 
 
 def init_normaliser(space: Tree, enabled: bool) -> list[Moments | None]:
-    """Moments for each `Box` leaf: one for each number, or for each channel of an image."""
+    """Moments for each `Box` leaf: one for each number, or for each channel of an image.
 
-    def initial(leaf: Box) -> Moments:
+    The range of each number is kept even if normalising is not `enabled`. Serving checks by it.
+    """
+
+    def initial(leaf: Box) -> Moments | None:
         if not leaf.is_image:
-            return no_moments(leaf.shape)
-        return no_moments(channels_last(leaf, leaf.low).shape[-1:])
+            return no_range(leaf.shape) | (no_moments(leaf.shape) if enabled else {})
+        return no_moments(channels_last(leaf, leaf.low).shape[-1:]) if enabled else None
 
-    return [initial(x) if enabled and isinstance(x, Box) else None for x in leaves(space)]
+    return [initial(x) if isinstance(x, Box) else None for x in leaves(space)]
 
 
 def update_normaliser(
@@ -37,7 +40,8 @@ def update_normaliser(
         if moments is None or isinstance(leaf, Choice):
             return None
         if not leaf.is_image:
-            return update_moments(moments, rows, valid)
+            updated = update_moments(moments, rows, valid) if "scale" in moments else {}
+            return updated | (update_range(moments, rows, valid) if "low" in moments else {})
         every = -(-len(rows) // _IMAGES_PER_UPDATE) | 1  # Odd, so as to visit each environment.
         images = channels_last(leaf, rows[::every]).astype(jnp.float32)
         counted = jnp.repeat(valid[::every], images.shape[1] * images.shape[2])
@@ -48,8 +52,9 @@ def update_normaliser(
 
 def observe(policy: Policy, rollout: Rollout) -> Policy:
     """The policy, with the rollout's observations added to those that it standardises by."""
-    space, steps = policy.network.spaces.observation, rollout.steps
-    normaliser = update_normaliser(policy.params["normaliser"], space, steps.obs, steps.valid)
+    encoder, old = network_of(policy).encoder, policy.params["normaliser"]
+    obs, valid = merge_steps((encoder.join(rollout.obs), rollout.valid))
+    normaliser = update_normaliser(old, encoder.input_space, obs, valid)
     return policy.with_params(normaliser=normaliser)
 
 

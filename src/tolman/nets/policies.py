@@ -19,6 +19,7 @@ from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.model.bodies import MLP
 from tolman.runtime.model.encoders import Encoder, flatten, zero_observations
 from tolman.runtime.model.heads import HEADS, Head, HeadKind
+from tolman.runtime.model.joining import is_wide
 from tolman.runtime.model.network import BODY, Network
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, Spaces
@@ -52,6 +53,8 @@ class PolicySettings(Settings):
     """How many of the latest observations the policy sees at once."""
     normalise_observations: bool = True
     """Standardise each number, and each image channel, by its running mean and deviation."""
+    join_inputs: bool = True
+    """Join an observation of over 32 parts, or of very unequal choices, so that it costs less."""
     torso: TorsoSetting | None = None
     """Your own first layers, or their `module:name`."""
 
@@ -80,7 +83,8 @@ def make_policy(
     **settings: Any,
 ) -> Policy:  # fmt: skip
     """A first policy for any spaces. `settings` are those of `tolman.PolicySettings`."""
-    return init_policy(PolicySettings(**settings), key, spaces, head=head, layer_norm=layer_norm)
+    given = {"join_inputs": False, **settings}  # The caller may read a window's parts by name.
+    return init_policy(PolicySettings(**given), key, spaces, head=head, layer_norm=layer_norm)
 
 
 def sizes(policy: Policy) -> Sizes:
@@ -143,7 +147,9 @@ def _init_encoder(
     encoder = Encoder(
         space, 0, settings.frame_stack, memory=settings.memory, memory_size=settings.memory_size
     )
-    normaliser = init_normaliser(space, settings.normalise_observations)
+    if settings.join_inputs and settings.torso is None and is_wide(space):
+        encoder = replace(encoder, joined=True)
+    normaliser = init_normaliser(encoder.input_space, settings.normalise_observations)
     weights: dict[str, Tree] = {}
     params = {"normaliser": normaliser, "weights": weights}
     if settings.torso is None:
@@ -161,7 +167,7 @@ def _init_images(
     rng: np.random.Generator, encoder: Encoder, normaliser: Tree
 ) -> tuple[Encoder, Tree]:
     encoded = encoder.inputs(normaliser, encoder.example_observation())
-    pairs = zip(leaves(encoder.space), encoded, strict=True)
+    pairs = zip(leaves(encoder.input_space), encoded, strict=True)
     networks = [init_image_network(rng, *x.shape[1:]) for leaf, x in pairs if leaf.is_image]
     kernels, weights = [x for x, _ in networks], [x for _, x in networks]
     return replace(encoder, convolutions=kernels), weights

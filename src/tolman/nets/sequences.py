@@ -79,7 +79,8 @@ def window_features(
 
 def stacked_observations(encoder: Encoder, rollout: Rollout) -> Tree:
     """The `[T, N, ...]` observations, with their frames stacked as they were in collection."""
-    return rollout.unflatten(encoder.stack_frames(*merge_steps((rollout.obs, rollout.memory)))[0])
+    steps = merge_steps((encoder.join(rollout.obs), rollout.memory))
+    return rollout.unflatten(encoder.stack_frames(*steps)[0])
 
 
 def collected_features(policy: Policy, rollout: Rollout) -> tuple[Array, Array]:
@@ -87,7 +88,9 @@ def collected_features(policy: Policy, rollout: Rollout) -> tuple[Array, Array]:
 
     The features of a terminal successor are arbitrary.
     """
-    network, steps = network_of(policy), (rollout.obs, rollout.memory, rollout.outcome.next_obs)
+    network = network_of(policy)
+    join = network.encoder.join
+    steps = join(rollout.obs), rollout.memory, join(rollout.outcome.next_obs)
 
     def encode(obs: Tree, memory: Tree) -> tuple[Array, Tree]:
         return network.encoder.apply(policy.params, obs, memory, device_product)

@@ -9,12 +9,19 @@ import numpy as np
 
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
-from tolman.runtime.errors import TolmanError
+from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.masks import read_mask, require_choice
 from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.model.network import Decision, Model, Network, Proposal
+from tolman.runtime.outliers import OutlierCheck
 from tolman.runtime.spaces import member, read
 from tolman.runtime.trees import Tree, same_form, tree_map
+
+_NO_MASK = (
+    "This policy was trained with action masks and was given none, so it may choose actions that "
+    "are forbidden. Give the environment's mask, as in actor.act(obs, mask=info['action_mask']) "
+    "or mask=env.action_masks(). If every action is allowed, give a mask that is all true."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +71,9 @@ class Policy:
             mask = obs["action_mask"]
         if mask is not None:
             mask = require_choice(spaces, read_mask(spaces, mask, batch))
+        elif spaces.masked:
+            self._warn_once(_NO_MASK)
+        self._check_outliers(stored)
         memory = self._checked(memory, batch) if self._remembers else {}
         if not batch:
             stored, mask = tree_map(_as_batch, stored), tree_map(_as_batch, mask)
@@ -73,6 +83,19 @@ class Policy:
 
     def _one(self, actions: Tree) -> Tree:
         return tree_map(_plain, member(self.network.spaces.action, actions, 0))
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
+
+    @cached_property
+    def _warned(self) -> set[str]:
+        return set()
+
+    @cached_property
+    def _check_outliers(self) -> OutlierCheck:
+        return OutlierCheck(self.network.spaces.observation, self.network.statistics(self.params))
 
     @cached_property
     def _remembers(self) -> bool:

@@ -250,12 +250,13 @@ def _read_nest(space: Tree, value: Any, batch: tuple[int, ...], name: str) -> Tr
                 f"{name} is {value!r:.60}", f"Expected a tuple of {len(space)}. {_MATCH}"
             )
         return tuple(read(part, value[i], batch, f"{name}[{i}]") for i, part in enumerate(space))
-    expected = f"Expected a dictionary with the keys {list(space)}. {_MATCH}"
     if not hasattr(value, "keys"):
-        raise SpaceError(f"{name} is {value!r:.60}", expected)
-    if missing := [key for key in space if key not in value]:
-        raise SpaceError(f"{name} has the keys {list(value)} but no {missing[0]!r}", expected)
-    return {key: read(part, value[key], batch, f"{name}[{key!r}]") for key, part in space.items()}
+        problem = f"{name} is {value!r:.60}"
+    elif missing := [key for key in space if key not in value]:
+        problem = f"{name} has the keys {list(value)} but no {missing[0]!r}"
+    else:
+        return {key: read(x, value[key], batch, f"{name}[{key!r}]") for key, x in space.items()}
+    raise SpaceError(problem, f"Expected a dictionary with the keys {list(space)}. {_MATCH}")
 
 
 def member(space: Tree, batch: Tree, index: int) -> Tree:

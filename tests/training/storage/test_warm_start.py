@@ -30,10 +30,8 @@ def test_each_agent_begins_from_a_runs_policy_and_critics(name):
     names = [x for x in now if id(now[x]) in taken and ".target" not in x]
     assert names
     np.testing.assert_equal([now[x] for x in names], [stored[x] for x in names])
-    policy = agent.deployed(state, START)
-    np.testing.assert_equal(
-        leaves(policy.params), leaves(tolman.load(run).policy.params, like=policy.params)
-    )
+    ours, theirs = agent.deployed(state, START).params, tolman.load(run).policy.params
+    np.testing.assert_equal(leaves(ours, like=theirs), leaves(theirs))
     assert not any(np.any(x) for name, x in now.items() if ".mu" in name or ".ring" in name)
 
 

@@ -19,6 +19,7 @@ from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves
 
 _SHARED = ("hidden", "layer_norm", "learning_rate", "actor_learning_rate", "tau", "warmup_steps")
+_FIXED = {"huber_delta": 1.0, "join_inputs": False}  # The low level sees only some of the parts.
 
 
 class HIROSettings(ReplaySchedule):
@@ -67,7 +68,7 @@ class HIROSettings(ReplaySchedule):
 
     def learners(self) -> tuple[TD3, TD3]:
         """The high level's, and the low level's."""
-        shared = {name: getattr(self, name) for name in _SHARED} | {"huber_delta": 1.0}
+        shared = {name: getattr(self, name) for name in _SHARED} | _FIXED
         return TD3(**shared, noise=self.subgoal_noise), TD3(**shared, noise=self.noise)
 
     def locate(self, spaces: Spaces) -> tuple[str | None, tuple[int, ...], Box]:

@@ -2,7 +2,7 @@
 due, each on a window of steps that it samples from the replay."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -53,6 +53,7 @@ class ReplayAgent:
     def init(self, key: Key, spaces: Spaces) -> State:
         settings, learner = self.settings, self.learner.init(key, spaces)
         policy = self.learner.policy(learner, START)
+        spaces = _stored_spaces(network_of(policy))
         extras = {"memory": cell_state(policy.initial_memory())}
         if hindsight := self._hindsight(spaces):
             extras |= hindsight.blank_extras()
@@ -74,7 +75,7 @@ class ReplayAgent:
         self, state: State, rollout: Rollout, key: Key, clock: Clock
     ) -> tuple[State, Metrics]:
         settings, network = self.settings, network_of(self.learner.policy(state.learner, clock))
-        state = self._store(state, network.spaces, rollout)
+        state = self._store(state, _stored_spaces(network), _joined(network, rollout))
         count, pending = updates_due(
             state.pending_updates, settings.updates_per_step, settings.warmup_steps, rollout, clock
         )
@@ -142,6 +143,15 @@ class ReplayAgent:
             return None
         share, sampler = settings.hindsight_share, settings.hindsight_goals
         return Hindsight(spaces, settings.hindsight, share, sampler)
+
+
+def _stored_spaces(network: Network) -> Spaces:
+    return replace(network.spaces, observation=network.encoder.input_space)
+
+
+def _joined(network: Network, rollout: Rollout) -> Rollout:
+    obs, next_obs = map(network.encoder.join, (rollout.obs, rollout.outcome.next_obs))
+    return rollout._replace(obs=obs, outcome=rollout.outcome._replace(next_obs=next_obs))
 
 
 def updates_due(

@@ -17,6 +17,7 @@ import numpy as np
 from tolman.runtime.arrays import Array, clip, namespace
 from tolman.runtime.cells import gru_cell, lstm_cell
 from tolman.runtime.layers import Product, affine, convolve, relu
+from tolman.runtime.model.joining import JoinedChoice, Joiner
 from tolman.runtime.spaces import Box, Choice
 from tolman.runtime.trees import Tree, leaves, tree_map, unflatten, where
 
@@ -43,6 +44,21 @@ class Encoder:
     torso: TorsoFunction | None = None
     memory: str | None = None
     memory_size: int = 64
+    joined: bool = False
+    """Whether the parts of the observation are joined first. The normaliser is then theirs."""
+
+    @property
+    def input_space(self) -> Tree:
+        """The space of what `join` gives."""
+        return self._joiner.space if self.joined else self.space
+
+    def join(self, obs: Tree) -> Tree:
+        """Stored observations in the form in which they are normalised, stacked and replayed."""
+        return self._joiner.join(obs) if self.joined else obs
+
+    def statistics(self, normaliser: Tree) -> list[Tree]:
+        """The normaliser's entry for each leaf of `space`."""
+        return self._joiner.split(normaliser) if self.joined else normaliser
 
     def apply(
         self, params: Tree, obs: Tree, memory: Tree, product: Product = affine
@@ -59,7 +75,7 @@ class Encoder:
         memory: dict[str, Tree] = {}
         if self.frame_stack > 1:
             memory["started"] = np.zeros(batch, bool)
-            memory["frames"] = zero_observations(self.space, batch, self.frame_stack - 1)
+            memory["frames"] = zero_observations(self.input_space, batch, self.frame_stack - 1)
         for name in {None: (), "gru": ("hidden",), "lstm": ("hidden", "cell")}[self.memory]:
             memory[name] = np.zeros((batch, self.memory_size), np.float32)
         return memory
@@ -70,6 +86,7 @@ class Encoder:
 
     def stack_frames(self, obs: Tree, memory: Tree) -> tuple[Tree, Tree]:
         """Leaves as `[B, frames, ...]`, oldest first. An episode's first frame fills the stack."""
+        obs = self.join(obs)
         if self.frame_stack == 1:
             return obs, memory
 
@@ -85,7 +102,8 @@ class Encoder:
 
     def inputs(self, normaliser: Tree, obs: Tree) -> list[Array]:
         """Each leaf of the observation, normalised or one-hot."""
-        return list(map(encode, self._leaves, leaves(obs, like=self.space), normaliser))
+        parts = leaves(self.join(obs), like=self.input_space)
+        return list(map(encode, self._leaves, parts, normaliser))
 
     def embed(self, params: Tree, obs: Tree, product: Product = affine) -> Array:
         """Everything before the cell: `[B, F]` from observations whose frames are stacked."""
@@ -121,7 +139,11 @@ class Encoder:
 
     @cached_property
     def _leaves(self) -> list[Box | Choice]:
-        return leaves(self.space)
+        return leaves(self.input_space)
+
+    @cached_property
+    def _joiner(self) -> Joiner:
+        return Joiner(self.space)
 
 
 def zero_observations(space: Tree, *batch: int) -> Tree:
@@ -169,12 +191,14 @@ def encode(leaf: Box | Choice, stored: Array, moments: Mapping[str, Array] | Non
     A frame stack comes as `[B, frames, *shape]`. Images leave as `[B, H, W, frames × C]`, choices
     as one-hot rows on a new last axis, and other leaves in the shape that they came in.
     """
+    if isinstance(leaf, JoinedChoice):
+        return leaf.one_hot(stored)
     if isinstance(leaf, Choice):
         xp = namespace(stored)
         return xp.astype(stored[..., None] == xp.arange(leaf.widest), xp.float32)
     if leaf.is_image:
         return _encode_images(leaf, stored, moments)
-    if moments is None:
+    if moments is None or "scale" not in moments:
         return stored
     return clip((stored - moments["mean"]) * moments["scale"], -LIMIT, LIMIT)
 

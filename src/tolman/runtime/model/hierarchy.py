@@ -35,6 +35,9 @@ class Hierarchy(Model):
     """The part of a `Dict` observation that holds the position."""
     coordinates: Sequence[int]
 
+    def statistics(self, params: Tree) -> list[Tree]:
+        return self.high.statistics(params["high"])
+
     def initial_memory(self, batch: int) -> Tree:
         subgoal = np.zeros((batch, len(self.coordinates)), np.float32)
         return {"subgoal": subgoal, "clock": np.zeros(batch, np.int32)}

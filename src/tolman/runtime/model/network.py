@@ -4,7 +4,7 @@
 
 A network holds no numbers. They are in `params`:
 
-- `"normaliser"`: running moments for each leaf of the observation.
+- `"normaliser"`: for each leaf of the observation, its running moments and its range so far.
 - `"weights"`: what is learned.
 - `"exploration"`: for some heads, one number, or one for each environment.
 """
@@ -66,6 +66,10 @@ class Model(ABC):
         return False
 
     @abstractmethod
+    def statistics(self, params: Tree) -> list[Tree]:
+        """What training recorded of each leaf of the observation; `None` where it kept nothing."""
+
+    @abstractmethod
     def initial_memory(self, batch: int) -> Tree: ...
 
     @abstractmethod
@@ -106,6 +110,9 @@ class Network(Model):
     @property
     def has_images(self) -> bool:
         return bool(self.encoder.convolutions)
+
+    def statistics(self, params: Tree) -> list[Tree]:
+        return self.encoder.statistics(params["normaliser"])
 
     def initial_memory(self, batch: int) -> Tree:
         return self.encoder.initial_memory(batch)

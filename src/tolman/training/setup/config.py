@@ -26,6 +26,8 @@ SIZE_LIMIT = 2**20
 DEPTH_LIMIT = 32
 _LARGEST_ARGUMENT = 4000  # Past this many characters it is data, not a setting.
 _PYTHON = "$python"
+_FORMER_BEHAVIOUR = {"join_inputs": False}
+"""The settings whose default is not what a run did that was stored before they existed."""
 _ARGUMENTS = ("env_args", "eval_env_args")
 
 
@@ -98,7 +100,9 @@ def options_from(table: Mapping[str, Any], given: Mapping[str, Any]) -> RunOptio
 def stored_agent(table: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
     """The agent that a stored run or study records, with the settings in `given` replaced."""
     require_given("agent", settings := {**table.get("agent", {}), **given})
-    return make_agent(str(table.get("algorithm")), settings)
+    own = field_names(agent_class(algorithm := str(table.get("algorithm"))))
+    former = {name: x for name, x in _FORMER_BEHAVIOUR.items() if name in own}
+    return make_agent(algorithm, former | settings)
 
 
 def combine(

@@ -24,7 +24,7 @@ _FORMAT_1_PATHS = {
 """From a part of a leaf's path today to the same part in format 1."""
 
 _ADDED_PATHS = re.compile(
-    r"\.running\.state\.history\b|\.warmup\.params\['plan'\]|normaliser.*\['(low|high)'\]$"
+    r"\.running\.state\.history\b|\.warmup\.params\['plan'\]|\['(low|high)'\]$"
 )
 """The leaves that format 1 did not have."""
 

@@ -23,6 +23,8 @@ from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
 from tolman.training.storage.migrations import rename_arrays
 
+_RANGE = ("['low']", "['high']")
+
 
 def warm_start(agent: CompleteAgent, state: Tree, start_from: str, env_name: str) -> Tree:
     """`state`, with the policy in a file or a run's folder, and with a run's critics too."""
@@ -32,7 +34,7 @@ def warm_start(agent: CompleteAgent, state: Tree, start_from: str, env_name: str
     require_same_spaces(trained.network.spaces, fresh.network.spaces, env_name)
     _require_same_network(trained, fresh)
     theirs = _learned(trained)
-    given = {id(leaf): theirs[name] for name, leaf in _learned(fresh).items()}
+    given = {id(leaf): theirs[name] for name, leaf in _learned(fresh).items() if name in theirs}
     if not given.keys() <= set(map(id, jax.tree.leaves(state))):
         raise TolmanError("start_from needs an agent whose state holds its policy's own arrays.")
     if path.is_dir() and jax.tree.leaves(estimates := agent.estimates(state)):
@@ -69,7 +71,10 @@ def _require_same_network(trained: Policy, fresh: Policy) -> None:
         f"{name} is {x}, not {ours[name]}" for name, x in theirs.items() if x != ours[name]
     ]:
         raise TolmanError(f"In start_from's policy, {'; '.join(differing)}. Set the same here.")
-    shapes = [{name: x.shape for name, x in _learned(each).items()} for each in (trained, fresh)]
+    shapes = [  # Format 1 kept no range of the observations.
+        {name: x.shape for name, x in _learned(each).items() if not name.endswith(_RANGE)}
+        for each in (trained, fresh)
+    ]
     if shapes[0] != shapes[1]:
         raise TolmanError("start_from's policy has weights of other shapes. Give the same torso.")
 
@@ -90,5 +95,6 @@ def _settings_of(policy: Policy) -> dict[str, Any]:
         "torso": encoder.torso is not None,
         "memory_size": encoder.memory and encoder.memory_size,
         "hidden": list(body.sizes[1:-1]),
-        "normalise_observations": any(x is not None for x in policy.params["normaliser"]),
+        "normalise_observations": any(x and "scale" in x for x in policy.params["normaliser"]),
+        "join_inputs": encoder.joined,
     }

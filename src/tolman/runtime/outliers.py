@@ -1,0 +1,79 @@
+"""A warning for an input that is far outside all that training saw, as one in another unit is."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tolman.runtime.arrays import Array
+from tolman.runtime.errors import warn
+from tolman.runtime.trees import Tree, leaves, named_leaves
+
+WIDTHS, SHARE_OF_SIZE, LEAST_MARGIN = 1.5, 0.5, 10.0
+"""An outlier is beyond the range of training by more than each of these: that many widths of the
+range, that share of the size of its middle, and that number. The last two let a number that was
+constant or tiny in training move a little."""
+
+Statistics = Mapping[str, np.ndarray]
+
+
+class OutlierCheck:
+    """It warns once of each number in the observation."""
+
+    def __init__(self, space: Tree, statistics: Sequence[Statistics | None]) -> None:
+        self._space, self._statistics = space, statistics
+        self._paths = [path for path, _ in named_leaves(space)]
+        self._limits = [
+            (index, *_limits(seen))
+            for index, (leaf, seen) in enumerate(zip(leaves(space), statistics, strict=True))
+            if seen and not leaf.is_image
+        ]
+
+    def __call__(self, stored: Tree) -> None:
+        parts, found = leaves(stored, like=self._space), []
+        for index, least, most in self._limits:
+            x = parts[index]
+            # Searching the bytes costs a quarter of `.any()` on one small observation.
+            if b"\1" in (x < least).tobytes() or b"\1" in (x > most).tobytes():
+                found += self._newly_outside(index, x, least, most)
+        if found:
+            more = f" Other numbers that are as well: {len(found) - 1}." if found[1:] else ""
+            warn(
+                f"{found[0]}{more} The action may make no sense. Check the input's unit, and "
+                "whether it stands for a missing value. If it is right, train on such inputs too."
+            )
+
+    def _newly_outside(
+        self, index: int, values: np.ndarray, least: np.ndarray, most: np.ndarray
+    ) -> list[str]:
+        """A sentence on each number that is outside its limits. Those limits are then lifted."""
+        rows, seen = values.reshape(-1, *least.shape), self._statistics[index] or {}
+        is_outside, sentences = (rows < least) | (rows > most), []
+        for place in map(tuple, np.argwhere(is_outside.any(axis=0)).tolist()):
+            column: Array = (slice(None), *place)
+            value = rows[column][is_outside[column]][0]
+            if "low" in seen:
+                usual = f"from {seen['low'][place]:.4g} to {seen['high'][place]:.4g}"
+            else:
+                usual = f"around {seen['mean'][place]:.4g}"
+            name = f"Observation{self._paths[index]}{list(place) or ''}"
+            sentences.append(f"{name} is {value:g}, far outside what training saw: {usual}.")
+            least[place], most[place] = -np.inf, np.inf
+        return sentences
+
+
+def _limits(seen: Statistics) -> tuple[np.ndarray, np.ndarray]:
+    """Below the first and above the second, a number is an outlier."""
+    numbers = {name: np.asarray(x, float) for name, x in seen.items()}
+    if "low" in numbers:
+        low, high = numbers["low"], numbers["high"]
+        is_known = low <= high
+        if "mean" in numbers:  # The range of a run that began in format 1 lacks its early steps.
+            low, high = np.minimum(low, numbers["mean"]), np.maximum(high, numbers["mean"])
+        margin = WIDTHS * (high - low)
+    else:  # Format 1 kept no range. No value can have been further out than this (Samuelson 1968).
+        low, high, is_known = numbers["mean"], numbers["mean"], numbers["count"] > 0
+        margin = np.sqrt(np.abs(numbers["variance"] * numbers["count"]))
+    margin = np.maximum(margin, np.maximum(SHARE_OF_SIZE * np.abs(low + high) / 2, LEAST_MARGIN))
+    margin = np.where(is_known, margin, np.inf)
+    with np.errstate(over="ignore"):
+        return np.array(low - margin, np.float32), np.array(high + margin, np.float32)
