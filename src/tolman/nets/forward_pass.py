@@ -68,11 +68,9 @@ class Forward:
         """Samples as a critic's `[M, actions]` input: numbers from -1 to 1, and one-hot choices."""
         return network_of(self.policy).head.flatten(sample)
 
-    def detach(self, policy: Policy | None = None) -> Self:
-        """The same, but no gradient reaches the encoder. With `policy`, that policy's layers read
-        the features. An actor's loss uses this where the critics train the encoder."""
-        features = jax.lax.stop_gradient(self.features)
-        return replace(self, policy=policy or self.policy, features=features, _next=None)
+    def detach(self) -> Self:
+        """The same, but no gradient reaches the encoder through it."""
+        return replace(self, features=jax.lax.stop_gradient(self.features), _next=None)
 
     @property
     def _body_weights(self) -> Tree:
