@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from tolman import nets
 from tolman.envs.spaces import convert_spaces
@@ -36,3 +36,23 @@ def test_a_critic_reads_any_action_as_bounded_numbers_and_one_hot_rows(critic):
         critic.init(jax.random.key(1), policy)
     )
     assert predictions.shape == (1, critic.count, critic.size)
+
+
+def test_a_two_hot_critic_learns_the_mean_of_a_rare_large_loss():
+    critic, targets = nets.TwoHotCritic(count=1), np.float32([0.3] * 19 + [-70])[:, None]
+    logits = np.zeros((len(targets), 1, critic.bins), np.float32)
+    slopes = jax.grad(lambda x: critic.loss(x, targets).sum())(logits)
+    best = np.maximum(1 / critic.bins - slopes.mean(axis=0, keepdims=True), 1e-30)  # Mean labels.
+    assert critic.means(np.log(best)).item() == pytest.approx(targets.mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize("critic", [nets.Critic(), nets.QuantileCritic(), nets.TwoHotCritic()])
+def test_probabilities_of_options_give_the_expected_value(critic):
+    spaces = convert_spaces(Box(0, 1, (4,)), Dict(a=Discrete(2), b=Box(0, 1)))
+    policy = nets.make_policy(jax.random.key(0), spaces)
+    steps = nets.Forward(policy, np.ones((3, 4), np.float32), None)
+    actions = np.float32([[0.5, 1, 0], [0.5, 0, 1], [0.5, 0.25, 0.75]])
+    value = jax.jit(lambda x: critic.means(critic.apply(x, steps, actions)))
+    first, second, mixed = np.array(value(critic.init(jax.random.key(1), policy)))
+    assert (first != second).all()
+    assert mixed == pytest.approx(0.25 * first + 0.75 * second, abs=1e-4)

@@ -94,7 +94,7 @@ def _with_replay(
     def deployed(state: Tree, _: Clock) -> Policy:
         if own_deployed is not None:
             return agent.normalised(own_deployed(state.learner), state)
-        return _least_exploring(agent.policy(state, END))
+        return agent.normalised(_least_exploring(learner.policy(state.learner, END)), state)
 
     def estimates(state: Tree) -> Tree:
         return own_estimates(state.learner), state.replay.returns.moments

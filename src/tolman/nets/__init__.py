@@ -1,7 +1,7 @@
 """The parts that an agent is written with: policies, critics, and their passes over experience."""
 
 from tolman.nets.batches import make_batch
-from tolman.nets.critics import Critic, QuantileCritic
+from tolman.nets.critics import Critic, QuantileCritic, TwoHotCritic
 from tolman.nets.forward_pass import Forward, distribution, forward, outputs
 from tolman.nets.initialisers import make_mlp
 from tolman.nets.normalisers import ReturnScale, observe
@@ -13,6 +13,7 @@ __all__ = [
     "QuantileCritic",
     "ReturnScale",
     "Sizes",
+    "TwoHotCritic",
     "distribution",
     "forward",
     "inputs",

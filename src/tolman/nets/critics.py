@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,12 +18,19 @@ from tolman.runtime.layers import layer_norm, mlp
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree
 
+_LINEAR_RANGE = 0.05
+"""Within this distance of 0, the returns of a two-hot critic are evenly spaced."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Critic:
     """Several networks, each of which predicts the return of an action as one number.
 
     Predictions are `[M, count, size]` arrays. A subclass can change what they mean.
+
+    Continuous numbers are inputs of the networks. Each discrete option has an output of its own,
+    which is added to the prediction. So the expected prediction under a distribution of options is
+    exact, and costs one pass: give their probabilities in place of the one-hot rows.
     """
 
     hidden: tuple[int, ...] = (128, 128)
@@ -40,8 +48,8 @@ class Critic:
 
     def init(self, key: Key, policy: Policy) -> list[Tree]:
         """The first weights, as a list with an entry for each network."""
-        rng, given = generator(key), sizes(policy)
-        widths = [given.features + given.actions, *self.hidden, self.size]
+        rng, given, options = generator(key), sizes(policy), policy.network.spaces.options
+        widths = [given.features + given.actions - options, *self.hidden, (1 + options) * self.size]
         return [init_mlp(rng, widths, 0.1, init_uniform) for _ in range(self.count)]
 
     def apply(self, weights: list[Tree], forward: Forward, actions: Array) -> Array:
@@ -50,12 +58,19 @@ class Critic:
         if self.layer_norm and forward.policy.network.has_images:
             # Nothing else holds an image's features down, and as they grow they drown the action.
             features = layer_norm(features) * features.shape[1] ** -0.5
-        inputs = jnp.hstack([features, actions])
-        predictions = [
+        numbers = actions.shape[1] - forward.policy.network.spaces.options
+        inputs = jnp.hstack([features, actions[:, :numbers]])
+        outputs = [
             mlp(inputs, x, self.activation, layer_norm=self.layer_norm, product=device_product)
             for x in weights
         ]
-        return jnp.hstack(predictions).reshape(len(inputs), len(weights), self.size)
+        by_option = jnp.hstack(outputs).reshape(len(inputs), len(weights), -1, self.size)
+        if numbers == actions.shape[1]:
+            return by_option[:, :, 0]
+        return self._over_options(by_option[:, :, :1], by_option[:, :, 1:], actions[:, numbers:])
+
+    def _over_options(self, shared: Array, own: Array, shares: Array) -> Array:
+        return shared[:, :, 0] + (own * shares[:, None, :, None]).sum(axis=2)
 
     def means(self, predictions: Array) -> Array:
         """Each network's `[M, count]` expected returns."""
@@ -103,3 +118,44 @@ class QuantileCritic(Critic):
         levels = (np.arange(self.quantiles, dtype=np.float32)[:, None] + 0.5) / self.quantiles
         losses = jnp.where(errors < 0, 1 - levels, levels) * regression_loss(errors, delta) / delta
         return losses.mean(axis=(2, 3))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoHotCritic(Critic):
+    """A distributional critic: each network predicts logits over fixed returns, by cross-entropy.
+
+    A target is shared between the two nearest returns so that its mean is kept. The returns lie
+    close together near 0 and ever further apart beyond (after Hafner et al. 2023). So the huge
+    errors of early, disastrous steps do not drown the small ones that matter near a good policy,
+    as they do under a squared error.
+    """
+
+    bins: int = 51
+    limit: float = 200.0
+    """The largest return that it can predict, in the units of `window.reward`."""
+
+    @property
+    def size(self) -> int:
+        return self.bins
+
+    @property
+    def _returns(self) -> np.ndarray:
+        reach = np.arcsinh(self.limit / _LINEAR_RANGE)
+        return (_LINEAR_RANGE * np.sinh(np.linspace(-reach, reach, self.bins))).astype(np.float32)
+
+    def _over_options(self, shared: Array, own: Array, shares: Array) -> Array:
+        """A mixture of the options' distributions."""
+        mixture = (jax.nn.softmax(shared + own) * shares[:, None, :, None]).sum(axis=2)
+        return jnp.log(mixture + 1e-30)
+
+    def means(self, predictions: Array) -> Array:
+        return jax.nn.softmax(predictions) @ self._returns
+
+    def next_returns(self, predictions: Array) -> Array:
+        return self.value(predictions)[:, None]
+
+    def loss(self, predictions: Array, targets: Array) -> Array:
+        at = self._returns
+        above = jnp.clip((targets.mean(axis=1, keepdims=True) - at[:-1]) / np.diff(at), 0, 1)
+        labels = -jnp.diff(above, prepend=1.0, append=0.0)
+        return -(labels[:, None] * jax.nn.log_softmax(predictions)).sum(axis=2)

@@ -103,10 +103,11 @@ def inputs(policy: Policy, obs: Tree) -> Array:
 
 def init_policy(
     settings: PolicySettings, key: Key, spaces: Spaces, log_std: float = 0.0,
-    head: HeadKind = "stochastic", layer_norm: bool = False, init_hidden: InitLayer = init_dense,
+    head: HeadKind | Head = "stochastic", layer_norm: bool = False,
+    init_hidden: InitLayer = init_dense,
 ) -> Policy:  # fmt: skip
     """A policy whose outputs start close to zero. `log_std` is for a `stochastic` head."""
-    rng, chooser = generator(key), _head_class(head)(spaces)
+    rng, chooser = generator(key), _as_head(head, spaces)
     encoder, params = _init_encoder(settings, key, rng, spaces.observation)
     body = MLP([encoder.size, *settings.hidden, chooser.size], settings.activation, layer_norm)
     params["weights"][BODY] = init_mlp(rng, body.sizes, 0.01, init_hidden)
@@ -115,13 +116,13 @@ def init_policy(
     return Policy(Network(spaces, encoder, body, chooser), params)
 
 
-def require_actions(agent: str, spaces: Spaces, head: HeadKind) -> None:
+def require_actions(agent: str, spaces: Spaces, head: HeadKind | Head) -> None:
     """Refuse actions that the head cannot choose, and name the agents that can."""
-    if (kind := _head_class(head).actions) is None:
+    if (kind := _as_head(head, spaces).actions) is None:
         return
     word = "continuous" if kind is Box else "discrete"
     is_mixed = len({type(leaf) for leaf in leaves(spaces.action)}) > 1
-    others = "ppo" if is_mixed else "dqn or ppo" if kind is Box else "sac, td3 or ppo"
+    others = "sac or ppo" if is_mixed else "dqn or ppo" if kind is Box else "sac, td3 or ppo"
     for path, leaf in named_leaves(spaces.action):
         if not isinstance(leaf, kind):
             raise TolmanError(
@@ -130,14 +131,16 @@ def require_actions(agent: str, spaces: Spaces, head: HeadKind) -> None:
         if isinstance(leaf, Box) and not leaf.bounded.all():
             raise TolmanError(
                 f"{agent} squashes actions into their bounds, and Action{path} is {leaf}. Give it "
-                "finite bounds, or use ppo or acktr."
+                "finite bounds, or use sac or ppo."
             )
 
 
-def _head_class(kind: str) -> type[Head]:
-    if kind not in HEADS:
-        raise TolmanError(f"There is no head {kind!r}. {suggest(str(kind), HEADS)}")
-    return HEADS[kind]
+def _as_head(head: HeadKind | Head, spaces: Spaces) -> Head:
+    if isinstance(head, Head):
+        return head
+    if head not in HEADS:
+        raise TolmanError(f"There is no head {head!r}. {suggest(str(head), HEADS)}")
+    return HEADS[head](spaces)
 
 
 def _init_encoder(

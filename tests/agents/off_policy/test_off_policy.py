@@ -8,12 +8,16 @@ from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AutoresetMode
 
 import tolman
+from benchmarks.conformance.checks import conform
+from benchmarks.conformance.features import NESTED_CUES, Feature
+from benchmarks.conformance.tasks import CompiledCue
 from tests.tasks import Counter, Still, vector_of
 from tolman.agents import AGENTS
 from tolman.agents.complete import complete
 from tolman.core.records import START, Outcome, Rollout, Window, clock_at
 from tolman.envs.source import EnvSource
 from tolman.runtime import Decision
+from tolman.runtime.io.policy_file import save_policy
 
 SMALL = {"num_envs": 2, "hidden": (8,), "batch_size": 16, "replay_size": 2000, "warmup_steps": 64}
 FITTED = SMALL | {"gamma": 0.9, "learning_rate": tolman.Schedule(0.02)}
@@ -36,6 +40,7 @@ def window_of(**fields):
         ("dqn", {"target_period": 32}),
         ("td3", {"tau": 0.2, "critics": 1, "actor_period": 1, "target_noise": 0}),
         ("sac", {"tau": 0.2, "temperature": 1e-6, "target_entropy": None}),
+        ("sac", {"tau": 0.2, "temperature": 1e-6, "target_entropy": None, "value_bins": 51}),
     ],
 )
 def test_a_time_limit_is_not_the_end_of_the_value(train, algorithm, settings):
@@ -89,6 +94,20 @@ def test_td3_reaches_the_whole_range_with_each_environments_own_noise():
     assert actions.min(axis=1) == pytest.approx([0.5, 0, 0], abs=0.02)
     assert actions.max(axis=1) == pytest.approx([0.5, 1, 1], abs=0.02)
     assert abs(np.corrcoef(actions)[1, 2]) < 0.15
+
+
+def test_sac_keeps_an_action_without_bounds_within_its_range_in_a_saved_policy_too(tmp_path):
+    space = Box(np.float32([0, -np.inf]), np.float32([1, np.inf]))
+    state = tolman.SAC(hidden=(), action_range=30).init(KEY, EnvSource(acting(space)).spaces)
+    state.policy.params["weights"]["layers"][0]["bias"][:2] = [9, -9]
+    save_policy(state.policy, tmp_path / "policy.npz", {})
+    assert tolman.load(tmp_path / "policy.npz").act(np.zeros(4)) == pytest.approx([1, -30])
+
+
+@pytest.mark.parametrize("env", [NESTED_CUES[0], pytest.param(CompiledCue, marks=pytest.mark.slow)])
+def test_sac_learns_mixed_and_masked_actions_with_held_noise_and_resumes(env, tmp_path):
+    feature = Feature([env], {"memory": "gru", "hold_steps": 4}, resumed=True)
+    assert conform("sac", feature, tmp_path) >= 0.9
 
 
 def test_an_exported_dqn_explores_at_its_final_epsilon_and_remembers_either_way(train):
@@ -149,9 +168,9 @@ def test_a_replay_larger_than_memory_is_refused_with_its_size(train, tmp_path):
     ("algorithm", "space", "message"),
     [
         ("dqn", Box(0, 1), "only discrete.*Use sac, td3 or ppo"),
-        ("sac", Discrete(2), "only continuous.*Use dqn or ppo"),
-        ("td3", Dict({"a": Box(0, 1), "b": Discrete(2)}), r"Action\['b'\].*Use ppo"),
-        ("sac", Box(0, np.inf), "finite bounds, or use ppo"),
+        ("td3", Discrete(2), "only continuous.*Use dqn or ppo"),
+        ("td3", Dict({"a": Box(0, 1), "b": Discrete(2)}), r"Action\['b'\].*Use sac or ppo"),
+        ("td3", Box(0, np.inf), "finite bounds, or use sac or ppo"),
     ],
 )
 def test_actions_that_it_cannot_learn_name_an_agent_that_can(train, algorithm, space, message):

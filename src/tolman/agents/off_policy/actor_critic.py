@@ -5,21 +5,23 @@ The critics' loss trains the encoder. The actor reads the encoder's features and
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from pydantic import Field, model_validator
 
 from tolman.agents.off_policy.settings import OffPolicy
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.schedules import Rate
 from tolman.core.settings import Few, Fraction
-from tolman.nets.critics import Critic
+from tolman.nets.critics import Critic, TwoHotCritic
 from tolman.ops.draws import as_key, generator, key_bits
 from tolman.runtime.arrays import Array
-from tolman.runtime.model.heads import HeadKind
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.model.heads import Head, HeadKind
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
@@ -79,17 +81,20 @@ class ActorCritic(OffPolicy):
     """The actor's own step size; by default `learning_rate`."""
     critics: Few = 2
     """How many critics there are. A target takes the lowest of their values."""
+    value_bins: Annotated[int, Field(ge=11, le=1001)] | None = None
+    """Have critics predict chances over this many returns (51 is usual), and not one number."""
     tau: Fraction = 0.01
     """How far the target networks move towards the trained ones at each of their updates."""
 
     def make_critic(self) -> Critic:
         """The form of the critics. Override this to use another `tolman.nets.Critic`."""
-        return Critic(
+        critic = Critic(
             hidden=self.hidden, activation=self.activation, layer_norm=self.layer_norm,
             count=self.critics, huber_delta=self.huber_delta,
         )  # fmt: skip
+        return TwoHotCritic(**vars(critic), bins=self.value_bins) if self.value_bins else critic
 
-    def init_networks(self, key: Key, spaces: Spaces, head: HeadKind) -> State:
+    def init_networks(self, key: Key, spaces: Spaces, head: HeadKind | Head) -> State:
         rng = generator(key)
         policy = self.make_policy(as_key(key_bits(rng)), spaces, head=head)
         model, optimiser = Networks(policy, self.make_critic().init(rng, policy)), self._optimiser
@@ -125,3 +130,12 @@ class ActorCritic(OffPolicy):
         errors = jnp.abs(targets.mean(axis=1, keepdims=True) - values).mean(axis=1)
         metrics = {"value_loss": loss, "value": window.in_units(values[:, 0])}
         return CriticReport(features, errors, metrics)
+
+    @model_validator(mode="after")
+    def _check_bins(self) -> Self:
+        if self.value_bins and not (self.normalise_returns or self.hindsight):
+            raise TolmanError(
+                "value_bins covers only returns of a known size. Turn normalise_returns on, or set "
+                "value_bins to none."
+            )
+        return self

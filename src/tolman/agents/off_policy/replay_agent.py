@@ -19,6 +19,7 @@ from tolman.replay.buffer import ReplayBuffer
 from tolman.replay.priorities import Priorities, PriorityUpdate, importance_weights
 from tolman.replay.windows import Reader, WindowShape, read_window, sample_uniformly
 from tolman.runtime.arrays import Array
+from tolman.runtime.model.held_noise import HeldNoise
 from tolman.runtime.model.network import Network
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
@@ -65,7 +66,10 @@ class ReplayAgent:
         return State(learner, replay, priorities, np.float32(0), np.True_)
 
     def policy(self, state: State, clock: Clock) -> Policy:
-        return self.normalised(self.learner.policy(state.learner, clock), state)
+        policy = self.normalised(self.learner.policy(state.learner, clock), state)
+        if (longest := self.settings.hold_steps) == 1:
+            return policy
+        return Policy(HeldNoise.around(network_of(policy), longest), policy.params)
 
     def normalised(self, policy: Policy, state: State) -> Policy:
         """The learner's policy, with the statistics of the observations in the replay."""

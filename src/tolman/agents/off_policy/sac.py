@@ -1,4 +1,8 @@
-"""Soft actor-critic, with a learned temperature (Haarnoja et al. 2018)."""
+"""Soft actor-critic, with a learned temperature (Haarnoja et al. 2018).
+
+The discrete parts of an action are summed over exactly, and have a temperature of their own
+(Delalleau et al. 2019).
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -11,19 +15,23 @@ from tolman.agents.off_policy import actor_critic
 from tolman.agents.off_policy.actor_critic import ActorCritic, CriticReport, Networks
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
+from tolman.core.schedules import Rate, Schedule
 from tolman.core.settings import Positive
 from tolman.nets.forward_pass import Forward, forward
 from tolman.ops.draws import KeyStream
 from tolman.optim.optimiser import Optimiser
 from tolman.runtime.arrays import Array
-from tolman.runtime.policy import Policy
+from tolman.runtime.distributions import Categorical, Distribution, Joint
+from tolman.runtime.model.heads import SquashedHead
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
-from tolman.runtime.trees import Tree
+from tolman.runtime.trees import Tree, leaves
 
 
 class State(NamedTuple):
     networks: actor_critic.State
     log_temperature: Array
+    """One number or, if the action has discrete parts, the continuous and the discrete one."""
     optimiser: Tree
     """The temperature's."""
     extras: Tree = None
@@ -35,16 +43,23 @@ class State(NamedTuple):
 
 
 class SAC(ActorCritic):
-    """An actor that stays as random as it can afford. For continuous actions and slow steps."""
+    """An actor that stays as random as it can afford. For any actions, and slow steps."""
 
     temperature: Positive = 0.02
     """The first weight of entropy against reward, as that is scaled."""
     target_entropy: float | None = -1.0
     """The entropy for each action number that the temperature steers to. With none, it is fixed."""
+    action_range: Positive = 2.0
+    """An action that has no bounds is kept within this distance of 0."""
+    extra_entropy: Rate = 0.0
+    """This is added to `target_entropy`. Give a schedule, to explore more widely at first."""
+    discrete_entropy: Rate = Schedule(0.5, 0.05)
+    """The target for the discrete parts, as a share of the entropy of a uniform allowed choice."""
 
     def init(self, key: Key, spaces: Spaces) -> State:
-        start = np.log(self.temperature, dtype=np.float32)
-        return State(self.init_networks(key, spaces, "squashed"), start, Optimiser().init(start))
+        start = np.full(2 if spaces.options else (), np.log(self.temperature, dtype=np.float32))
+        head = SquashedHead(spaces, self.action_range)
+        return State(self.init_networks(key, spaces, head), start, Optimiser().init(start))
 
     def policy(self, state: State, clock: Clock) -> Policy:
         return state.policy
@@ -62,17 +77,18 @@ class SAC(ActorCritic):
         networks, metrics = self.step_actor(networks, actor_loss, clock)
         target = optax.incremental_update(networks.model, networks.target, self.tau)  # Polyak.
         state = state._replace(networks=networks._replace(target=target))
-        state = self._update_temperature(state, metrics["entropy"], clock)
-        return state, report.errors, metrics | report.metrics | {"temperature": temperature}
+        state = self._update_temperature(state, metrics, clock)
+        metrics |= report.metrics | {"temperature": temperature.ravel()[0]}
+        return state, report.errors, metrics
 
     def _critic_loss(
         self, target: Networks, window: Window, temperature: Array, rng: KeyStream, model: Networks
     ) -> tuple[Array, CriticReport]:
         """The distance of each Q(s, a) from r + γ (Q̄(s′, a′) − α log π(a′ | s′))."""
         critic, now = self.make_critic(), forward(model.policy, window)
-        next_actions, log_probs = _sample_actions(now.next.detach(), rng)
-        later = critic.apply(target.critics, forward(target.policy, window).next, next_actions)
-        soft_returns = critic.next_returns(later) - temperature * log_probs[:, None]
+        fresh = _sample_actions(now.next.detach(), rng)
+        later = critic.apply(target.critics, forward(target.policy, window).next, fresh.actions)
+        soft_returns = critic.next_returns(later) + fresh.bonus(temperature)[:, None]
         targets = window.reward[:, None] + window.discount[:, None] * soft_returns
         predictions = critic.apply(model.critics, now, now.flatten(window.sample))
         loss = window.loss(critic.loss(predictions, targets)).sum()
@@ -83,23 +99,74 @@ class SAC(ActorCritic):
     ) -> tuple[Array, Metrics]:
         """α log π(a | s) − Q(s, a), for fresh actions."""
         critic, now = self.make_critic(), Forward(model.policy, features, window.mask)
-        actions, log_probs = _sample_actions(now, rng)
-        values = critic.value(critic.apply(model.critics, now, actions))
-        return window.loss(temperature * log_probs - values), {"entropy": -window.mean(log_probs)}
+        fresh = _sample_actions(now, rng)
+        values = critic.value(critic.apply(model.critics, now, fresh.actions))
+        return window.loss(-fresh.bonus(temperature) - values), _entropies(fresh, now, window)
 
-    def _update_temperature(self, state: State, entropy: Array, clock: Clock) -> State:
-        """The temperature falls while the entropy is above its target, and rises while below."""
+    def _update_temperature(self, state: State, metrics: Metrics, clock: Clock) -> State:
+        """A temperature falls while the entropy is above its target, and rises while below."""
         if self.target_entropy is None:
             return state
-        excess = entropy / state.policy.network.spaces.action_size - self.target_entropy
+        spaces = state.policy.network.spaces
+        target = self.target_entropy + clock.value(self.extra_entropy)
+        excess = metrics["entropy"] / max(spaces.action_size - spaces.options, 1) - target
+        if spaces.options:
+            discrete = metrics["discrete_entropy"] - clock.value(self.discrete_entropy)
+            excess = jnp.stack([excess * (spaces.action_size > spaces.options), discrete])
         log_temperature, optimiser = Optimiser(max_grad_norm=self.max_grad_norm).step(
             state.log_temperature, excess, state.optimiser, clock.value(self.learning_rate)
         )
         return state._replace(log_temperature=log_temperature, optimiser=optimiser)
 
 
-def _sample_actions(steps: Forward, rng: KeyStream) -> tuple[Array, Array]:
-    """Fresh actions as a critic takes them, and their log-densities."""
-    distribution = steps.distribution
+class _Fresh(NamedTuple):
+    """Actions that the actor has just drawn."""
+
+    actions: Array
+    """As a critic takes them, with the options' probabilities in place of one-hot rows."""
+    log_density: Array
+    """That of the continuous parts."""
+    discrete_entropy: Array | None
+
+    def bonus(self, temperature: Array) -> Array:
+        """−α log π(a | s), with its expectation for the discrete parts."""
+        if self.discrete_entropy is None:
+            return -temperature * self.log_density
+        return temperature[1] * self.discrete_entropy - temperature[0] * self.log_density
+
+
+def _sample_actions(steps: Forward, rng: KeyStream) -> _Fresh:
+    spaces, distribution = steps.policy.network.spaces, steps.distribution
     sample = distribution.sample(rng)
-    return steps.flatten(sample), distribution.log_prob(sample)
+    if not spaces.options:
+        return _Fresh(steps.flatten(sample), distribution.log_prob(sample), None)
+    pairs = zip(_parts(distribution), leaves(sample, like=spaces.action), strict=True)
+    density = sum(part.log_prob(x) for part, x in pairs if not isinstance(part, Categorical))
+    probs, entropy = _options(spaces, distribution)
+    numbers = steps.flatten(sample)[:, : -spaces.options]
+    return _Fresh(jnp.hstack([numbers, probs]), density + jnp.zeros_like(entropy), entropy)
+
+
+def _entropies(fresh: _Fresh, steps: Forward, window: Window) -> Metrics:
+    metrics = {"entropy": -window.mean(fresh.log_density)}
+    if fresh.discrete_entropy is None:
+        return metrics
+    network = network_of(steps.policy)
+    uniform = network.head.apply({}, jnp.zeros_like(steps.outputs), steps.mask)
+    most = window.mean(_options(network.spaces, uniform)[1])
+    return metrics | {"discrete_entropy": window.mean(fresh.discrete_entropy) / (most + 1e-6)}
+
+
+def _options(spaces: Spaces, distribution: Distribution) -> tuple[Array, Array]:
+    """The `[M, options]` probabilities of the discrete options, and their `[M]` total entropy."""
+    parts = [part for part in _parts(distribution) if isinstance(part, Categorical)]
+    rows = len(parts[0].logits)
+    probs = [
+        part.probs.reshape(rows, -1)[:, leaf.offered.ravel()]
+        for part, leaf in zip(parts, spaces.choices, strict=True)
+    ]
+    return jnp.hstack(probs), sum(part.entropy().reshape(rows, -1).sum(axis=1) for part in parts)
+
+
+def _parts(distribution: Distribution) -> list[Distribution]:
+    return leaves(distribution.parts) if isinstance(distribution, Joint) else [distribution]

@@ -16,7 +16,7 @@ from tolman.nets.policies import PolicySettings, Widths, init_policy, require_ac
 from tolman.optim.optimiser import Optimiser, RuleSetting
 from tolman.runtime.arrays import namespace
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.model.heads import HeadKind
+from tolman.runtime.model.heads import Head, HeadKind
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import tree_map
@@ -71,6 +71,8 @@ class ReplaySettings(ReplaySchedule):
     """Replay steps in proportion to their error to this power: 0 is uniform, and 0.6 is usual."""
     importance_exponent: Rate = Schedule(0.4, 1.0)
     """How much of the priorities' bias is undone, from 0 to 1."""
+    hold_steps: Few = 1
+    """The most steps that exploration keeps its random numbers for. Most are kept far less long."""
     sequence_length: Few = 8
     """With `memory`, how many steps back a gradient reaches."""
     burn_in: Annotated[int, Field(ge=0, le=1000)] = 4
@@ -100,7 +102,12 @@ class OffPolicy(ReplaySettings, PolicySettings):
     """Errors beyond this count in proportion rather than squared."""
 
     def make_policy(
-        self, key: Key, spaces: Spaces, *, head: HeadKind = "stochastic", layer_norm: bool = False
+        self,
+        key: Key,
+        spaces: Spaces,
+        *,
+        head: HeadKind | Head = "stochastic",
+        layer_norm: bool = False,
     ) -> Policy:
         require_actions(type(self).__name__, spaces, head)
         return init_policy(self, key, spaces, 0.0, head, layer_norm, init_uniform)

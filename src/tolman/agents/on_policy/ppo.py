@@ -18,7 +18,7 @@ from tolman.runtime.trees import Tree
 
 
 class PPO(FirstOrder):
-    """Several epochs of clipped policy gradients on each rollout. The first one to try."""
+    """Several epochs of clipped policy gradients on each rollout. For steps that cost little."""
 
     epochs: Few = 10
     """Passes over each rollout."""

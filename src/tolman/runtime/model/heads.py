@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -54,9 +55,14 @@ class Head(ABC):
         return namespace(*parts).concat(parts, axis=1)
 
     def _limit(self, numbers: Array) -> Array:
-        bounded = [x.bounded.ravel() for x in leaves(self.spaces.action) if isinstance(x, Box)]
-        limits = np.where(np.concatenate(bounded), 1, np.inf).astype(np.float32)
+        limits = np.where(self._is_bounded, 1, np.inf).astype(np.float32)
         return clip(numbers, -limits, limits)
+
+    @cached_property
+    def _is_bounded(self) -> np.ndarray:
+        """One flag for each continuous number of the action."""
+        boxes = (leaf for leaf in leaves(self.spaces.action) if isinstance(leaf, Box))
+        return np.array([flag for leaf in boxes for flag in leaf.bounded.ravel()], bool)
 
 
 class StochasticHead(Head):
@@ -99,22 +105,35 @@ class NoisyHead(Head):
         return _nested(self.spaces, tanh(outputs), None, lambda x, _: GaussianNoise(x, std))
 
 
+@dataclass(frozen=True, eq=False)
 class SquashedHead(Head):
-    """The outputs are all the means of Gaussians before a tanh, and then their log deviations."""
+    """The outputs are logits and the means of Gaussians before a tanh, in the order of the action's
+    parts, and then the Gaussians' log deviations."""
 
-    kind, actions = "squashed", Box
+    kind = "squashed"
+
+    action_range: float = 1.0
+    """A number without bounds is kept within this distance of 0."""
 
     @property
     def size(self) -> int:
-        return 2 * self.spaces.action_size
+        return 2 * self.spaces.action_size - self.spaces.options
 
     def apply(self, params: Tree, outputs: Array, mask: Array | None) -> Distribution:
         size = self.spaces.action_size
         log_stds = clip(outputs[..., size:], *LOG_STD_RANGE)
-        return _nested(self.spaces, outputs[..., :size], None, TanhGaussian, log_stds)
+        return _nested(self.spaces, outputs[..., :size], mask, TanhGaussian, log_stds)
 
     def decode(self, sample: Tree) -> Tree:
-        return super().decode(tree_map(tanh, sample))
+        return super().decode(tree_map(self._squash, self.spaces.action, sample))
+
+    def _squash(self, leaf: Box | Choice, sample: Array) -> Array:
+        if isinstance(leaf, Choice):
+            return sample
+        if leaf.bounded.all():
+            return tanh(sample)
+        reach = np.where(leaf.bounded.ravel(), 1, self.action_range).astype(np.float32)
+        return tanh(sample) * namespace(sample).asarray(reach)
 
     def _limit(self, numbers: Array) -> Array:
         return tanh(numbers)
