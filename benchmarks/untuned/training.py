@@ -17,8 +17,9 @@ def train(job: Job, folder: Path) -> protocol.Answer:
     make, learn = partial(Timed, task.make), tolman.train  # Naming it imports the library.
     make().close()  # And this, the simulator: neither import is timed.
     stopwatch = Stopwatch()
+    budget = {"steps": job.steps} if job.algorithm == "auto" else {}
     run = learn(
-        tolman.preset(job.algorithm, make, **job.agent) if job.agent else job.algorithm,
+        tolman.preset(job.algorithm, make, **budget, **job.agent) if job.agent else job.algorithm,
         make,
         steps=job.steps,
         seed=job.seed,

@@ -9,13 +9,14 @@ from tolman.envs.source import EnvSource
 from tolman.experiment.compare.comparison import Comparison, compare_runs
 from tolman.experiment.tune.tuning import SearchBudget, Tuning
 from tolman.remote.host import WORKER_TIMEOUT
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.policy import Actor, Policy
 from tolman.training.callback import Callback
 from tolman.training.evaluation.play import EvaluationOptions, play
 from tolman.training.evaluation.result import Evaluation
 from tolman.training.run import Run
 from tolman.training.setup.options import Reduction, RunOptions
-from tolman.training.setup.presets import build_preset
+from tolman.training.setup.presets import build_preset, is_auto
 from tolman.training.storage.folder import Folder
 from tolman.training.types import AgentLike, EnvLike, PathLike, WrapperLike
 
@@ -193,8 +194,18 @@ def preset(
     """The agent `name` with its tuned settings for `env`, or the defaults for its kind of spaces.
 
     `settings` are laid over those. An environment that cannot be used without the `env_args` or
-    `wrappers` that were left out gets the general defaults.
+    `wrappers` that were left out gets the general defaults. For `"auto"`, also give the `steps`
+    that you will train for.
     """
+    if is_auto(name):
+        from tolman.training.auto.choice import choose
+
+        if env is None:
+            raise TolmanError("auto chooses for an environment. Give one: preset('auto', env).")
+        total = {"steps": settings.pop("steps")} if "steps" in settings else {}
+        options = RunOptions(env=env, env_args={**(env_args or {})}, wrappers=wrappers, **total)
+        with closing(options.source()) as source:
+            return choose(source, options.steps, settings)[0]
     if env is None:
         return build_preset(name, None, settings)
     with closing(EnvSource(env, env_args, wrappers, ignore_keys=ignore_keys)) as source:

@@ -118,5 +118,8 @@ def tune(
     for name, values in {"The best": found.scores, "The start": found.start_scores}.items():
         each = ", ".join(f"{x:.5g}" for x in values)
         show(f"{name} scores {fmean(values):.5g} on fresh seeds ({each}).")
-    command = ["tolman", "train", algorithm, env, "--config", str(found.config)]
+    from tolman.training.setup.presets import agent_name
+
+    name = agent_name(found.agent)  # If auto chose it, the file holds the whole choice.
+    command = ["tolman", "train", name, env, "--config", str(found.config)]
     show(f"Use it with: {shlex.join(command)}")

@@ -132,8 +132,8 @@ def _train_all(
     left = {i: run for i, run in enumerate(runs) if steps is not None or not run._has_stopped()}
     done = sum(run.steps for run in runs)
     total = sum(run._options(for_training=True).steps for run in runs)
-    if progress and spec.options.eval_every:
-        say(f"Each best.npz keeps the policy {spec.options.ranking.description}.")
+    for line in spec.announcement if progress else ():
+        say(line)
     with deferred_signals() as signals:
         with progress_display(done, total, progress) as show:
             status = GroupProgress(runs, show)

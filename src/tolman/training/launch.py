@@ -56,8 +56,8 @@ def resume_run(
 def _train_to_end(trainer: Trainer, progress: bool) -> None:
     """Train with a display of progress. If the run ends early, say how to resume it."""
     options, command = trainer.options, trainer.folder.resume_command
-    if progress and options.eval_every:
-        say(f"best.npz keeps the policy {options.ranking.description}.")
+    for line in trainer.spec.announcement if progress else ():
+        say(line)
     with deferred_signals() as signals:
         try:
             with (

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Sized
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from tolman.envs.pools.pool import WorkerLost
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.policy_file import save_policy
 from tolman.runtime.trees import Tree
+from tolman.training.auto.diagnosis import diagnose
 from tolman.training.callback import Callback, Progress, with_global_callback
 from tolman.training.dropped_episodes import column_without_failed, means_without_failed
 from tolman.training.evaluation.evaluator import Evaluator
@@ -130,8 +132,17 @@ class Trainer:
             counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
             self._keep_if_best(result, means)
             counters.evaluated_steps = counters.steps
+            if self.spec.auto is not None and counters.steps >= options.steps and "return" in means:
+                self._diagnose(result)
         target = options.target_return
         return target is not None and counters.evaluation.get("eval_return", -math.inf) >= target
+
+    def _diagnose(self, last: Evaluation) -> None:
+        play = partial(self._evaluator.baseline, counters=self.counters, last=last)
+        policy, rows = self.state.deployed_policy(), [*self.folder.rows(), self.counters.metrics()]
+        with interruptible():
+            if finding := diagnose(policy, last.returns, rows, play):
+                warn(finding)
 
     def _keep_if_best(self, result: Evaluation, means: dict[str, float]) -> None:
         ranking, counters = self.options.ranking, self.counters

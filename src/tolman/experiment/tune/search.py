@@ -46,6 +46,9 @@ def run_study(
         )
     resolved = RunSpec.resolve(agent, settings, options, is_budgeted=False)
     with connect(ray) as cluster, resolved as spec:
+        for line in spec.auto.reasons if progress and spec.auto else ():
+            say(line)
+        spec = replace(spec, auto=None)  # The trials start from its settings, as from a preset's.
         space = SearchSpace(space, spec.agent).table
         if not spec.options.eval_every:
             raise TolmanError("A trial's score is its evaluation. Set eval_every above 0.")

@@ -1,6 +1,7 @@
 """The evaluations that a run makes while it trains."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tolman.envs.independence import try_copies
@@ -8,21 +9,26 @@ from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import warn
 from tolman.runtime.policy import Policy
+from tolman.runtime.trees import Tree
 from tolman.training.evaluation.budget import Budget
 from tolman.training.evaluation.result import Evaluation
+from tolman.training.evaluation.rules import Rule
 from tolman.training.evaluation.runner import SIDE_BY_SIDE, STEP_LIMIT, EpisodeRunner
 from tolman.training.random_streams import Stream, first_episode_seed
 from tolman.training.setup.copies import trial_of
-from tolman.training.setup.options import RunOptions
+from tolman.training.setup.options import EVAL_BUDGET, RunOptions
 
 if TYPE_CHECKING:
     from tolman.training.state import Counters
+
+_BASELINE_SHARE = 1 / 6
+"""The share of the budget for each of the two trivial rules that a last policy is held against."""
 
 
 class Evaluator:
     """Plays a run's policy on its validation environment, on the same episodes every time."""
 
-    def __init__(self, options: RunOptions, training: EnvSource) -> None:
+    def __init__(self, options: RunOptions, training: EnvSource, plays_baselines: bool) -> None:
         is_same_env = options.eval_env is None or options.eval_env is options.env
         is_shared = is_same_env and not options.eval_env_args
         self._options, self._trial_steps = options, 0
@@ -32,6 +38,7 @@ class Evaluator:
         self.only_at_end = is_one_instance or (is_one_simulator and not options.workers)
         """Whether evaluating would disturb training, because both use the one simulator."""
         self._runner: EpisodeRunner | None = None
+        self._own_share = 1 - 2 * _BASELINE_SHARE * plays_baselines
         if options.eval_every:
             if not is_shared:
                 self._source.read_like(training.spaces)
@@ -48,8 +55,22 @@ class Evaluator:
 
     def evaluate(self, policy: Policy, counters: "Counters", is_last: bool) -> Evaluation:
         """Its steps are added to `counters`, with those of the trial of the copies."""
+        return self._play(policy, counters, *self._plan(counters, is_last) or (1, 0))
+
+    def baseline(
+        self, rule: Callable[..., Tree], counters: "Counters", last: Evaluation
+    ) -> list[float]:
+        """A rule's returns on as many of the `last` evaluation's episodes as its budget allows."""
+        allowance = _BASELINE_SHARE * (self._options.eval_budget or EVAL_BUDGET) * counters.steps
+        if max(*last.lengths, self._source.time_limit or 0) > allowance:
+            return []
+        return self._play(Rule(rule), counters, len(last.returns), allowance).returns
+
+    def _play(
+        self, player: Policy | Rule, counters: "Counters", episodes: int, allowance: float
+    ) -> Evaluation:
         assert self._runner is not None
-        result = self._runner.run(policy, *self._plan(counters, is_last) or (1, 0))
+        result = self._runner.run(player, episodes, allowance)
         counters.evaluation_steps = self._spent(counters) + self._runner.steps
         source = self._source
         is_stateless = source.findings is not None and not source.findings.carries_state
@@ -93,8 +114,9 @@ class Evaluator:
         )
         usual = min([max(seen) or STEP_LIMIT, *limits])
         width = self._source.first_env.num_envs if self._source.kind == "vector" else 1
+        steps = counters.steps if is_last else options.steps
         budget = Budget(
-            int(options.eval_budget * (counters.steps if is_last else options.steps)),
+            int(self._own_share * options.eval_budget * steps),
             self._spent(counters), options.eval_episodes, usual, width * min(limits, default=usual),
         )  # fmt: skip
         return budget.for_last() if is_last else budget.at(counters.steps / options.steps)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
@@ -22,6 +23,7 @@ from tolman.remote.threads import cores
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
+from tolman.training.auto.choice import AutoRecord
 from tolman.training.callback import Callback
 from tolman.training.evaluation.evaluator import Evaluator
 from tolman.training.loops.compiled import CompiledLoop
@@ -83,6 +85,7 @@ def resumed_trainer(
         source = source or stack.enter_context(closing(options.source(cluster)))
         read_like_stored(source, folder.policy)
         spec = RunSpec.checked(options, run._agent(), source, is_new=False)
+        spec = replace(spec, auto=AutoRecord(**record["auto"])) if "auto" in record else spec
         state, evaluator = stack.enter_context(_state_and_evaluator(spec, checkpoint is None))
         facts = _machine_facts() | {"seeds_in_program": seeds_in_program}
         if checkpoint is None or not checkpoint.steps:
@@ -126,7 +129,9 @@ def _state_and_evaluator(
     require_room(spec.agent, shared_out, agent.rollout_steps, spec.source.spaces, copies)
     opening = agent.num_envs, list(options.tracked), options.workers, options.worker_timeout
     with (
-        closing(Evaluator(options, spec.source)) as evaluator,
+        closing(
+            Evaluator(options, spec.source, plays_baselines=spec.auto is not None)
+        ) as evaluator,
         closing(spec.source.open_pool(*opening)) as pool,
     ):
         with explaining_lack_of_memory():
@@ -134,7 +139,10 @@ def _state_and_evaluator(
         _warn_of_limits(spec.source, agent, loop)
         is_normalised = normalising.running(spec.source.layers, normalising.OF_OBSERVATIONS)
         statistics = pool.observation_statistics if is_normalised else list
-        yield TrainState(options, agent, loop, statistics), evaluator
+        state = TrainState(options, agent, loop, statistics)
+        if spec.auto is not None:
+            state.counters.steps = state.counters.reported_steps = spec.auto.trial_steps
+        yield state, evaluator
 
 
 def _make_loop(spec: RunSpec, agent: CompleteAgent, pool: Pool | JaxPool, is_new: bool) -> Loop:

@@ -10,7 +10,7 @@ from tolman.envs.registry import is_compiled
 from tolman.runtime.errors import TolmanError
 from tolman.training.setup.config import plain_setting
 from tolman.training.setup.options import RunOptions
-from tolman.training.setup.presets import agent_class, preset_file
+from tolman.training.setup.presets import AUTO, agent_class, preset_file
 
 Rows = list[dict[str, Any]]
 
@@ -19,7 +19,11 @@ def overview() -> dict[str, Rows]:
     built_in = [spec for spec in gymnasium.registry.values() if spec.namespace == "tolman"]
     return {
         "algorithms": [
-            {"algorithm": name, "what it is": _line(kind.__doc__)} for name, kind in AGENTS.items()
+            {
+                "algorithm": AUTO,
+                "what it is": "It chooses an agent and its settings.",
+            },
+            *({"algorithm": name, "what it is": _line(x.__doc__)} for name, x in AGENTS.items()),
         ],
         "presets": [
             {

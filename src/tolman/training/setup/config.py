@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from tolman.agents import AGENTS
 from tolman.core.plain import from_plain, to_plain
 from tolman.core.protocols import Agent, Learner
 from tolman.core.references import reference_to
@@ -18,7 +19,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
 from tolman.runtime.trees import named_leaves, tree_map
 from tolman.training.setup.options import RunOptions
-from tolman.training.setup.presets import agent_class, make_agent
+from tolman.training.setup.presets import agent_class, is_auto, make_agent
 from tolman.training.types import PathLike
 
 FORMAT = 1
@@ -113,7 +114,8 @@ def combine(
     The file may be a run's own `config.toml`, or any part of one. The agent's settings go in its
     `[agent]` table or at its top. `--set` takes options too, as no option has a setting's name.
     """
-    own = field_names(agent_class(algorithm))
+    kinds = AGENTS.values() if is_auto(algorithm) else [agent_class(algorithm)]
+    own = [name for kind in kinds for name in field_names(kind)]
     settings = {**({} if path is None else _read_settings_file(path, algorithm)), **sets}
     known = [*own, *RunOptions.model_fields]
     for name in (name for name in settings if own and name not in known):

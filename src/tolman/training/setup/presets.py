@@ -14,15 +14,24 @@ from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Choice
 from tolman.runtime.trees import leaves
 
+AUTO = "auto"
+"""The name that lets Tolman choose the agent."""
+
+
+def is_auto(agent: object) -> bool:
+    return isinstance(agent, str) and agent.lower() == AUTO
+
 
 def agent_class(name: str) -> Any:
     """A built-in agent, or the user's own as `module:Class`."""
     from tolman.agents import AGENTS
 
+    if is_auto(name):
+        raise TolmanError("auto takes the settings of the agent that it chooses: dqn, sac or ppo.")
     if ":" in name:
         return resolve(name)
     if name.lower() not in AGENTS:
-        raise TolmanError(f"There is no algorithm {name!r}. {suggest(name, AGENTS)}")
+        raise TolmanError(f"There is no algorithm {name!r}. {suggest(name, [AUTO, *AGENTS])}")
     return AGENTS[name.lower()]
 
 
@@ -61,10 +70,22 @@ def tuned_for(name: str, source: EnvSource | None) -> Mapping[str, Any]:
 def build_preset(name: str, source: EnvSource | None, overrides: Mapping[str, Any]) -> Any:
     """The class's defaults, then those for the kind of spaces, the tuned ones, and `overrides`."""
     agent_class(name)  # An unknown name is refused before the environment is made.
-    settings: dict[str, Any] = {}
-    for trait in () if source is None else _traits(source):
-        settings |= preset_file(name).get("defaults", {}).get(trait, {})
-    agent = make_agent(name, settings | tuned_for(name, source).get("settings", {}) | {**overrides})
+    settings = defaults_for(name, source) | tuned_for(name, source).get("settings", {})
+    return fitted_agent(name, source, settings, overrides)
+
+
+def defaults_for(name: str, source: EnvSource | None) -> dict[str, Any]:
+    """The settings for the environment's kind of spaces: discrete actions, images or goals."""
+    tables = preset_file(name).get("defaults", {})
+    traits = () if source is None else _traits(source)
+    return {key: x for trait in traits for key, x in tables.get(trait, {}).items()}
+
+
+def fitted_agent(
+    name: str, source: EnvSource | None, settings: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Any:
+    """If the environment fixes `num_envs`, the agent's rollouts keep their total of steps."""
+    agent = make_agent(name, {**settings, **overrides})
     size = None if source is None else source.fixed_num_envs
     if size is None or not isinstance(agent, Settings) or "rollout_steps" in overrides:
         return agent

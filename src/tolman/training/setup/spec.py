@@ -19,6 +19,7 @@ from tolman.envs.source import EnvSource
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.policy_file import load_policy
+from tolman.training.auto.choice import AutoRecord, choose
 from tolman.training.setup import config, presets
 from tolman.training.setup.copies import keep_apart
 from tolman.training.setup.options import RunOptions
@@ -32,6 +33,8 @@ class RunSpec:
     options: RunOptions
     agent: Agent | Learner
     source: EnvSource
+    auto: AutoRecord | None = None
+    """Why `auto` chose this agent, if it did."""
 
     @classmethod
     @contextmanager
@@ -44,12 +47,16 @@ class RunSpec:
         with closing(options.source(cluster)) as source:
             if options.start_from is not None:
                 read_like_stored(source, Path(options.start_from))
-            if isinstance(agent, str):
+            auto = None
+            if presets.is_auto(agent):
+                agent, auto = choose(source, options.steps, settings)
+            elif isinstance(agent, str):
                 agent = presets.build_preset(agent, source, settings)
-            if "steps" not in options.model_fields_set:
+            if "steps" not in options.model_fields_set and auto is None:
                 tuned = presets.tuned_for(presets.agent_name(agent), source)
                 options = options.replace(steps=tuned.get("steps", options.steps))
-            yield cls.checked(options.replace(eval_budget=budget), agent, source)
+            spec = cls.checked(options.replace(eval_budget=budget), agent, source)
+            yield replace(spec, auto=auto)
 
     @classmethod
     def checked(
@@ -109,6 +116,13 @@ class RunSpec:
         with closing(self.options.eval_source()) as other:
             return self.source.registrations + other.registrations
 
+    @property
+    def announcement(self) -> list[str]:
+        """What to tell the user as the run starts."""
+        lines = [] if self.auto is None else [*self.auto.reasons]
+        ranking = f"best.npz keeps the policy {self.options.ranking.description}."
+        return [*lines, ranking] if self.options.eval_every else lines
+
     def with_seed(self, seed: int) -> Self:
         return replace(self, options=self.options.replace(seed=seed))
 
@@ -120,6 +134,7 @@ class RunSpec:
         """
         name = next((x.id for x in self.source.registrations), name_of(self.source.first_env))
         record = {**record, "environment": name}
+        record |= {} if self.auto is None else {"auto": config.plain_setting(self.auto)}
         return config.run_table(presets.agent_name(self.agent), self.options, self.agent, record)
 
 

@@ -1,0 +1,149 @@
+"""The agent and settings that `auto` chooses from a task's spaces, a budget and a trial.
+
+Nothing here knows an environment by its name, and nothing follows a timing, so runs repeat.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tolman.agents import AGENTS
+from tolman.core.protocols import Agent, Learner
+from tolman.core.schedules import Schedule
+from tolman.core.settings import Settings, Total, field_names
+from tolman.core.synonyms import suggest_setting
+from tolman.envs.adapters.goal_task import has_goals
+from tolman.envs.source import EnvSource
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.model.encoders import channels_last
+from tolman.runtime.spaces import Box, Spaces
+from tolman.runtime.trees import leaves
+from tolman.training.auto.hidden_state import steps_to_remember
+from tolman.training.auto.trial import Trial, run_trial
+from tolman.training.setup import presets
+
+MANY_STEPS = 2_000_000
+"""From this budget on, seconds are dearer than steps, and PPO is chosen."""
+MOST_UPDATES = 150_000
+"""A learner from replay updates less often than every step where it would make more than this."""
+_TRIAL_STEPS = 1000
+
+
+class AutoRecord(Settings):
+    """What a run's `config.toml` records of the choice, beside the agent itself."""
+
+    reasons: tuple[str, ...]
+    """Sentences for the user."""
+    trial_steps: Total
+    """They count towards the run's steps."""
+
+
+class _Part(NamedTuple):
+    """Some settings, and why they were chosen."""
+
+    settings: dict[str, Any]
+    reason: str | None = None
+
+
+def choose(
+    source: EnvSource, steps: int, overrides: Mapping[str, Any]
+) -> tuple[Agent | Learner, AutoRecord]:
+    """`overrides` replace single settings of whichever agent is chosen."""
+    trial = run_trial(source, max(1, min(_TRIAL_STEPS, steps // 20)))
+    name, first = _algorithm(source.spaces, steps)
+    known = field_names(AGENTS[name])
+    for unknown in (x for x in overrides if x not in known):
+        raise TolmanError(
+            f"auto chose {name} here, which has no setting {unknown!r}. "
+            f"{suggest_setting(unknown, known)}"
+        )
+    parts = [_horizon(name, source, trial), _memory(trial, overrides)]
+    if name != "ppo":
+        parts = [_replay(steps, trial), _exploration(name, trial), *parts]
+    if name == "sac":
+        parts += [_critic(source), _action_range(trial.spaces)]
+    chosen = {key: value for part in parts for key, value in part.settings.items()}
+    defaults = presets.defaults_for(name, source)
+    agent = presets.fitted_agent(name, source, chosen | defaults, overrides)
+    replaced = {*defaults, *overrides}
+    kept = [x.reason for x in parts if x.reason and replaced.isdisjoint(x.settings)]
+    return agent, AutoRecord(reasons=(first, *kept), trial_steps=trial.steps)
+
+
+def _algorithm(spaces: Spaces, steps: int) -> tuple[str, str]:
+    if steps >= MANY_STEPS:
+        return "ppo", f"auto chose PPO, which spends the least time on each of {steps:,} steps."
+    budget = f"It learns from a replay, to make the most of {steps:,} steps."
+    if spaces.options == spaces.action_size:
+        return "dqn", f"auto chose DQN, because the actions are discrete. {budget}"
+    kind = "mix choices and numbers" if spaces.options else "are continuous"
+    return "sac", f"auto chose SAC, because the actions {kind}. {budget}"
+
+
+def _replay(steps: int, trial: Trial) -> _Part:
+    """The learning rate falls to nearly 0, so that the last policy is as good as the best."""
+    ratio = min(1.0, MOST_UPDATES / steps)
+    return _Part(
+        {
+            "learning_rate": Schedule(1e-3, 2e-5),
+            "updates_per_step": round(ratio, 2),
+            "num_envs": min(8, round(1 / ratio)),
+            "warmup_steps": trial.steps + min(1000, steps // 20),
+            "replay_size": min(1_000_000, max(20_000, 2 * steps)),
+            "huber_delta": None,  # A loss that forgives large errors would ignore rare disasters.
+        }
+    )
+
+
+def _exploration(name: str, trial: Trial) -> _Part:
+    """Held noise finds a distant prize. In short episodes there is none, and it only does harm."""
+    wide = (
+        {"epsilon": Schedule(1.0, 0.02, 0.3)}
+        if name == "dqn"
+        else {"extra_entropy": Schedule(1.4, 0, 0.6)}
+    )
+    if trial.typical_length < 150:
+        return _Part(wide)
+    hold = int(min(64, trial.typical_length / 4))
+    return _Part({**wide, "hold_steps": hold}, f"It holds its exploration for up to {hold} steps.")
+
+
+def _horizon(name: str, source: EnvSource, trial: Trial) -> _Part:
+    """Where episodes can end early, their length says little until the policy is good.
+
+    Returns of several steps carry a reward back sooner, but they also carry the cost of exploring.
+    That pays only in long episodes.
+    """
+    length = trial.fixed_length or source.time_limit
+    is_short = length is not None and length < 400
+    n_step = {} if name == "ppo" else {"n_step": 1 if is_short else 3}
+    if length is None or trial.terminated.any():
+        reason = "The discount is 0.99, which looks about 100 steps ahead."
+        return _Part({"gamma": 0.99, **n_step}, reason)
+    gamma = round(min(0.995, max(0.95, 1 - 2 / length)), 3)
+    reason = f"The discount is {gamma}, for episodes of {length:,} steps."
+    return _Part({"gamma": gamma, **n_step}, reason)
+
+
+def _critic(source: EnvSource) -> _Part:
+    """A two-hot critic costs too much where each of many options needs all of its bins."""
+    is_plain = not (source.spaces.options or has_goals(source))
+    return _Part({"value_bins": 51} if is_plain else {})
+
+
+def _action_range(spaces: Spaces) -> _Part:
+    if all(leaf.bounded.all() for leaf in leaves(spaces.action) if isinstance(leaf, Box)):
+        return _Part({})
+    reason = "Some actions have no bounds, so it keeps them within ±2. Set action_range for more."
+    return _Part({"action_range": 2.0}, reason)
+
+
+def _memory(trial: Trial, overrides: Mapping[str, Any]) -> _Part:
+    if overrides.get("memory"):
+        return _Part({})
+    images = [leaf for leaf in leaves(trial.spaces.observation) if leaf.is_image]
+    if any(channels_last(x, x.low).shape[-1] in (1, 3) for x in images):
+        return _Part({"frame_stack": 4}, "It sees 4 frames, because one image shows no motion.")
+    if not (lag := steps_to_remember(trial.episodes())):
+        return _Part({})
+    reason = f"It sees the last {lag + 1} observations, because a trial found hidden state."
+    return _Part({"frame_stack": lag + 1}, reason)

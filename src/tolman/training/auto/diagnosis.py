@@ -1,0 +1,77 @@
+"""What went wrong with a finished run, if anything did, and what to try."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from tolman.envs.spaces import random_actions
+from tolman.runtime.policy import Actor, Policy
+from tolman.runtime.spaces import member
+from tolman.runtime.trees import Tree
+from tolman.training.storage.folder import Row
+
+Play = Callable[[Callable[..., Tree]], Sequence[float]]
+"""From a rule to its returns on the first of the validation episodes. There may be none."""
+
+_ADVICE = (
+    "Try more steps. If the observation leaves out something that matters, add it, or set "
+    "memory=gru. If rewards come long after the actions that earn them, set gamma=0.998."
+)
+
+
+def diagnose(policy: Policy, returns: Sequence[float], rows: list[Row], play: Play) -> str | None:
+    """The most basic thing that is wrong. `returns` are those of the policy's last evaluation."""
+    return next(_findings(policy, returns, rows, play), None)
+
+
+def _findings(
+    policy: Policy, returns: Sequence[float], rows: list[Row], play: Play
+) -> Iterator[str]:
+    trained = [row["episode_return"] for row in rows if "episode_return" in row]
+    if trained and np.allclose([*trained, *returns], trained[0], rtol=1e-6, atol=0):
+        yield (
+            f"Every episode returned {trained[0]:g}, so the agent never saw a reward to learn "
+            "from. Try more steps, add a small reward for progress, or start some episodes nearer "
+            "to the goal."
+        )
+    for name, rule in _trivial_rules(policy):
+        if theirs := play(rule):
+            ours = fmean(returns[: len(theirs)])
+            if ours <= fmean(theirs):
+                yield (
+                    f"The policy is no better than {name}: it returns {ours:.4g}, against "
+                    f"{fmean(theirs):.4g} on the same {len(theirs)} "
+                    f"episode{'s' * (len(theirs) > 1)}. {_ADVICE}"
+                )
+    if rise := _late_rise([row["eval_return"] for row in rows if "eval_return" in row], returns):
+        yield (
+            f"The policy was still improving: its evaluation rose from {rise[0]:.4g} to "
+            f"{rise[1]:.4g} in the last third of the run. Train it again with more steps."
+        )
+
+
+def _trivial_rules(policy: Policy) -> Iterator[tuple[str, Callable[..., Tree]]]:
+    spaces, rng, first = policy.network.spaces, np.random.default_rng(0), list[Tree]()
+
+    def random(obs: Tree, mask: np.ndarray | None) -> Tree:
+        rows = None if mask is None else mask[None]
+        return member(spaces.action, random_actions(spaces, rows, 1, rng), 0)
+
+    def constant(obs: Tree) -> Tree:
+        """A policy that has settled on doing nothing shows that in its first action."""
+        first.extend([] if first else [Actor(policy).act(obs)])
+        return first[0]
+
+    yield "random actions", random
+    if not spaces.masked:
+        yield "always taking one action", constant
+
+
+def _late_rise(earlier: list[float], returns: Sequence[float]) -> tuple[float, float] | None:
+    """The best evaluation of the first two thirds and the last one, if that is clearly higher."""
+    if len(earlier) < 3:
+        return None
+    before, last = max(earlier[: 2 * (len(earlier) + 1) // 3]), fmean(returns)
+    noise = 2 * float(np.std(returns)) / len(returns) ** 0.5
+    return (before, last) if last - before > max(noise, 0.2 * (last - min(earlier))) else None

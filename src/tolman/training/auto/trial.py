@@ -1,0 +1,88 @@
+"""A short trial with random actions, and what it shows about a task."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from tolman.envs.source import EnvSource
+from tolman.envs.spaces import random_actions
+from tolman.runtime.errors import SpaceError
+from tolman.runtime.model.encoders import encode, flatten
+from tolman.runtime.spaces import Spaces, read
+from tolman.runtime.trees import Tree, leaves, merge_steps, stack
+from tolman.training.auto.hidden_state import Episode
+
+_WIDEST = 96
+"""A trial is too short to find hidden state among more numbers than this."""
+
+
+class Trial(NamedTuple):
+    """`[T, N]` random steps."""
+
+    spaces: Spaces
+    obs: Tree
+    actions: Tree
+    next_obs: Tree
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    valid: np.ndarray
+
+    @property
+    def steps(self) -> int:
+        return int(self.valid.sum())
+
+    @property
+    def fixed_length(self) -> int | None:
+        """The length at which episodes ended by the clock, whether or not they call it a limit."""
+        ended = [(env, rows) for env, rows in self._episodes() if self._has_ended(env, rows)]
+        if cut := [len(rows) for env, rows in ended if self.truncated[rows[-1], env]]:
+            return max(cut)
+        lengths = [len(rows) for _, rows in ended]
+        return lengths[0] if len(lengths) > 1 and len(set(lengths)) == 1 else None
+
+    @property
+    def typical_length(self) -> float:
+        """The steps for each episode that ended, or all the steps if none did."""
+        return self.steps / max(1, int((self.terminated | self.truncated).sum()))
+
+    def episodes(self) -> list[Episode]:
+        """With flat observations and actions. There are none if those are too wide to study."""
+        if sum(x.size for x in leaves((self.spaces.observation, self.spaces.action))) > _WIDEST:
+            return []
+        obs, next_obs = (self._flat(self.spaces.observation, x) for x in (self.obs, self.next_obs))
+        columns = obs, self._flat(self.spaces.action, self.actions), next_obs, self.reward
+        return [Episode(*(x[rows, env] for x in columns)) for env, rows in self._episodes()]
+
+    def _flat(self, space: Tree, stored: Tree) -> np.ndarray:
+        pairs = zip(leaves(space), leaves(merge_steps(stored), like=space), strict=True)
+        rows = np.hstack([flatten(encode(leaf, x, None)) for leaf, x in pairs])
+        return rows.reshape(*self.valid.shape, -1).astype(float)
+
+    def _episodes(self) -> list[tuple[int, np.ndarray]]:
+        """Each episode's environment, and its rows. An environment's last may be unfinished."""
+        done, found = self.terminated | self.truncated, []
+        for env, valid in enumerate(self.valid.T):
+            rows = np.flatnonzero(valid)
+            found += [(env, x) for x in np.split(rows, np.flatnonzero(done[rows, env]) + 1)]
+        return [(env, rows) for env, rows in found if len(rows)]
+
+    def _has_ended(self, env: int, rows: np.ndarray) -> bool:
+        return bool(self.terminated[rows[-1], env] or self.truncated[rows[-1], env])
+
+
+def run_trial(source: EnvSource, steps: int) -> Trial:
+    """At least `steps` steps, always from the same seed, so that `auto` always chooses alike."""
+    rng, history = np.random.default_rng(0), []
+    with closing(source.open_pool(1)) as pool:
+        try:
+            observations = pool.reset(0)
+            for _ in range(-(-steps // pool.size)):
+                actions = random_actions(pool.spaces, observations.mask, pool.size, rng)
+                history.append((observations.obs, read(pool.spaces.action, actions, (pool.size,))))
+                observations = pool.step(actions).observations
+        except SpaceError as error:
+            raise error.at(f"of {source.name} at step {len(history)}") from None
+        (outcome, valid), (obs, taken) = pool.take_transitions(), stack(history)
+    return Trial(pool.spaces, obs, taken, outcome.next_obs, *outcome[2:5], valid)
