@@ -87,7 +87,7 @@ class Subject:
         fault = f"{ending}:{iterations * ROLLOUT_STEPS + rng.randrange(1, ROLLOUT_STEPS)}"
         with self._start(run, fault if ending in simulator.FAULTS else None) as child:
             if ending not in simulator.FAULTS:
-                while len(run.rows()) < iterations and child.poll() is None:
+                while len(run.metrics.rows()) < iterations and child.poll() is None:
                     time.sleep(0.002)
                 _end_from_outside(child, ending, rng)
             child.wait()

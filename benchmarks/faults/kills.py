@@ -93,7 +93,9 @@ def _kill(child: subprocess.Popen[bytes], run: Folder, row: int, rng: random.Ran
     if chance < 0.2:
         time.sleep(rng.uniform(0, 2.5))
     else:
-        wait_for(lambda: time.sleep(0.005) or (checkpoints() - before and len(run.rows()) > row))
+        wait_for(
+            lambda: time.sleep(0.005) or (checkpoints() - before and len(run.metrics.rows()) > row)
+        )
         time.sleep(rng.uniform(0, 0.03))
         wait_for(lambda: chance < 0.6 or any(run.path.rglob("*.partial")))
     child.kill()
@@ -116,5 +118,5 @@ def contents(run: Folder) -> dict[str, object]:
         "policy.npz": run.policy.read_bytes(),
         "best.npz": run.best.read_bytes(),
         "the agent's state": {name: x.tobytes() for name, x in state.items()},
-        "metrics.jsonl": [row | {"seconds": None} for row in run.rows()],
+        "metrics.jsonl": [row | {"seconds": None} for row in run.metrics.rows()],
     }

@@ -86,4 +86,4 @@ def _summary(run: "Run") -> str:
 
 
 def _last_row(run: "Run") -> dict[str, Any]:
-    return {"steps": 0, "seconds": 0.0} | run._folder.last_row()
+    return {"steps": 0, "seconds": 0.0} | run._folder.metrics.last_row()

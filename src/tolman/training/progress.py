@@ -11,7 +11,7 @@ from typing import Any, TextIO, cast
 from tolman.runtime.errors import warn
 from tolman.training.interrupts import last_line
 from tolman.training.run import Run
-from tolman.training.storage.folder import Row
+from tolman.training.storage.metrics import Row
 from tolman.training.terminal import SafeStream, is_terminal, say
 
 Show = Callable[[Mapping[str, Any]], None]
@@ -38,7 +38,7 @@ class GroupProgress:
     def __init__(self, runs: Sequence[Run], show: Show) -> None:
         self._names, self._rows = (
             [x.path.name for x in runs],
-            [x._folder.last_row() for x in runs],
+            [x._folder.metrics.last_row() for x in runs],
         )
         self._show, self._lock, self._started_at = show, threading.Lock(), time.monotonic()
         self.errors: dict[str, Exception] = {}

@@ -48,12 +48,12 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl`, ready for `pandas.DataFrame`."""
-        return self._folder.rows()
+        return self._folder.metrics.rows()
 
     @property
     def steps(self) -> int:
         """The environment steps really taken."""
-        return self._folder.last_row().get("steps", 0)
+        return self._folder.metrics.last_row().get("steps", 0)
 
     @property
     def evaluation_steps(self) -> int:
@@ -63,7 +63,7 @@ class Run:
     @property
     def seconds(self) -> float:
         """The time spent training and evaluating, compilation included, over all resumes."""
-        return self._folder.last_row().get("seconds", 0.0)
+        return self._folder.metrics.last_row().get("seconds", 0.0)
 
     def actor(self, which: Which = "latest", seed: int | None = None) -> Actor:
         """The latest policy, or the one with the best evaluation, ready to act."""
@@ -120,7 +120,7 @@ class Run:
 
     def _has_stopped(self) -> bool:
         """Whether its callback or its `target_return` has ended it, and it was saved there."""
-        last = self._folder.last_row()
+        last = self._folder.metrics.last_row()
         return STOPPED in last and self._folder.saved_steps >= last["steps"]
 
     def _with_torso(self, policy: Policy) -> Policy:

@@ -23,7 +23,8 @@ from tolman.training.loops.loop import Loop, diverged, on_host
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.setup.options import RunOptions
 from tolman.training.storage.checkpoints import from_arrays, to_arrays
-from tolman.training.storage.folder import Checkpoint, Row
+from tolman.training.storage.folder import Checkpoint
+from tolman.training.storage.metrics import Row
 
 RECENT = 10
 """Episode statistics are means over the last this many iterations in which any episode ended."""

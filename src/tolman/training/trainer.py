@@ -25,7 +25,8 @@ from tolman.training.interrupts import interruptible
 from tolman.training.loops.memory import explaining_lack_of_memory, frozen_heap
 from tolman.training.setup.spec import RunSpec
 from tolman.training.state import TrainState
-from tolman.training.storage.folder import STOPPED, Folder, Row
+from tolman.training.storage.folder import STOPPED, Folder
+from tolman.training.storage.metrics import Row
 
 T = TypeVar("T")
 
@@ -139,7 +140,10 @@ class Trainer:
 
     def _diagnose(self, last: Evaluation) -> None:
         play = partial(self._evaluator.baseline, counters=self.counters, last=last)
-        policy, rows = self.state.deployed_policy(), [*self.folder.rows(), self.counters.metrics()]
+        policy, rows = (
+            self.state.deployed_policy(),
+            [*self.folder.metrics.rows(), self.counters.metrics()],
+        )
         with interruptible():
             if finding := diagnose(policy, last.returns, rows, play):
                 warn(finding)

@@ -173,7 +173,7 @@ def test_a_minus_sign_makes_a_study_choose_the_lowest_score(tmp_path, capsys):
 
         def train(self, job, monitor):
             row = {"steps": 64, "eval_cost": job.given["agent"].num_envs}
-            Folder(job.path).append_row(row)
+            Folder(job.path).metrics.append(row)
 
     budget = {"trials": 6, "seeds": 1, "fresh_seeds": 1, "steps": 64, "out": tmp_path}
     ranked = {"track": {"cost": "sum"}, "best_by": "-cost"}

@@ -12,7 +12,8 @@ from tolman.runtime.io.files import expanded
 from tolman.training.run import Run
 from tolman.training.setup.config import differences, with_defaults
 from tolman.training.setup.options import Ranking, RunOptions
-from tolman.training.storage.folder import SEED, Folder, Row
+from tolman.training.storage.folder import SEED, Folder
+from tolman.training.storage.metrics import Row
 from tolman.training.types import PathLike
 
 DEPTH = 3

@@ -18,7 +18,7 @@ from tolman.runtime.errors import TolmanWarning
 from tolman.training.callback import Callback
 from tolman.training.run import Run
 from tolman.training.setup.build import resumed_trainer
-from tolman.training.storage.folder import Row
+from tolman.training.storage.metrics import Row
 
 
 class Report(NamedTuple):

@@ -221,7 +221,7 @@ class _Search:
             self.executor.train(Job.of(run, self.registrations), monitor)
 
     def _last_score(self, run: Run) -> float:
-        if (score := run._folder.last_row().get(self._metric)) is None:
+        if (score := run._folder.metrics.last_row().get(self._metric)) is None:
             raise TolmanError(f"Evaluation did not give {self._metric}. Choose another best_by.")
         return score
 

@@ -31,8 +31,8 @@ class SearchSpace:
     def __init__(self, given: Mapping[str, Any] | PathLike | None, agent: Any) -> None:
         self._agent, self._optuna = agent, import_extra("optuna.distributions", "tune")
         if given is None:
-            given = _default(agent_name(agent))
-        self.table = dict(_dotted(given if isinstance(given, Mapping) else read_toml(given)))
+            given = _default_space(agent_name(agent))
+        self.table = dict(_flattened(given if isinstance(given, Mapping) else read_toml(given)))
         if not self.table:
             raise TolmanError(f"The search space is empty. Name a setting. {_FORMS}")
         self.distributions = {name: self._distribution(name, x) for name, x in self.table.items()}
@@ -47,29 +47,29 @@ class SearchSpace:
     def _distribution(self, name: str, values: Any) -> Any:
         try:
             if isinstance(values, list) and values:
-                self._try(name, values)
+                self._as_settings(name, values)
                 return self._optuna.CategoricalDistribution([json.dumps(x) for x in values])
             if not isinstance(values, dict):
-                self._try(name, [values])
+                self._as_settings(name, [values])
                 raise TolmanError(f"It is {values!r:.60}. {_FORMS}")
             return self._range(name, Range(**values))
         except ValueError as error:  # Optuna's too.
             raise TolmanError(f"In the search space, at {name}: {error}") from None
 
     def _range(self, name: str, span: Range) -> Any:
-        taken = self._try(name, [span.low, span.high])
+        taken = self._as_settings(name, [span.low, span.high])
         present = operator.attrgetter(name)(self._agent)
         stays_whole = all(type(x) is int for x in leaves(taken)) and type(present) is not float
         if stays_whole or type(present) is int:
             return self._optuna.IntDistribution(int(span.low), int(span.high), span.log)
         return self._optuna.FloatDistribution(span.low, span.high, span.log)
 
-    def _try(self, name: str, values: list[Any]) -> list[Any]:
-        """What each value becomes in the agent, which refuses any that it cannot take."""
+    def _as_settings(self, name: str, values: list[Any]) -> list[Any]:
+        """What each value becomes in the agent. The agent refuses any that it cannot take."""
         return [operator.attrgetter(name)(self.agent({name: value})) for value in values]
 
 
-def _default(algorithm: str) -> dict[str, Any]:
+def _default_space(algorithm: str) -> dict[str, Any]:
     known = tomllib.loads(
         (resources.files("tolman.experiment.tune") / "spaces.toml").read_text("utf-8")
     )
@@ -78,10 +78,10 @@ def _default(algorithm: str) -> dict[str, Any]:
     return known[algorithm]
 
 
-def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
         if isinstance(value, Mapping) and not value.keys() & Range.model_fields.keys():
-            yield from _dotted(value, f"{prefix}{name}.")
+            yield from _flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", plain_setting(value)
 

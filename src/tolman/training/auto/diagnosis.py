@@ -9,7 +9,7 @@ from tolman.envs.spaces import random_actions
 from tolman.runtime.policy import Actor, Policy
 from tolman.runtime.spaces import member
 from tolman.runtime.trees import Tree
-from tolman.training.storage.folder import Row
+from tolman.training.storage.metrics import Row
 
 Play = Callable[[Callable[..., Tree]], Sequence[float]]
 """From a rule to its returns on the first of the validation episodes. There may be none."""

@@ -34,7 +34,7 @@ def _by_numpy(policy: Policy, observations: Observations, explores: bool) -> Ste
         memory = network.initial_memory(len(leaves(observations)[0]))
         rng = np.random.default_rng(0) if explores else None
         tapes[form] = Tape(network.propose, policy.params, *observations, memory, rng)
-    return tapes[form].given(policy.params)
+    return tapes[form].bind(policy.params)
 
 
 @functools.lru_cache(maxsize=4)

@@ -18,7 +18,7 @@ from tolman.training.evaluation.episodes import Steps
 from tolman.training.loops.compiled import CompiledLoop, IterationOutput
 from tolman.training.loops.loop import MetricArray
 from tolman.training.storage.checkpoints import one_of, stacked, to_arrays
-from tolman.training.storage.folder import Row
+from tolman.training.storage.metrics import Row
 from tolman.training.trainer import Trainer
 
 

@@ -93,7 +93,7 @@ def resumed_trainer(
         _warn_of_changes(record, facts, callback)
         if checkpoint is not None:
             state.restore(checkpoint)
-        folder.truncate_metrics(0 if checkpoint is None else checkpoint.rows_size)
+        folder.metrics.truncate(0 if checkpoint is None else checkpoint.rows_size)
         table = run.config if is_worker else spec.to_config(record)
         config.write_config(folder.config, table | {"steps": options.steps, "record": record})
         log = metrics_log(folder, options.tensorboard)

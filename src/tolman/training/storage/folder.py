@@ -2,15 +2,13 @@
 
 import errno
 import itertools
-import json
-import math
 import operator
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
 import filelock
 
@@ -24,6 +22,7 @@ from tolman.runtime.io.files import (
     write_or_set_aside,
 )
 from tolman.runtime.trees import Tree
+from tolman.training.storage.metrics import MetricsFile
 
 CHECKPOINTS_KEPT = 2
 SEED = "seed-"
@@ -33,9 +32,6 @@ STOPPED = "stopped"
 
 _RENAMED = {"reviewed_steps": "reported_steps", "unreviewed": "unreported"}
 """Checkpoints of format 1 hold the counters as `tally`, with these older names."""
-
-Row = dict[str, Any]
-"""A line of `metrics.jsonl`."""
 
 
 class Checkpoint(NamedTuple):
@@ -53,7 +49,8 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._named = expanded(path)
         self._root = self._named.absolute()
-        self.config, self.metrics = self._root / "config.toml", self._root / "metrics.jsonl"
+        self.config = self._root / "config.toml"
+        self.metrics = MetricsFile(self._root / "metrics.jsonl")
         self.policy, self.best = self._root / "policy.npz", self._root / "best.npz"
         self.curve, self._checkpoints = self._root / "curve.png", self._root / "checkpoints"
         self.events = self._root / "tensorboard"
@@ -109,7 +106,7 @@ class Folder:
                 f"{self.path} already holds a run. Choose another folder, or go on with that one: "
                 f"{self.resume_command}"
             )
-        files = self.config, self.metrics, self.policy, self.best, self.curve
+        files = self.config, self.metrics.path, self.policy, self.best, self.curve
         for path in (*files, self.events, self._checkpoints):
             if path.exists():
                 raise TolmanError(
@@ -156,7 +153,7 @@ class Folder:
 
     def save_checkpoint(self, steps: int, content: Tree) -> None:
         path = self._checkpoints / f"step-{steps:012d}.npz"
-        content = content and {**content, "rows_size": self._sync_rows()}
+        content = content and {**content, "rows_size": self.metrics.sync()}
         try:
             write_file(path, "checkpoint", content)
         except TolmanError as error:
@@ -187,68 +184,15 @@ class Folder:
     def delete_checkpoints(self) -> None:
         _delete(self._newest_first())
 
-    def append_row(self, row: Mapping[str, Any]) -> None:
-        known = {k: x for k, x in row.items() if not isinstance(x, float) or math.isfinite(x)}
-        with self._appending() as file:
-            file.write(json.dumps(known).encode() + b"\n")
-
-    def rows(self) -> list[Row]:
-        """The whole lines of `metrics.jsonl`: a live run may be in the middle of one."""
-        return self._parse(self.metrics.read_bytes().split(b"\n")[:-1] if self._size() else [])
-
-    def last_row(self) -> Row:
-        """The last of `rows`, or an empty one. Only the end of the file is read."""
-        size, reach = self._size(), 4096
-        while size:
-            with self.metrics.open("rb") as file:
-                file.seek(start := max(0, size - reach))
-                lines = file.read().split(b"\n")[bool(start) : -1]
-            if whole := [line for line in lines if line.strip()]:
-                return self._parse(whole[-1:])[0]
-            size, reach = size if start else 0, 16 * reach
-        return {}
-
-    def truncate_metrics(self, size: int) -> None:
-        """Drop a torn row, and the rows past `size` bytes, which a resume writes again."""
-        if self.metrics.exists():
-            os.truncate(self.metrics, self.metrics.read_bytes()[:size].rfind(b"\n") + 1)
-
     def save_curve(self) -> None:
         """Draw `curve.png`. The run is saved by now, so a failure is only a warning."""
         try:
-            if rows := self.rows():
+            if rows := self.metrics.rows():
                 from tolman.charts.curves import draw_curve
 
                 draw_curve(rows, self.path.name, self.curve)
         except Exception as error:
             warn(f"{self.path / self.curve.name} was not drawn: {error}")
-
-    def _size(self) -> int:
-        return self.metrics.stat().st_size if self.metrics.exists() else 0
-
-    def _parse(self, lines: list[bytes]) -> list[Row]:
-        try:
-            return [json.loads(line) for line in lines if line.strip()]
-        except ValueError as error:
-            raise TolmanError(
-                f"{self.metrics} is damaged ({error}). Restore or delete it."
-            ) from None
-
-    def _sync_rows(self) -> int:
-        """The size of `metrics.jsonl`, once all of it is on the disk."""
-        with self._appending() as file:
-            os.fsync(file.fileno())
-            return file.tell()
-
-    @contextmanager
-    def _appending(self) -> Iterator[IO[bytes]]:
-        try:
-            with self.metrics.open("ab") as file:
-                yield file
-        except OSError as error:
-            with suppress(OSError):  # A later row must not be joined to part of this one.
-                self.truncate_metrics(self._size())
-            raise TolmanError(f"Cannot write {self.metrics}: {error.strerror}.") from None
 
     def _newest_first(self) -> list[Path]:
         return sorted(self._checkpoints.glob(f"step-{'[0-9]' * 12}.npz"), reverse=True)

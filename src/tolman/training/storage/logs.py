@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from tolman.runtime.errors import TolmanError, import_extra
-from tolman.training.storage.folder import Folder, Row
+from tolman.training.storage.folder import Folder
+from tolman.training.storage.metrics import Row
 
 _SECTIONS = ("episode", "eval")
 
@@ -22,9 +23,9 @@ def metrics_log(folder: Folder, tensorboard: bool) -> Callable[[Row], None]:
     TensorBoard's events are written again from the rows, so a resume neither repeats nor lacks one.
     """
     if not tensorboard:
-        return folder.append_row
+        return folder.metrics.append
     shutil.rmtree(folder.events, ignore_errors=True)
-    earlier = folder.rows()
+    earlier = folder.metrics.rows()
     began = time.time() - (earlier[-1]["seconds"] if earlier else 0)
     path = folder.events / f"events.out.tfevents.{time.time_ns()}"
 
@@ -39,7 +40,7 @@ def metrics_log(folder: Folder, tensorboard: bool) -> Callable[[Row], None]:
             raise TolmanError(f"Cannot write {path}: {error.strerror}.") from None
 
     def log(row: Row) -> None:
-        folder.append_row(row)
+        folder.metrics.append(row)
         append(_event(row, began))
 
     header = event_writer().event_pb2.Event(wall_time=began, file_version="brain.Event:2")
