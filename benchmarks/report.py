@@ -11,6 +11,8 @@ from benchmarks import campaigns, cases, measures, process, store
 from benchmarks.cases import LearningCase, Peer, Target
 from benchmarks.measures import Runs
 from benchmarks.store import Result
+from benchmarks.untuned import tables
+from benchmarks.untuned.tasks import REPORTING
 from tools.markdown import replace_section, table
 
 MISSING = "–"
@@ -38,6 +40,7 @@ MEASURE_NAMES = {
 def main() -> None:
     options = _parser().parse_args()
     sections = {"speed": speed(options.results), "learning": learning(options.results)}
+    sections["untuned"] = untuned(options.results)
     for name, read in campaigns.TABLES.items():
         results, (columns, *rows) = read(options.results)
         sections[name] = "\n\n".join([table(columns, rows), *_setups(results)])
@@ -78,6 +81,14 @@ def learning(results: Path) -> str:
         return "No results yet: run `python -m benchmarks.learning`."
     setups = _setups([seed for runs in seeds.values() for seed in runs])
     return "\n\n".join([table(LEARNING_COLUMNS, rows), *setups])
+
+
+def untuned(results: Path) -> str:
+    labels = {"`auto`": "auto", "Stable-Baselines3's PPO": "sb3-ppo"}
+    sides = {name: tables.saved(results, label, REPORTING) for name, label in labels.items()}
+    if not (ours := [run for runs in sides["`auto`"].values() for run in runs]):
+        return "No results yet: run `make bench-untuned`."
+    return "\n\n".join([tables.side_by_side(sides), *_setups(ours)])
 
 
 def _speed_row(result: Result, peer: Peer) -> list[str]:

@@ -1,6 +1,7 @@
 """Tables of saved runs. A dash is a run that is missing."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks import store
@@ -22,6 +23,37 @@ def scores(runs: Runs, seeds: Sequence[int]) -> str:
     digits = [2] * (len(seeds) + 2) + [0, 0]
     rows = [[name, *map(_shown, row, digits)] for name, row in figures.items()]
     return markdown.table(columns, rows)
+
+
+def saved(results: Path, label: str, names: Iterable[str]) -> dict[str, list[Result]]:
+    """Every saved seed of each task."""
+    folder = results / "untuned" / label
+    return {
+        x: [store.load(path) for path in sorted((folder / x).glob("seed-*.json"))] for x in names
+    }
+
+
+def side_by_side(sides: Mapping[str, Mapping[str, Sequence[Result]]]) -> str:
+    """Each side's score on each seed. A side's mean is over the tasks' own means."""
+    names = list(next(iter(sides.values())))
+    found = {
+        name: [
+            [baselines.score(run["mean_return"], baselines.load(name)) for run in side[name]]
+            for side in sides.values()
+        ]
+        for name in names
+    }
+    rows = [
+        [name, TASKS[name].tests, f"{TASKS[name].steps:,}"]
+        + [", ".join(_shown(x, 2) for x in seeds) or "-" for seeds in found[name]]
+        for name in names
+    ]
+    means = [
+        _of_all(fmean, [fmean(seeds) if seeds else None for seeds in side])
+        for side in zip(*found.values(), strict=True)
+    ]
+    rows.append(["mean", "", "", *(_shown(x, 2) for x in means)])
+    return markdown.table(["task", "what makes it hard", "steps", *sides], rows)
 
 
 def targets(runs: Runs, seeds: Sequence[int]) -> str:

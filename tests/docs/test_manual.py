@@ -66,3 +66,11 @@ def test_a_pages_examples_run_in_order(page, reader):
 def test_the_references_are_up_to_date():
     for path, text in reference.pages().items():
         assert path.read_text("utf-8") == text, "Run: python -m tools.reference"
+
+
+def test_every_path_on_the_architecture_page_exists():
+    page = (reference.DOCS / "architecture.md").read_text("utf-8")
+    paths = re.findall(r"`((?:\w+/)+\w+\.py)`", page)
+    source = Path(tolman.__file__).parent
+    assert len(paths) > 40
+    assert [x for x in paths if not any((y / x).exists() for y in (source, source.parent))] == []

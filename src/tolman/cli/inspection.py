@@ -1,5 +1,6 @@
 """`tolman list` and `tolman check`."""
 
+import shlex
 from typing import Annotated, Any
 
 import typer
@@ -53,6 +54,11 @@ def check(
     for text in notes:
         show(f"Note: {text}")
     show("\n".join(f"Warning: {text}" for text in warnings) or "No warnings.")
+    wrapped = [word for name in wrapper or () for word in ("--wrapper", name)]
+    given = [word for pair in env_arg or () for word in ("--env-arg", pair)]
+    ignored = [word for key in ignore_key or () for word in ("--ignore-key", key)]
+    command = ["tolman", "train", "auto", env, *given, *wrapped, *ignored, "--steps", "50000"]
+    show(f"To train on it, run: {shlex.join(command)}")
 
 
 def _lines(value: Any) -> list[str]:
