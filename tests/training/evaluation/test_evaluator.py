@@ -85,3 +85,9 @@ class QuietDays(Days):
 def test_every_evaluation_plays_the_same_days(train, env, episodes, mean):
     run = train(env, eval_every=64, eval_episodes=episodes)
     assert [row["eval_return"] for row in evaluated(run)] == [mean] * 4
+
+
+def test_episodes_of_unknown_length_are_not_begun_side_by_side(train, monkeypatch):
+    monkeypatch.setattr("tolman.envs.source.EnvSource.is_known_independent", True)
+    run = train(partial(Counter, 50), steps=640, eval_every=None)
+    assert run.evaluation_steps == 2 * 50

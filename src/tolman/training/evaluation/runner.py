@@ -101,7 +101,7 @@ class EpisodeRunner:
     ) -> int:  # fmt: skip
         """How many episodes the next round plays. Even the longest must fit the allowance."""
         most = 1 if isinstance(player, Rule) and player.has_state else pool.size
-        affordable = (allowance - self.steps) / self._limit.longest
+        affordable = (allowance - self.steps) / (self._limit.longest or self._limit.steps)
         if self._source.kind == "vector":  # All its members step, whether they count or not.
             affordable = most if is_first or affordable >= pool.size else 0
         return int(min(left, most, max(affordable, is_first)))
@@ -163,8 +163,8 @@ class _StepLimit:
     def __init__(self, max_steps: int | None, declared: int | None) -> None:
         self._is_given, self._declared = max_steps is not None, None if max_steps else declared
         self.steps = max_steps or max(STEP_LIMIT, 2 * (declared or 0))
-        self.longest = min(self.steps, declared or 1)
-        """The most steps that the next episode is expected to take."""
+        self.longest = min(self.steps, declared or 0)
+        """The most steps that the next episode is expected to take, or 0 if nothing is known."""
 
     def apply(self, steps: Steps, unfinished: np.ndarray) -> Steps:
         lengths = steps.valid.sum(axis=0)
