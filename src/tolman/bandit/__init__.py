@@ -3,12 +3,12 @@
 Choosing, logging and a fitted policy need only NumPy. `evaluate` and `fit` need the `bandit` extra.
 """
 
-from tolman.bandit.decisions import DecisionLog
-from tolman.bandit.estimators import Estimate
-from tolman.bandit.evaluation import Evaluation, evaluate
-from tolman.bandit.fitting import fit
-from tolman.bandit.policy import FittedPolicy
-from tolman.bandit.rules import LinearEpsilonGreedy, LinearThompson, LinUCB
+from tolman.bandit.logs.decision_log import DecisionLog
+from tolman.bandit.offline.estimators import Estimate
+from tolman.bandit.offline.evaluation import Evaluation, evaluate
+from tolman.bandit.offline.fitting import fit
+from tolman.bandit.offline.policy import FittedPolicy
+from tolman.bandit.online.exploration import LinearEpsilonGreedy, LinearThompson, LinUCB
 
 __all__ = [
     "DecisionLog",

@@ -1,8 +1,8 @@
 """Opening what `save` wrote."""
 
-from tolman.bandit.online import LinearBandit
-from tolman.bandit.policy import FittedPolicy
-from tolman.bandit.rules import LinearEpsilonGreedy, LinearThompson, LinUCB
+from tolman.bandit.offline.policy import FittedPolicy
+from tolman.bandit.online.exploration import LinearEpsilonGreedy, LinearThompson, LinUCB
+from tolman.bandit.online.linear import LinearBandit
 from tolman.runtime.trees import Tree
 
 _TYPES: dict[str, type[LinearBandit] | type[FittedPolicy]] = {

@@ -2,8 +2,8 @@
 
 import time
 
-from tolman.bandit.sources import pointer
-from tolman.bandit.table import Field, Table
+from tolman.bandit.tables.sources import pointer
+from tolman.bandit.tables.table import Field, Table
 from tolman.runtime.errors import TolmanError
 
 EVENT_FIELDS = {

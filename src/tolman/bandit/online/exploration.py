@@ -5,9 +5,9 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from tolman.bandit.inputs import Action, require, require_count
-from tolman.bandit.online import LinearBandit
-from tolman.bandit.ridge import Posterior
+from tolman.bandit.checks import Action, require, require_count
+from tolman.bandit.online.linear import LinearBandit
+from tolman.bandit.online.ridge import Posterior
 from tolman.runtime import Categorical
 
 

@@ -12,8 +12,8 @@ import tolman
 from benchmarks.bandits import simulation
 from tolman import TolmanError
 from tolman.bandit import evaluate, fit
-from tolman.bandit.learning import export_trees
-from tolman.bandit.models import DEPTH, RewardModel
+from tolman.bandit.offline.regression import export_trees
+from tolman.bandit.offline.reward_model import DEPTH, RewardModel
 
 LOG = simulation.simulate(8000, 0)
 PEOPLE = [
@@ -180,7 +180,7 @@ def test_serving_needs_only_numpy(fitted, tmp_path):
 
 
 def test_the_example_ends_with_a_better_policy_than_it_served(tmp_path, capsys):
-    runpy.run_path(Path(__file__).parents[2] / "examples" / "bandit_service.py")["main"](tmp_path)
+    runpy.run_path(Path(__file__).parents[3] / "examples" / "bandit_service.py")["main"](tmp_path)
     value = {line[:24].strip(): float(line[24:29]) for line in capsys.readouterr().out.splitlines()}
     assert value["uniform"] == pytest.approx((0.25 + 0.245 + 0.25) / 3, abs=0.03)
     assert value["uniform"] < value["the bandit"] < value["fitted, deployed"]

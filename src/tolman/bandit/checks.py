@@ -8,14 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tolman.bandit.tables.columns import LARGEST, column_key
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.masks import read_mask
 from tolman.runtime.spaces import Choice, Spaces
 
 Action: TypeAlias = str | int
-
-LARGEST = 1e100
-"""Numbers stay below this, so that sums of their cubes are finite."""
 
 
 def require(name: str, value: Any, low: float, high: float = math.inf, *, ends: bool) -> float:
@@ -72,11 +70,6 @@ def read_numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
             f"{name}{place} is {array[tuple(index)]}. Give finite numbers, below {LARGEST:g}."
         )
     return array
-
-
-def column_key(name: Any) -> str:
-    """What must agree for two spellings to name one column."""
-    return str(name).strip().casefold()
 
 
 def read_fields(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:

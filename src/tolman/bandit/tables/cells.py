@@ -4,9 +4,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from tolman.bandit.features import MISSING, Column
-from tolman.bandit.inputs import LARGEST
-from tolman.bandit.table import Table
+from tolman.bandit.tables.columns import LARGEST, MISSING, Column
+from tolman.bandit.tables.table import Table
 from tolman.runtime.errors import TolmanError
 
 _MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from tolman import TolmanError
-from tolman.bandit.features import Labels
-from tolman.bandit.reading import read_log
+from tolman.bandit.logs.reading import read_log
+from tolman.bandit.tables.columns import Categories
 
 CLEAN = "action,reward,propensity,town\n007,1,0.5,Zürich\n7,0,0.25,Oslo\n#1,2.5,0.125,Oslo\n"
 ROWS = [("007", 1, 0.5, "Zürich"), ("7", 0, 0.25, "Oslo"), ("#1", 2.5, 0.125, "Oslo")]
@@ -20,12 +20,14 @@ def read(log, **layout):
 
 
 def values(column):
-    return [column.names[code] for code in column.codes] if isinstance(column, Labels) else column
+    return (
+        [column.names[code] for code in column.codes] if isinstance(column, Categories) else column
+    )
 
 
 def rows(log, **layout):
     found = read(log, **{"context": "town", **layout})
-    actions, contexts = values(Labels(found.actions, found.names)), found.contexts.values()
+    actions, contexts = values(Categories(found.actions, found.names)), found.contexts.values()
     return list(
         zip(actions, found.rewards, found.propensities, *map(values, contexts), strict=True)
     )

@@ -262,7 +262,8 @@ def test_forked_workers_do_not_explore_in_step(served):
 
 FORKED_WHILE_BUSY = """
 import os, signal, sys, threading
-from tolman.bandit import DecisionLog, LinUCB, ridge
+from tolman.bandit import DecisionLog, LinUCB
+from tolman.bandit.online import ridge
 bandit, log, inside = LinUCB(2), DecisionLog(sys.argv[1]), threading.Barrier(3)
 calls = [lambda: bandit.update((), 0, 1), lambda: log.reward("a", 1)]
 working = ridge.Posterior.learn, DecisionLog._new_path

@@ -4,29 +4,17 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from tolman.bandit.inputs import LARGEST, read_fields
+from tolman.bandit.checks import read_fields
+from tolman.bandit.tables.columns import LARGEST, MISSING, Categories, Column
 from tolman.runtime.errors import TolmanError
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
-"""How a number may be missing, in lower case."""
 KNOTS = 6
 LEVELS = 100
 """A categorical column keeps this many of its commonest values. The rest share one profile."""
-
-
-class Labels(NamedTuple):
-    """A column of text."""
-
-    codes: np.ndarray
-    """`[rows]` indices into `names`, and -1 for an empty cell."""
-    names: list[str]
-
-
-Column: TypeAlias = np.ndarray | Labels
 
 
 class Encoder:
@@ -68,7 +56,7 @@ class Encoder:
         return np.concatenate(blocks, axis=1)
 
     def _compact(self, name: str, column: Column) -> np.ndarray:
-        if not isinstance(column, Labels):
+        if not isinstance(column, Categories):
             return column
         positions = [self._compact_value(name, level) for level in column.names]
         return np.array([*positions, -1], np.int32)[column.codes]
@@ -89,7 +77,7 @@ class Encoder:
 def fit_encoder(contexts: Mapping[str, Column]) -> Encoder:
     return Encoder(
         {
-            name: _levels(column) if isinstance(column, Labels) else _knots(column)
+            name: _levels(column) if isinstance(column, Categories) else _knots(column)
             for name, column in contexts.items()
         }
     )
@@ -97,7 +85,7 @@ def fit_encoder(contexts: Mapping[str, Column]) -> Encoder:
 
 def says_nothing(column: Column) -> bool:
     """Whether no feature comes of it: it is empty, or a category of which no value repeats."""
-    return not _levels(column) if isinstance(column, Labels) else bool(np.isnan(column).all())
+    return not _levels(column) if isinstance(column, Categories) else bool(np.isnan(column).all())
 
 
 def level(value: Any) -> str:
@@ -108,7 +96,7 @@ def level(value: Any) -> str:
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
 
 
-def _levels(column: Labels) -> list[str]:
+def _levels(column: Categories) -> list[str]:
     counts: Counter[str] = Counter()
     seen = np.bincount(column.codes + 1, minlength=len(column.names) + 1)[1:]
     for name, count in zip(column.names, seen.tolist(), strict=True):

@@ -4,13 +4,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tolman.bandit.evaluation import ESTIMATORS, Evaluation, judge, read_method
-from tolman.bandit.inputs import require
-from tolman.bandit.learning import encode, learn
-from tolman.bandit.log import Log
-from tolman.bandit.policy import FittedPolicy, Origin
-from tolman.bandit.reading import Layout, read_log
-from tolman.bandit.targets import from_policy
+from tolman.bandit.checks import require
+from tolman.bandit.logs.log import Log
+from tolman.bandit.logs.reading import Layout, read_log
+from tolman.bandit.offline.evaluation import ESTIMATORS, Evaluation, judge, read_method
+from tolman.bandit.offline.policy import FittedPolicy, Origin
+from tolman.bandit.offline.regression import encode, learn
+from tolman.bandit.offline.targets import from_policy
 from tolman.runtime.errors import TolmanError
 
 

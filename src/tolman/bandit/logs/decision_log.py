@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tolman.bandit.inputs import column_key, read_numbers, require
-from tolman.bandit.streams import Guard
+from tolman.bandit.checks import read_numbers, require
+from tolman.bandit.forking import Guard
+from tolman.bandit.tables.columns import column_key
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import expanded

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tolman.bandit.features import Encoder, fit_encoder
-from tolman.bandit.log import Log
-from tolman.bandit.models import DEPTH, RewardModel, Trees
+from tolman.bandit.logs.log import Log
+from tolman.bandit.offline.encoder import Encoder, fit_encoder
+from tolman.bandit.offline.reward_model import DEPTH, RewardModel, Trees
 from tolman.runtime.errors import TolmanError, import_extra
 
 MODELS = ("linear", "trees")

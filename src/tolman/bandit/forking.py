@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 
-from tolman.bandit.inputs import require_count
+from tolman.bandit.checks import require_count
 
 
 class Stream:

@@ -8,12 +8,12 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from tolman.bandit import cells
-from tolman.bandit.features import Labels
-from tolman.bandit.inputs import column_key, read_numbers, require
-from tolman.bandit.log import Log, Offers
-from tolman.bandit.rewards import EVENT_FIELDS, context_fields, holds_events, join_rewards
-from tolman.bandit.table import Field, Table, open_table
+from tolman.bandit.checks import read_numbers, require
+from tolman.bandit.logs.join import EVENT_FIELDS, context_fields, holds_events, join_rewards
+from tolman.bandit.logs.log import Log, Offers
+from tolman.bandit.tables import cells
+from tolman.bandit.tables.columns import Categories, column_key
+from tolman.bandit.tables.table import Field, Table, open_table
 from tolman.runtime.errors import TolmanError, suggest
 
 
@@ -140,7 +140,9 @@ def _actions(table: Table, roles: dict[str, Field]) -> tuple[list[str], np.ndarr
         cells.refuse(table, "action", roles["action"].name, sound, cure)
     index = {name: code for code, name in enumerate(actions.names)}
     absent = not table.has(roles["candidates"].name)
-    listed = Labels(np.full_like(actions.codes, -1), []) if absent else table.labels("candidates")
+    listed = (
+        Categories(np.full_like(actions.codes, -1), []) if absent else table.labels("candidates")
+    )
     offers = _offers(listed, index)
     if listed.names and not (sound := offers.contain(actions.codes, len(index))).all():
         cure = 'It must list the action taken, as in ["a", "b"] or a|b. See --candidates.'
@@ -148,7 +150,7 @@ def _actions(table: Table, roles: dict[str, Field]) -> tuple[list[str], np.ndarr
     return list(index), actions.codes, offers
 
 
-def _offers(listed: Labels, index: dict[str, int]) -> Offers:
+def _offers(listed: Categories, index: dict[str, int]) -> Offers:
     """Set 0 is every action taken, for rows that list none. `index` gains those never taken."""
     sets = [list(index.values())]
     for text in listed.names:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tolman.bandit.features import Column, Labels
+from tolman.bandit.tables.columns import Categories, Column
 
 CHUNK_CELLS = 2**19
 
@@ -64,7 +64,9 @@ class Log(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Log":
         contexts: dict[str, Column] = {
-            name: Labels(each.codes[rows], each.names) if isinstance(each, Labels) else each[rows]
+            name: Categories(each.codes[rows], each.names)
+            if isinstance(each, Categories)
+            else each[rows]
             for name, each in self.contexts.items()
         }
         return self._replace(

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tolman.bandit.features import Labels
-from tolman.bandit.inputs import column_key
-from tolman.bandit.sources import SUFFIXES, Source, open_file, open_frame, suffix
+from tolman.bandit.tables.columns import Categories, column_key
+from tolman.bandit.tables.sources import SUFFIXES, Source, open_file, open_frame, suffix
 from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.runtime.io.files import expanded
 
@@ -67,11 +66,11 @@ class Table:
     def array(self, expression: str) -> np.ndarray:
         return self.database.execute(f"SELECT {expression} AS x FROM log").fetchnumpy()["x"]
 
-    def labels(self, column: str) -> Labels:
+    def labels(self, column: str) -> Categories:
         distinct = f"SELECT DISTINCT {column} FROM log WHERE {column} IS NOT NULL ORDER BY 1"
         self.database.execute(f"CREATE OR REPLACE TYPE names AS ENUM ({distinct})")
         codes = self.array(f"coalesce(enum_code({column}::names)::INTEGER, -1)")
-        return Labels(codes, self.one("SELECT enum_range(NULL::names)")[0])
+        return Categories(codes, self.one("SELECT enum_range(NULL::names)")[0])
 
     def cell(self, column: str, row: int) -> tuple[str, str | None]:
         """Where the `row`th row of the log came from, and its text in `column`."""

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tolman.bandit.features import Encoder
-from tolman.bandit.inputs import read_allowed, require
-from tolman.bandit.log import Log
-from tolman.bandit.models import RewardModel, Trees
+from tolman.bandit.checks import read_allowed, require
+from tolman.bandit.forking import Stream
+from tolman.bandit.logs.log import Log
+from tolman.bandit.offline.encoder import Encoder
+from tolman.bandit.offline.reward_model import RewardModel, Trees
 from tolman.bandit.saving import write_bandit
-from tolman.bandit.streams import Stream
 from tolman.runtime import Categorical, Decision, EpsilonGreedy
 from tolman.runtime.trees import leaves
 

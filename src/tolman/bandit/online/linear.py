@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from tolman.bandit import inputs as check
-from tolman.bandit.arms import Catalogue, Fixed, Items
-from tolman.bandit.inputs import Action
-from tolman.bandit.ridge import Posterior, from_factor, prior
+from tolman.bandit import checks
+from tolman.bandit.checks import Action
+from tolman.bandit.forking import Guard, Stream
+from tolman.bandit.online.arms import Catalogue, Fixed, Items
+from tolman.bandit.online.ridge import Posterior, from_factor, prior
 from tolman.bandit.saving import write_bandit
-from tolman.bandit.streams import Guard, Stream
+from tolman.bandit.tables.columns import LARGEST
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
 
@@ -48,8 +49,8 @@ class LinearBandit(ABC):
         self._arms = arms = _arms(actions, action_features, len(self.features))
         self.actions = arms.names if isinstance(arms, Fixed) else None
         self.action_features = action_features and int(action_features)
-        self.epsilon = check.require("epsilon", epsilon, 0, 1, ends=True)
-        self.ridge = check.require("ridge", ridge, 0, ends=False)
+        self.epsilon = checks.require("epsilon", epsilon, 0, 1, ends=True)
+        self.ridge = checks.require("ridge", ridge, 0, ends=False)
         self._shape, self._stream = (len(self.features),), Stream(seed)
         self._posterior = prior(arms.models, arms.width, self.ridge)
 
@@ -66,7 +67,7 @@ class LinearBandit(ABC):
         """
         posterior = self._posterior  # Read once: another thread may replace it.
         names, inputs = self._arms.offer(self._context(context), actions)
-        allowed = None if mask is None else check.read_allowed(mask, len(names))
+        allowed = None if mask is None else checks.read_allowed(mask, len(names))
         index, probability, explored = self._draw(posterior, inputs, allowed)
         offered = names
         if allowed is not None:
@@ -80,7 +81,7 @@ class LinearBandit(ABC):
     def act(self, context: Any = (), mask: Any = None, actions: Items | None = None) -> Action:
         """The action with the highest expected reward, with no exploration."""
         names, inputs = self._arms.offer(self._context(context), actions)
-        allowed = np.arange(len(names)) if mask is None else check.read_allowed(mask, len(names))
+        allowed = np.arange(len(names)) if mask is None else checks.read_allowed(mask, len(names))
         return names[allowed[self._arms.means(self._posterior, inputs)[allowed].argmax()]]
 
     def update(self, context: Any, action: Any, reward: Any, actions: Items | None = None) -> None:
@@ -92,10 +93,10 @@ class LinearBandit(ABC):
         if isinstance(action, Decision):
             raise TolmanError("The action is a whole Decision. Give decision.action.")
         if isinstance(action, str) or not hasattr(action, "__len__"):
-            rewards = check.read_numbers("reward", reward, ())[None]
+            rewards = checks.read_numbers("reward", reward, ())[None]
             contexts, action = self._context(context)[None], [action]
         else:
-            rewards = check.read_numbers("reward", reward, (len(action),))
+            rewards = checks.read_numbers("reward", reward, (len(action),))
             if not len(rewards):
                 return
             contexts, action = self._contexts(context, len(rewards)), list(action)
@@ -138,31 +139,31 @@ class LinearBandit(ABC):
     def _context(self, context: Any) -> np.ndarray:
         if type(context) is np.ndarray:
             plain = context.dtype == np.float64 and context.shape == self._shape
-            if plain and context.dot(context) < check.LARGEST:
+            if plain and context.dot(context) < LARGEST:
                 return context
         elif isinstance(context, Mapping):
-            values = check.read_fields(context, self.features)
+            values = checks.read_fields(context, self.features)
             for name, value in zip(self.features, values, strict=True):
-                if not (isinstance(value, (int, float)) and abs(value) < check.LARGEST):
-                    check.read_numbers(f"context[{name!r}]", value, ())
+                if not (isinstance(value, (int, float)) and abs(value) < LARGEST):
+                    checks.read_numbers(f"context[{name!r}]", value, ())
             return np.array(values, float)
-        return check.read_numbers("context", context, self._shape)
+        return checks.read_numbers("context", context, self._shape)
 
     def _contexts(self, contexts: Any, count: int) -> np.ndarray:
         if hasattr(contexts, "keys"):  # A data frame, or a mapping of columns.
-            contexts = list(zip(*check.read_fields(contexts, self.features), strict=False))
+            contexts = list(zip(*checks.read_fields(contexts, self.features), strict=False))
         elif isinstance(contexts, Sequence) and contexts and isinstance(contexts[0], Mapping):
             contexts = [self._context(context) for context in contexts]
         if not self.features and not np.size(contexts):
             return np.zeros((count, 0))
-        return check.read_numbers("context", contexts, (count, *self._shape))
+        return checks.read_numbers("context", contexts, (count, *self._shape))
 
 
 def _feature_names(features: int | Sequence[str]) -> tuple[str, ...]:
     if isinstance(features, (int, Integral)):
-        _require_room(1, check.require_count("features", features, 0))
+        _require_room(1, checks.require_count("features", features, 0))
         return tuple(f"x{index}" for index in range(features))
-    return tuple(map(str, check.read_names("features", features)))
+    return tuple(map(str, checks.read_names("features", features)))
 
 
 def _arms(

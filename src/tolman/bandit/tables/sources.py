@@ -15,7 +15,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from tolman.bandit.inputs import column_key
+from tolman.bandit.tables.columns import column_key
 from tolman.runtime.errors import TolmanError
 
 PARQUET, JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from tolman.bandit import estimators
+from tolman.bandit.offline import estimators
 
 
 def skewed(rows=400):

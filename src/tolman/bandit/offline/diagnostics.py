@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tolman.bandit.estimators import Estimate, effective_size
-from tolman.bandit.features import says_nothing
-from tolman.bandit.log import Log
+from tolman.bandit.logs.log import Log
+from tolman.bandit.offline.encoder import says_nothing
+from tolman.bandit.offline.estimators import Estimate, effective_size
 from tolman.runtime.errors import suggest
 
 

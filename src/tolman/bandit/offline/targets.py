@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tolman.bandit.features import Column, Labels
-from tolman.bandit.log import Log, chunks
-from tolman.bandit.online import LinearBandit
-from tolman.bandit.policy import FittedPolicy
+from tolman.bandit.logs.log import Log, chunks
+from tolman.bandit.offline.policy import FittedPolicy
+from tolman.bandit.online.linear import LinearBandit
 from tolman.bandit.storage import unpack
+from tolman.bandit.tables.columns import Categories, Column
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import expanded, read_file, reading
 
@@ -129,7 +129,7 @@ def _plan_bandit(bandit: LinearBandit) -> Plan:
 
 
 def _from_column(log: Log, name: str, column: Column) -> Deterministic:
-    assert isinstance(column, Labels)
+    assert isinstance(column, Categories)
     if (empty := column.codes < 0).any():
         raise _empty(name, empty, "Name the action that the target would take there.")
     return _named(log, column.names, column.codes)

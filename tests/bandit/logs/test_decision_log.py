@@ -8,7 +8,7 @@ import pytest
 
 from tolman import TolmanError
 from tolman.bandit import DecisionLog, LinUCB, evaluate, fit
-from tolman.bandit.reading import read_log
+from tolman.bandit.logs.reading import read_log
 
 BANDIT = LinUCB(["007", "b", "c"], features=1, epsilon=1, seed=0)
 

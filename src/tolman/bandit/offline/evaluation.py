@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from tolman.bandit import cautions, estimators, targets
-from tolman.bandit.estimators import Estimate
-from tolman.bandit.inputs import require, require_count, require_one_of
-from tolman.bandit.learning import MODELS, encode, learn
-from tolman.bandit.log import Log, chunks
-from tolman.bandit.reading import Layout, read_log
-from tolman.bandit.targets import Target
+from tolman.bandit.checks import require, require_count, require_one_of
+from tolman.bandit.logs.log import Log, chunks
+from tolman.bandit.logs.reading import Layout, read_log
+from tolman.bandit.offline import diagnostics, estimators, targets
+from tolman.bandit.offline.estimators import Estimate
+from tolman.bandit.offline.regression import MODELS, encode, learn
+from tolman.bandit.offline.targets import Target
 from tolman.runtime.errors import TolmanError
 
 ESTIMATORS = ("ips", "snips", "dm", "dr")
@@ -94,8 +94,8 @@ def read_method(
 
 def judge(log: Log, target: Target, method: Method) -> Evaluation:
     share, unsupported = target.unsupported(log)
-    lacking = list(cautions.about_support(log, share, unsupported))
-    warnings, size, weights = [*log.notes, *cautions.about_contexts(log), *lacking], np.nan, None
+    lacking = list(diagnostics.about_support(log, share, unsupported))
+    warnings, size, weights = [*log.notes, *diagnostics.about_contexts(log), *lacking], np.nan, None
     if log.propensities is None:
         warnings.append(
             "The log has no propensities, so only the direct method applies, and it is only as "
@@ -104,15 +104,15 @@ def judge(log: Log, target: Target, method: Method) -> Evaluation:
     else:
         weights = target.logged(log) / log.propensities
         size = estimators.effective_size(weights)
-        warnings += cautions.about_weights(weights, log.rewards)
+        warnings += diagnostics.about_weights(weights, log.rewards)
         if not lacking:
-            warnings += cautions.about_propensities(weights)
+            warnings += diagnostics.about_propensities(weights)
         warnings += _clip(weights, method.clip)
     estimates = _estimates(log, target, weights, method)
     for name, estimate in estimates.items() if share else ():
         guessed = name != "ips" or not size  # With no row at all, IPS already spans every reward.
         estimates[name] = estimators.widen(estimate, share, log.rewards, guessed=guessed)
-    warnings += cautions.about_model(estimates)
+    warnings += diagnostics.about_model(estimates)
     logged = estimators.mean(log.rewards, method.confidence)
     return Evaluation(len(log.rewards), estimates, logged, size, method.confidence, warnings)
 

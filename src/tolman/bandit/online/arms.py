@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tolman.bandit.inputs import Action, read_names, read_numbers, require_count
-from tolman.bandit.ridge import Posterior
+from tolman.bandit.checks import Action, read_names, read_numbers, require_count
+from tolman.bandit.online.ridge import Posterior
 from tolman.runtime.errors import TolmanError, suggest
 
 Items: TypeAlias = Mapping[Any, Any]

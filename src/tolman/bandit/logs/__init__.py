@@ -1,0 +1,1 @@
+"""Writing decisions down, joining their rewards, and reading any log as arrays."""

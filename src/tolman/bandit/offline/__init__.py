@@ -1,0 +1,1 @@
+"""What a log is good for: judging a policy, and fitting a better one."""

@@ -1,0 +1,1 @@
+"""Bandits that choose and learn while they serve. They need only NumPy."""
