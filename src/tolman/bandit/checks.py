@@ -7,16 +7,20 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tolman.bandit.tables.columns import LARGEST, column_key
+from tolman.bandit.tables.columns import LARGEST
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.masks import read_mask
 from tolman.runtime.spaces import Choice, Spaces
 
 Action: TypeAlias = str | int
+Context: TypeAlias = Mapping[str, object] | ArrayLike
+"""What is known before a choice: values by name, or a vector."""
+Mask: TypeAlias = ArrayLike
 
 
-def require(name: str, value: Any, low: float, high: float = math.inf, *, ends: bool) -> float:
+def require(name: str, value: object, low: float, high: float = math.inf, *, ends: bool) -> float:
     """`value` as a float between `low` and `high`, which themselves count only if `ends`."""
     if isinstance(value, Real):
         number = float(value)
@@ -29,7 +33,7 @@ def require(name: str, value: Any, low: float, high: float = math.inf, *, ends: 
     raise TolmanError(f"{name} is {value!r:.60}. Give a number {wanted}.")
 
 
-def require_count(name: str, value: Any, low: int) -> int:
+def require_count(name: str, value: object, low: int) -> int:
     if not isinstance(value, Integral) or int(value) < low:
         raise TolmanError(f"{name} is {value!r:.60}. Give a whole number of at least {low}.")
     return int(value)
@@ -41,11 +45,13 @@ def require_one_of(name: str, value: str, valid: Sequence[str]) -> str:
     return value
 
 
-def read_names(name: str, given: Iterable[Any]) -> tuple[Action, ...]:
+def read_names(name: str, given: Iterable[object]) -> tuple[Action, ...]:
     """Distinct strings or whole numbers, as the plain Python values that a log or file holds."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise TolmanError(f"{name} is {given!r:.60}. Give a count, or a list of names.")
-    names = tuple(item.item() if isinstance(item, np.generic) else item for item in given)
+    names: tuple[Any, ...] = tuple(
+        item.item() if isinstance(item, np.generic) else item for item in given
+    )
     for item in names:
         if type(item) is not int and not (isinstance(item, str) and item.strip()):
             raise TolmanError(f"{name} holds {item!r:.60}. Use names or whole numbers.")
@@ -55,7 +61,7 @@ def read_names(name: str, given: Iterable[Any]) -> tuple[Action, ...]:
     return names
 
 
-def read_numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def read_numbers(name: str, value: object, shape: tuple[int, ...]) -> np.ndarray:
     """`value` as finite floats of `shape`."""
     try:
         array = np.asarray(value, float)
@@ -72,20 +78,7 @@ def read_numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def read_fields(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
-    """The values of `names` in `row`, regardless of case and outer spaces."""
-    if not hasattr(row, "keys"):
-        raise TolmanError(f"The context is {row!r:.60}. Give a mapping with the keys {names}.")
-    try:
-        return [row[name] for name in names]
-    except KeyError:
-        values = {column_key(key): value for key, value in row.items()}
-    if missing := [name for name in names if column_key(name) not in values]:
-        raise TolmanError(f"The context has no {missing[0]!r}. Give all of {list(names)}.")
-    return [values[column_key(name)] for name in names]
-
-
-def read_allowed(mask: Any, actions: int) -> np.ndarray:
+def read_allowed(mask: Mask, actions: int) -> np.ndarray:
     """The indices that `mask` allows."""
     spaces = Spaces(None, Choice(np.asarray(actions), np.asarray(0)))
     allowed = read_mask(spaces, mask).nonzero()[0]

@@ -9,35 +9,35 @@ import numpy as np
 from tolman.bandit.checks import require_count
 
 
-class Stream:
+class ForkSafeRandom:
     """Holds `rng`. In a forked child it is a fresh one, or all workers would explore in step."""
 
     def __init__(self, seed: int | None) -> None:
         self.rng = np.random.default_rng(seed if seed is None else require_count("seed", seed, 0))
-        _STREAMS.add(self)
+        _GENERATORS.add(self)
 
     def __setstate__(self, state: dict[str, np.random.Generator]) -> None:
         """A copy, or one that is unpickled, never meets `__init__`."""
         vars(self).update(state)
-        _STREAMS.add(self)
+        _GENERATORS.add(self)
 
 
-class Guard:
+class ForkSafeLock:
     """Holds `lock`. In a forked child it is a fresh one: a thread that had it is not there."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        _GUARDS.append(self)
+        _LOCKS.append(self)
 
 
-_STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
-_GUARDS: list[Guard] = []
+_GENERATORS: weakref.WeakSet[ForkSafeRandom] = weakref.WeakSet()
+_LOCKS: list[ForkSafeLock] = []
 
 
 def _renew() -> None:
-    for stream in _STREAMS:
+    for stream in _GENERATORS:
         stream.rng = np.random.default_rng()
-    for guard in _GUARDS:
+    for guard in _LOCKS:
         guard.lock = threading.Lock()
 
 

@@ -46,7 +46,7 @@ def test_a_reward_finds_its_decision_in_another_workers_file(tmp_path):
     third.reward(early, 2, time=ago(810))
     log = read(tmp_path)
     assert len(list(tmp_path.iterdir())) == 3
-    assert (log.rewards.tolist(), log.notes) == ([2, -1, 3], ())
+    assert (log.rewards.tolist(), log.warnings) == ([2, -1, 3], ())
     assert read(tmp_path, default_reward=0.5).rewards.tolist() == [2, 0.5, 3]
 
 
@@ -58,7 +58,7 @@ def test_late_repeated_and_stray_rewards_are_counted_aloud(tmp_path):
     found = read(tmp_path)
     assert found.rewards.tolist() == [0, 2]
     for note, cause in zip(
-        found.notes, ["after the wait", "already had", "no decision"], strict=True
+        found.warnings, ["after the wait", "already had", "no decision"], strict=True
     ):
         assert cause in note
         assert note.endswith(": 1.")
@@ -71,7 +71,7 @@ def test_quick_rewards_do_not_count_while_their_peers_still_wait(tmp_path):
     log.reward(decide(log, 20), 1)
     waiting = decide(log, 10)
     assert read(tmp_path).rewards.tolist() == [0]
-    assert read(tmp_path).notes[0].endswith("is not over: 2.")
+    assert read(tmp_path).warnings[0].endswith("is not over: 2.")
     log.reward(waiting, 2)
     assert read(tmp_path).rewards.tolist() == [0, 1, 2]
 
@@ -91,7 +91,7 @@ def test_a_line_torn_by_a_crash_costs_only_itself(tmp_path):
     decide(DecisionLog(tmp_path, wait=1), 5)
     found = read(tmp_path)
     assert len(found.rewards) == 2
-    assert found.notes == (f"The last line of {path} is unfinished, and was left out.",)
+    assert found.warnings == (f"The last line of {path} is unfinished, and was left out.",)
 
 
 def test_two_decisions_may_not_share_an_id(tmp_path):

@@ -64,7 +64,7 @@ def test_a_table_as_people_save_it_gives_the_clean_rows(text, write):
 
 def test_skipped_lines_are_counted_aloud(write):
     path = write("Clicks,,,\n" + CLEAN + ",,,\n,,,\n")
-    assert read(path).notes == (
+    assert read(path).warnings == (
         f"Lines above the header skipped in {path}: 1.",
         f"Lines of empty cells skipped in {path}: 2.",
     )
@@ -135,7 +135,7 @@ def test_a_damaged_file_is_refused_with_its_cause(name, text, message, write):
 def test_only_local_files_and_tables_are_logs(tmp_path):
     for log, message in [
         (tmp_path / "gone.csv", "There is no file or folder"),
-        (tmp_path, "holds no log"),
+        (tmp_path, "holds no table"),
         (3.5, "Cannot read the float"),
     ]:
         with pytest.raises(TolmanError, match=message):
@@ -167,7 +167,7 @@ def with_column(name, cells):
 def test_candidates_may_be_spelled_in_several_ways(listed):
     log = read(with_column("candidates", [listed]))
     assert log.names == ["a b", "007"]
-    assert log.offers.mask(np.arange(1), 2).all()
+    assert log.candidates.mask(np.arange(1), 2).all()
 
 
 def test_an_action_that_was_not_on_offer_is_refused():

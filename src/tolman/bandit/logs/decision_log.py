@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tolman.bandit.checks import read_numbers, require
-from tolman.bandit.forking import Guard
+from tolman.bandit.forking import ForkSafeLock
 from tolman.bandit.tables.columns import column_key
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
@@ -19,7 +19,7 @@ from tolman.runtime.io.files import expanded
 RESERVED = {"tolman", "action", "propensity", "candidates", "reward", "context"}
 """Names that a context may not use, because its fields are read back as columns beside these."""
 
-_WRITING = Guard()  # One for all logs, so that each can be sent to a worker.
+_WRITING = ForkSafeLock()  # One for all logs, so that each can be sent to a worker.
 
 
 class DecisionLog:

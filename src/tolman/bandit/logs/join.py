@@ -13,19 +13,19 @@ EVENT_FIELDS = {
 
 _EVENTS = """
 CREATE TABLE events AS
-SELECT *, epoch(TRY_CAST(event_time AS TIMESTAMPTZ)) AS moment,
-    coalesce($wait, TRY_CAST(event_wait AS DOUBLE)) AS patience
+SELECT *, epoch(TRY_CAST(event_time AS TIMESTAMPTZ)) AS seconds,
+    coalesce($wait, TRY_CAST(event_wait AS DOUBLE)) AS wait
 FROM (SELECT rowid AS place, * FROM cells)
 """
 
 _JOIN = """
 CREATE TABLE joined AS
 SELECT decision.*, earliest.value, earliest.arrival,
-    coalesce(earliest.arrival <= moment + patience, false) AS rewarded,
-    moment + patience > $now AS young
+    coalesce(earliest.arrival <= seconds + wait, false) AS rewarded,
+    seconds + wait > $now AS recent
 FROM events AS decision
 LEFT JOIN (
-    SELECT event_id, first(reward ORDER BY moment, place) AS value, min(moment) AS arrival
+    SELECT event_id, first(reward ORDER BY seconds, place) AS value, min(seconds) AS arrival
     FROM events WHERE event_tolman = 'reward' GROUP BY event_id
 ) AS earliest USING (event_id)
 WHERE event_tolman = 'decision'
@@ -37,7 +37,7 @@ SELECT * REPLACE (
     CASE WHEN rewarded THEN value ELSE coalesce($fallback::VARCHAR, event_default_reward) END
     AS reward
 )
-FROM joined WHERE NOT (young AND $waiting) ORDER BY moment, place
+FROM joined WHERE NOT (recent AND $waiting) ORDER BY seconds, place
 """
 
 
@@ -56,7 +56,7 @@ def context_fields(table: Table) -> list[str]:
 
 
 def join_rewards(table: Table, wait: float | None, default_reward: float | None) -> list[str]:
-    """Make `log` one row for each settled decision. Returns a note on everything not counted.
+    """Make `rows` one row for each settled decision. Returns a note on everything not counted.
 
     While any decision still waits, all those within their wait are left out, rewarded or not.
     Keeping only the ones with a quick reward would flatter every policy.
@@ -64,22 +64,22 @@ def join_rewards(table: Table, wait: float | None, default_reward: float | None)
     table.database.execute(_EVENTS, {"wait": wait})
     _check_events(table)
     table.database.execute(_JOIN, {"now": time.time()})
-    decisions, young, waiting, late, matched = table.one(
-        "SELECT count(*), count(*) FILTER (young), count(*) FILTER (young AND NOT rewarded), "
+    decisions, recent, waiting, late, matched = table.one(
+        "SELECT count(*), count(*) FILTER (recent), count(*) FILTER (recent AND NOT rewarded), "
         "count(arrival) FILTER (NOT rewarded), count(arrival) FROM joined"
     )
     rewards, ids = table.one(
         "SELECT count(*), count(DISTINCT event_id) FROM events WHERE event_tolman = 'reward'"
     )
-    if waiting and young == decisions:
+    if waiting and recent == decisions:
         raise TolmanError(
             f"All {decisions:,} decisions are still within their wait for a reward. "
             "Try again later, or shorten the wait with --wait SECONDS."
         )
     table.database.execute(_SETTLE, {"fallback": default_reward, "waiting": bool(waiting)})
-    table.database.execute("CREATE OR REPLACE VIEW log AS FROM settled")
+    table.database.execute("CREATE OR REPLACE VIEW rows AS FROM settled")
     counts = {
-        "Decisions left out because their wait for a reward is not over": young if waiting else 0,
+        "Decisions left out because their wait for a reward is not over": recent if waiting else 0,
         "Rewards not counted because they came after the wait (--wait changes it)": late,
         "Rewards not counted because their decision already had one": rewards - ids,
         "Rewards not counted because no decision has their id (is a file missing?)": ids - matched,
@@ -89,8 +89,8 @@ def join_rewards(table: Table, wait: float | None, default_reward: float | None)
 
 def _check_events(table: Table) -> None:
     (damaged,) = table.one(
-        "SELECT min(place) FROM events WHERE event_id IS NULL OR moment IS NULL OR NOT coalesce("
-        "event_tolman = 'reward' OR event_tolman = 'decision' AND patience IS NOT NULL, false)"
+        "SELECT min(place) FROM events WHERE event_id IS NULL OR seconds IS NULL OR NOT coalesce("
+        "event_tolman = 'reward' OR event_tolman = 'decision' AND wait IS NOT NULL, false)"
     )
     if damaged is not None:
         raise TolmanError(

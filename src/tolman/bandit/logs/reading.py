@@ -1,23 +1,23 @@
 """From a log as people have it to a `Log`."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import numpy as np
 
 from tolman.bandit.checks import read_numbers, require
+from tolman.bandit.logs.candidates import Candidates, read_candidates
 from tolman.bandit.logs.join import EVENT_FIELDS, context_fields, holds_events, join_rewards
-from tolman.bandit.logs.log import Log, Offers
+from tolman.bandit.logs.log import Log
 from tolman.bandit.tables import cells
-from tolman.bandit.tables.columns import Categories, column_key
-from tolman.bandit.tables.table import Field, Table, open_table
+from tolman.bandit.tables.columns import Categories, Column, column_key
+from tolman.bandit.tables.table import Field, Table, Tables, open_table
 from tolman.runtime.errors import TolmanError, suggest
 
 
-class Layout(TypedDict, total=False):
+class LogOptions(TypedDict, total=False):
     """How to read a log. Column names match regardless of case and outer spaces."""
 
     action: str
@@ -41,32 +41,34 @@ class Layout(TypedDict, total=False):
 
 
 def read_log(
-    log: Any, needs: Mapping[str, bool], *, needs_propensity: bool, **layout: Unpack[Layout]
-) -> tuple[Log, dict[str, Any]]:
+    log: Tables, needs: Mapping[str, bool], *, needs_propensity: bool, **layout: Unpack[LogOptions]
+) -> tuple[Log, dict[str, Column]]:
     """The log, and the further columns that `needs` names, as numbers where it says true."""
-    if unknown := layout.keys() - Layout.__annotations__.keys():
+    if unknown := layout.keys() - LogOptions.__annotations__.keys():
         name = min(unknown)
-        raise TolmanError(f"There is no option {name!r}. {suggest(name, Layout.__annotations__)}")
+        raise TolmanError(
+            f"There is no option {name!r}. {suggest(name, LogOptions.__annotations__)}"
+        )
     roles = _roles(layout, needs_propensity)
     comma, encoding = layout.get("decimal_comma", False), layout.get("encoding", "utf-8")
-    with open_table(log, encoding, [field.name for field in roles.values()]) as table:
+    with open_table(log, encoding, [field.name for field in roles.values()], "context") as table:
         kinds = _context_kinds(table, layout, roles)
         wanted = [*kinds.items(), *needs.items()]
         further = {f"c{index}": Field(name) for index, (name, _) in enumerate(wanted)}
-        notes = _load(table, roles | further, layout)
+        warnings = _load(table, roles | further, layout)
         columns = [
-            cells.context(table, column, name, numeric, comma)
+            cells.numbers_or_categories(table, column, name, numeric, comma)
             for column, (name, numeric) in zip(further, wanted, strict=True)
         ]
-        names, actions, offers = _actions(table, roles)
+        names, actions, candidates = _actions(table, roles)
         rewards = cells.numbers(table, "reward", roles["reward"].name, comma)
         propensities = _propensities(table, roles["propensity"].name, comma)
     contexts = dict(zip(kinds, columns, strict=False))
     needed = dict(zip(needs, columns[len(kinds) :], strict=True))
-    return Log(names, actions, rewards, propensities, offers, contexts, notes), needed
+    return Log(names, actions, rewards, propensities, candidates, contexts, warnings), needed
 
 
-def _roles(layout: Layout, needs_propensity: bool) -> dict[str, Field]:
+def _roles(layout: LogOptions, needs_propensity: bool) -> dict[str, Field]:
     propensity, candidates = layout.get("propensity"), layout.get("candidates")
     required = propensity or needs_propensity
     return {
@@ -77,8 +79,8 @@ def _roles(layout: Layout, needs_propensity: bool) -> dict[str, Field]:
     }
 
 
-def _load(table: Table, fields: dict[str, Field], layout: Layout) -> tuple[str, ...]:
-    notes = [note for source in table.sources for note in source.notes]
+def _load(table: Table, fields: dict[str, Field], layout: LogOptions) -> tuple[str, ...]:
+    warnings = [note for source in table.sources for note in source.warnings]
     wait, default = layout.get("wait"), layout.get("default_reward")
     if holds_events(table):
         if column_key(fields["reward"].name) == "reward":  # There may be none yet.
@@ -86,17 +88,19 @@ def _load(table: Table, fields: dict[str, Field], layout: Layout) -> tuple[str, 
         table.load(fields | EVENT_FIELDS)
         wait = None if wait is None else require("wait", wait, 0, ends=False)
         default = None if default is None else float(read_numbers("default_reward", default, ()))
-        notes += join_rewards(table, wait, default)
+        warnings += join_rewards(table, wait, default)
     elif wait is None and default is None:
         table.load(fields)
     else:
         raise TolmanError("--wait and --default-reward are for a DecisionLog. Leave them out.")
-    if table.one("FROM log LIMIT 1") is None:
+    if table.one("FROM rows LIMIT 1") is None:
         raise TolmanError(f"{table.sources[0].name} has no decisions. Give a log with some.")
-    return tuple(notes)
+    return tuple(warnings)
 
 
-def _context_kinds(table: Table, layout: Layout, roles: dict[str, Field]) -> dict[str, bool | None]:
+def _context_kinds(
+    table: Table, layout: LogOptions, roles: dict[str, Field]
+) -> dict[str, bool | None]:
     """Each context column, with false if it is declared categorical."""
     outcomes = {column_key(field.name): role for role, field in roles.items()}
     columns = context_fields(table) if holds_events(table) else table.columns
@@ -133,43 +137,20 @@ def _propensities(table: Table, name: str, decimal_comma: bool) -> np.ndarray | 
     return values
 
 
-def _actions(table: Table, roles: dict[str, Field]) -> tuple[list[str], np.ndarray, Offers]:
-    actions = table.labels("action")
+def _actions(table: Table, roles: dict[str, Field]) -> tuple[list[str], np.ndarray, Candidates]:
+    actions = table.categories("action")
     if not (sound := actions.codes >= 0).all():
         cure = "Name the action that was taken, or remove the row."
         cells.refuse(table, "action", roles["action"].name, sound, cure)
     index = {name: code for code, name in enumerate(actions.names)}
     absent = not table.has(roles["candidates"].name)
     listed = (
-        Categories(np.full_like(actions.codes, -1), []) if absent else table.labels("candidates")
+        Categories(np.full_like(actions.codes, -1), [])
+        if absent
+        else table.categories("candidates")
     )
-    offers = _offers(listed, index)
+    offers = read_candidates(listed, index)
     if listed.names and not (sound := offers.contain(actions.codes, len(index))).all():
         cure = 'It must list the action taken, as in ["a", "b"] or a|b. See --candidates.'
         cells.refuse(table, "candidates", roles["candidates"].name, sound, cure)
     return list(index), actions.codes, offers
-
-
-def _offers(listed: Categories, index: dict[str, int]) -> Offers:
-    """Set 0 is every action taken, for rows that list none. `index` gains those never taken."""
-    sets = [list(index.values())]
-    for text in listed.names:
-        sets.append(sorted({index.setdefault(name, len(index)) for name in _split(text)}))
-    members = np.array([action for each in sets for action in each], np.int64)
-    return Offers(listed.codes + 1, np.array([len(each) for each in sets]), members)
-
-
-def _split(text: str) -> list[str]:
-    """The names in a JSON list, a list as Python or DuckDB prints it, or `a|b`."""
-    try:
-        items = json.loads(text, parse_int=str, parse_float=str)
-    except (ValueError, RecursionError):
-        items = None
-    if not isinstance(items, list):
-        listed = text[0] + text[-1] in ("[]", "()")
-        items = [re.sub(r"\\(.)", r"\1", "".join(parts)) for parts in _ITEM.findall(text[1:-1])]
-        items = items if listed else text.split("|")
-    return [name for item in items if (name := str(item).strip())]
-
-
-_ITEM = re.compile(r"""\s*(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,]+))""")

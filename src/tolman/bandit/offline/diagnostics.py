@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from tolman.bandit.logs.log import Log
-from tolman.bandit.offline.encoder import says_nothing
+from tolman.bandit.offline.encoder import is_uninformative
 from tolman.bandit.offline.estimators import Estimate, effective_size
 from tolman.runtime.errors import suggest
 
 
-def about_support(log: Log, share: float, names: list[str]) -> Iterator[str]:
+def check_support(log: Log, share: float, names: list[str]) -> Iterator[str]:
     if share:
         listed = ", ".join(f"{name!r:.40}" for name in names[:5]) + ", ..." * (len(names) > 5)
         hint = "" if names[0] in log.names else f" {suggest(names[0], log.names)}"
@@ -22,13 +22,13 @@ def about_support(log: Log, share: float, names: list[str]) -> Iterator[str]:
         )
 
 
-def about_contexts(log: Log) -> Iterator[str]:
+def check_contexts(log: Log) -> Iterator[str]:
     for name, column in log.contexts.items():
-        if says_nothing(column):
+        if is_uninformative(column):
             yield f"The context {name!r:.60} is of no use: it is empty, or text that never repeats."
 
 
-def about_model(estimates: dict[str, Estimate]) -> Iterator[str]:
+def check_model(estimates: dict[str, Estimate]) -> Iterator[str]:
     if {"dm", "dr"} <= estimates.keys():
         direct, robust = estimates["dm"], estimates["dr"]
         if direct.value < robust.low or direct.value > robust.high:
@@ -38,7 +38,7 @@ def about_model(estimates: dict[str, Estimate]) -> Iterator[str]:
             )
 
 
-def about_weights(weights: np.ndarray, rewards: np.ndarray) -> Iterator[str]:
+def check_weights(weights: np.ndarray, rewards: np.ndarray) -> Iterator[str]:
     size, rows = effective_size(weights), len(weights)
     if not size:
         yield "The target never agrees with the log, so no row carries the estimate."
@@ -54,7 +54,7 @@ def about_weights(weights: np.ndarray, rewards: np.ndarray) -> Iterator[str]:
         )
 
 
-def about_propensities(weights: np.ndarray) -> Iterator[str]:
+def check_propensities(weights: np.ndarray) -> Iterator[str]:
     """With true propensities and full support, the weights average 1."""
     average, error = weights.mean(), weights.std() / math.sqrt(len(weights))
     if effective_size(weights) >= 30 and abs(average - 1) > max(5 * error, 0.02):

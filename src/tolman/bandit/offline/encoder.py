@@ -1,14 +1,13 @@
 """From numeric and categorical contexts to a matrix, the same way for a log and for one row."""
 
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tolman.bandit.checks import read_fields
+from tolman.bandit.contexts import level, read_fields
 from tolman.bandit.tables.columns import LARGEST, MISSING, Categories, Column
 from tolman.runtime.errors import TolmanError
 
@@ -35,18 +34,18 @@ class Encoder:
         }
         self.width = sum(len(each) for each in columns.values())
 
-    def compact(self, contexts: Mapping[str, Column]) -> list[np.ndarray]:
+    def index(self, contexts: Mapping[str, Column]) -> list[np.ndarray]:
         """One `[rows]` array for each column: its numbers, or positions among its levels."""
-        return [self._compact(name, contexts[name]) for name in self.columns]
+        return [self._index(name, contexts[name]) for name in self.columns]
 
-    def compact_row(self, row: Mapping[str, Any]) -> list[np.ndarray]:
+    def index_row(self, row: Mapping[str, Any]) -> list[np.ndarray]:
         values = zip(self.columns, read_fields(row, list(self.columns)), strict=True)
-        return [np.array([self._compact_value(name, value)]) for name, value in values]
+        return [np.array([self._index_value(name, value)]) for name, value in values]
 
-    def expand(self, compact: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    def encode(self, indexed: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
         """`[len(rows), width]` features between 0 and 1."""
         blocks = [np.zeros((len(rows), 0))]
-        for marks, column in zip(self.columns.values(), compact, strict=True):
+        for marks, column in zip(self.columns.values(), indexed, strict=True):
             values = column[rows, None]
             if isinstance(marks, np.ndarray):
                 ramps = np.clip((values - marks[:-1]) / (marks[1:] - marks[:-1]), 0, 1)
@@ -55,13 +54,13 @@ class Encoder:
                 blocks.append(values == np.arange(len(marks)))
         return np.concatenate(blocks, axis=1)
 
-    def _compact(self, name: str, column: Column) -> np.ndarray:
+    def _index(self, name: str, column: Column) -> np.ndarray:
         if not isinstance(column, Categories):
             return column
-        positions = [self._compact_value(name, level) for level in column.names]
+        positions = [self._index_value(name, level) for level in column.names]
         return np.array([*positions, -1], np.int32)[column.codes]
 
-    def _compact_value(self, name: str, value: Any) -> float:
+    def _index_value(self, name: str, value: Any) -> float:
         if not self.numeric[name]:
             return -1 if value is None else self._positions[name].get(level(value), -1)
         if str(value).strip().lower() in MISSING:
@@ -83,17 +82,9 @@ def fit_encoder(contexts: Mapping[str, Column]) -> Encoder:
     )
 
 
-def says_nothing(column: Column) -> bool:
+def is_uninformative(column: Column) -> bool:
     """Whether no feature comes of it: it is empty, or a category of which no value repeats."""
     return not _levels(column) if isinstance(column, Categories) else bool(np.isnan(column).all())
-
-
-def level(value: Any) -> str:
-    """One spelling for a category, whether it came from a file or from Python: 3.0 is 3."""
-    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
 
 
 def _levels(column: Categories) -> list[str]:

@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 def ips(weights: np.ndarray, rewards: np.ndarray, confidence: float) -> Estimate:
     """Inverse propensity scoring (Horvitz and Thompson 1952)."""
     if not (terms := weights * rewards).any():
-        return _unvarying(0.0, weights, rewards, confidence)
+        return _constant_rewards(0.0, weights, rewards, confidence)
     return mean(terms, confidence)
 
 
@@ -34,7 +34,7 @@ def snips(weights: np.ndarray, rewards: np.ndarray, confidence: float) -> Estima
     value = float(weights @ rewards / weights.sum())
     counted = weights > 0
     if rewards.min(where=counted, initial=np.inf) == rewards.max(where=counted, initial=-np.inf):
-        return _unvarying(float(rewards[counted.argmax()]), weights, rewards, confidence)
+        return _constant_rewards(float(rewards[counted.argmax()]), weights, rewards, confidence)
     influence = weights * (rewards - value) / weights.mean()
     bounds = np.clip(_interval(value, influence, confidence), rewards.min(), rewards.max())
     return Estimate(*bounds.tolist())
@@ -103,7 +103,7 @@ def _interval(value: float, influence: np.ndarray, confidence: float) -> Estimat
     return Estimate(value, *(value + error * end for end in ends))
 
 
-def _unvarying(
+def _constant_rewards(
     value: float, weights: np.ndarray, rewards: np.ndarray, confidence: float
 ) -> Estimate:
     """The interval when every row that counts earned `value`, as when none has a click yet.

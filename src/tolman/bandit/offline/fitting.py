@@ -1,22 +1,23 @@
 """Learning a policy from a log."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from tolman.bandit.checks import require
 from tolman.bandit.logs.log import Log
-from tolman.bandit.logs.reading import Layout, read_log
-from tolman.bandit.offline.evaluation import ESTIMATORS, Evaluation, judge, read_method
-from tolman.bandit.offline.policy import FittedPolicy, Origin
-from tolman.bandit.offline.regression import encode, learn
+from tolman.bandit.logs.reading import LogOptions, read_log
+from tolman.bandit.offline.evaluation import ESTIMATORS, Evaluation, estimate_value, read_settings
+from tolman.bandit.offline.policy import FittedPolicy, TrainingLog
+from tolman.bandit.offline.regression import encode_contexts, learn
 from tolman.bandit.offline.targets import from_policy
+from tolman.bandit.tables.table import Tables
 from tolman.runtime.errors import TolmanError
 
 
 def fit(
-    log: Any, *, model: str = "trees", held_out: float = 0.25, epsilon: float = 0.05,
-    confidence: float = 0.95, seed: int = 0, **layout: Unpack[Layout],
+    log: Tables, *, model: str = "trees", held_out: float = 0.25, epsilon: float = 0.05,
+    confidence: float = 0.95, seed: int = 0, **layout: Unpack[LogOptions],
 ) -> tuple[FittedPolicy, Evaluation]:  # fmt: skip
     """Learn which action earns most in each context. Returns the policy and its held-out value.
 
@@ -29,14 +30,14 @@ def fit(
         confidence: The level of the intervals.
         seed: Fixes the split, and the policy's random choices.
     """
-    method = read_method(ESTIMATORS, model, confidence, None, seed)
+    settings = read_settings(ESTIMATORS, model, confidence, None, seed)
     require("held_out", held_out, 0, 1, ends=False)
     require("epsilon", epsilon, 0, 1, ends=True)
     rows, _ = read_log(log, {}, needs_propensity=False, **layout)
     training, testing = _split(rows, held_out, seed)
-    origin = Origin(len(rows.rewards), rows.fingerprint(len(rows.rewards)))
+    origin = TrainingLog(len(rows.rewards), rows.fingerprint(len(rows.rewards)))
     policy = _learn_policy(training, origin, model, epsilon, seed)
-    return policy, judge(testing, from_policy(testing, policy, testing.contexts), method)
+    return policy, estimate_value(testing, from_policy(testing, policy, testing.contexts), settings)
 
 
 def _split(log: Log, held_out: float, seed: int) -> tuple[Log, Log]:
@@ -50,10 +51,12 @@ def _split(log: Log, held_out: float, seed: int) -> tuple[Log, Log]:
     return log.take(order[count:]), log.take(order[:count])
 
 
-def _learn_policy(log: Log, origin: Origin, model: str, epsilon: float, seed: int) -> FittedPolicy:
+def _learn_policy(
+    log: Log, origin: TrainingLog, model: str, epsilon: float, seed: int
+) -> FittedPolicy:
     # An action that was only ever offered has no evidence for it, so the policy leaves it out.
     taken, actions = np.unique(log.actions, return_inverse=True)
     log = log._replace(names=[log.names[index] for index in taken], actions=actions)
-    encoder, compact = encode(log)
-    learned = learn(log, encoder, compact, np.arange(len(actions)), model)
+    encoder, indexed = encode_contexts(log)
+    learned = learn(log, encoder, indexed, np.arange(len(actions)), model)
     return FittedPolicy(log.names, encoder, learned, origin, epsilon, seed)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tolman.bandit.checks import read_allowed, require
-from tolman.bandit.forking import Stream
+from tolman.bandit.checks import Mask, read_allowed, require
+from tolman.bandit.forking import ForkSafeRandom
 from tolman.bandit.logs.log import Log
 from tolman.bandit.offline.encoder import Encoder
 from tolman.bandit.offline.reward_model import RewardModel, Trees
@@ -19,13 +19,13 @@ from tolman.runtime import Categorical, Decision, EpsilonGreedy
 from tolman.runtime.trees import leaves
 
 
-class Origin(NamedTuple):
+class TrainingLog(NamedTuple):
     """The log that a policy was fitted on."""
 
     rows: int
     fingerprint: str
 
-    def begins(self, log: Log) -> bool:
+    def is_start_of(self, log: Log) -> bool:
         """Whether `log` is that one, perhaps with later rows."""
         return log.fingerprint(self.rows) == self.fingerprint
 
@@ -38,13 +38,13 @@ class FittedPolicy:
     """
 
     def __init__(
-        self, actions: Sequence[str], encoder: Encoder, model: RewardModel, origin: Origin,
+        self, actions: Sequence[str], encoder: Encoder, model: RewardModel, origin: TrainingLog,
         epsilon: float, seed: int | None = None,
     ) -> None:  # fmt: skip
         self.actions, self.features = tuple(actions), tuple(encoder.columns)
         self.epsilon = require("epsilon", epsilon, 0, 1, ends=True)
-        self._encoder, self._model, self._origin = encoder, model, origin
-        self._stream = Stream(seed)
+        self._encoder, self._model, self._training_log = encoder, model, origin
+        self._random = ForkSafeRandom(seed)
 
     @cached_property
     def version(self) -> str:
@@ -52,17 +52,17 @@ class FittedPolicy:
         numbers = b"".join(array.tobytes() for array in leaves(self._model))
         return hashlib.sha256(numbers).hexdigest()[:12]
 
-    def act(self, row: Mapping[str, Any], mask: Any = None) -> str:
+    def act(self, row: Mapping[str, object], mask: Mask | None = None) -> str:
         """The action with the highest expected reward."""
         allowed, rewards = self._rewards(row, mask)
         return self.actions[allowed[rewards.argmax()]]
 
-    def sample(self, row: Mapping[str, Any], mask: Any = None) -> Decision:
+    def sample(self, row: Mapping[str, object], mask: Mask | None = None) -> Decision:
         """That action or, with probability `epsilon`, any: a decision that is fit to be logged."""
         allowed, rewards = self._rewards(row, mask)
         uniform = Categorical(np.zeros(len(allowed)))
         distribution = EpsilonGreedy(rewards.argmax(), uniform, self.epsilon)
-        position, drawn = distribution.draw(self._stream.rng)
+        position, drawn = distribution.draw(self._random.rng)
         index, log_prob = int(allowed[position]), min(float(distribution.log_prob(position)), 0.0)
         extras = {
             "probability": math.exp(log_prob), "explored": bool(drawn["explored"]),
@@ -70,13 +70,13 @@ class FittedPolicy:
         }  # fmt: skip
         return Decision(self.actions[index], index, log_prob, extras)
 
-    def reset(self, batch: int | None = None, *, done: Any = None) -> None:
+    def reset(self, batch: int | None = None, *, done: object = None) -> None:
         """Nothing to forget: it is here so that code written for an `Actor` works unchanged."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy, for `tolman.load`."""
         content = {
-            "actions": self.actions, "epsilon": self.epsilon, "origin": self._origin,
+            "actions": self.actions, "epsilon": self.epsilon, "origin": self._training_log,
             "columns": list(self._encoder.columns.items()), "model": self._model,
         }  # fmt: skip
         write_bandit(path, type(self), content)
@@ -89,10 +89,14 @@ class FittedPolicy:
         trial = model.predict(np.zeros((1, encoder.width)))
         if trial.shape != (1, len(actions)) or not np.isfinite(trial).all():
             raise ValueError("its model does not fit its actions")
-        return cls(actions, encoder, model, Origin(*content["origin"]), content["epsilon"], seed)
+        return cls(
+            actions, encoder, model, TrainingLog(*content["origin"]), content["epsilon"], seed
+        )
 
-    def _rewards(self, row: Mapping[str, Any], mask: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _rewards(
+        self, row: Mapping[str, object], mask: Mask | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         count = len(self.actions)
         allowed = np.arange(count) if mask is None else read_allowed(mask, count)
-        features = self._encoder.expand(self._encoder.compact_row(row), np.zeros(1, int))
+        features = self._encoder.encode(self._encoder.index_row(row), np.zeros(1, int))
         return allowed, self._model.predict(features)[0, allowed]

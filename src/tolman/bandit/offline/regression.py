@@ -30,8 +30,8 @@ Design: TypeAlias = Callable[[np.ndarray], np.ndarray]
 """From row numbers to their features."""
 
 
-def encode(log: Log) -> tuple[Encoder, list[np.ndarray]]:
-    """An encoder for the log's contexts, and those contexts in its compact form."""
+def encode_contexts(log: Log) -> tuple[Encoder, list[np.ndarray]]:
+    """An encoder for the log's contexts, and those contexts in its indexed form."""
     if len(log.names) > MOST_ACTIONS:
         raise TolmanError(
             f"The log has {len(log.names):,} actions, past a reward model's limit of "
@@ -43,11 +43,11 @@ def encode(log: Log) -> tuple[Encoder, list[np.ndarray]]:
             f"The context makes {encoder.width:,} features, past the limit of {MOST_FEATURES:,}. "
             "Give --context fewer columns."
         )
-    return encoder, encoder.compact(log.contexts)
+    return encoder, encoder.index(log.contexts)
 
 
 def learn(
-    log: Log, encoder: Encoder, compact: Sequence[np.ndarray], rows: np.ndarray, model: str
+    log: Log, encoder: Encoder, indexed: Sequence[np.ndarray], rows: np.ndarray, model: str
 ) -> RewardModel:
     """Learn from `rows`, which must be in random order. `model` is one of `MODELS`."""
     limit = FIT_CELLS // (encoder.width + len(PENALTIES))
@@ -57,7 +57,7 @@ def learn(
     left = log.rewards - (mean := log.rewards[rows].mean())
 
     def features(rows: np.ndarray) -> np.ndarray:
-        return encoder.expand(compact, rows)
+        return encoder.encode(indexed, rows)
 
     centre = features(rows[:limit]).mean(axis=0)
     centres = np.array([features(g).mean(axis=0) if len(g) else centre for g in groups])

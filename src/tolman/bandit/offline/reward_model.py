@@ -39,7 +39,7 @@ class RewardModel(NamedTuple):
     trees: Trees | None = None
 
     @property
-    def cells(self) -> int:
+    def row_size(self) -> int:
         """How many numbers the prediction of one row holds at once."""
         return sum(self.weights.shape) + (0 if self.trees is None else 4 * len(self.trees.roots))
 

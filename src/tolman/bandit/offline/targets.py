@@ -21,18 +21,20 @@ class Uniform:
 
     def logged(self, log: Log) -> np.ndarray:
         """`[rows]`: the probability of the action that the log took."""
-        return (1 / log.offers.sizes)[log.offers.sets]
+        return (1 / log.candidates.sizes)[log.candidates.sets]
 
     def expect(self, log: Log, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The mean of `[len(rows), actions]` values under the target."""
-        return values.mean(axis=1, where=log.offers.mask(rows, values.shape[1]))
+        return values.mean(axis=1, where=log.candidates.mask(rows, values.shape[1]))
 
     def unsupported(self, log: Log) -> tuple[float, list[str]]:
         """The share of its choices on which the log has no evidence, and their actions."""
         lacking = ~log.taken
         if not lacking.any():
             return 0.0, []
-        return float(log.offers.share(lacking).mean()), [log.names[i] for i in lacking.nonzero()[0]]
+        return float(log.candidates.share(lacking).mean()), [
+            log.names[i] for i in lacking.nonzero()[0]
+        ]
 
 
 class Deterministic(NamedTuple):
@@ -55,15 +57,16 @@ class Deterministic(NamedTuple):
     def unsupported(self, log: Log) -> tuple[float, list[str]]:
         taken = np.pad(log.taken, (0, len(self.names) - len(log.names)))
         lacking = ~taken[self.choices]
-        if len(log.offers.sizes) > 1:
-            lacking |= ~log.offers.contain(self.choices, len(self.names))
+        if len(log.candidates.sizes) > 1:
+            lacking |= ~log.candidates.contain(self.choices, len(self.names))
         return float(lacking.mean()), [self.names[i] for i in np.unique(self.choices[lacking])]
 
 
 Target: TypeAlias = Uniform | Deterministic
+TargetLike: TypeAlias = str | os.PathLike[str] | FittedPolicy | LinearBandit
 
 
-class Plan(NamedTuple):
+class TargetReader(NamedTuple):
     """A target before the log is read."""
 
     needs: dict[str, bool]
@@ -72,22 +75,28 @@ class Plan(NamedTuple):
     policy: FittedPolicy | None = None
 
 
-def plan(target: Any) -> Plan:
+def read_target(target: TargetLike) -> TargetReader:
     kind, _, name = target.partition(":") if isinstance(target, str) else ("", "", "")
     if kind == "uniform" and not name:
-        return Plan({}, lambda log, _: Uniform())
+        return TargetReader({}, lambda log, _: Uniform())
     if kind == "constant" and name.strip():
-        return Plan({}, lambda log, _: _named(log, [name.strip()], np.zeros(len(log.actions), int)))
+        return TargetReader(
+            {}, lambda log, _: _named(log, [name.strip()], np.zeros(len(log.actions), int))
+        )
     if kind == "column" and name.strip():
-        return Plan({name: False}, lambda log, columns: _from_column(log, name, columns[name]))
+        return TargetReader(
+            {name: False}, lambda log, columns: _from_column(log, name, columns[name])
+        )
     if isinstance(target, (str, os.PathLike)) and _is_file(file := expanded(target)):
         _, content = read_file(file, "bandit")
         with reading(file, "bandit"):
             target = unpack(content)
     if isinstance(target, FittedPolicy):
-        return Plan(target._encoder.numeric, lambda log, c: from_policy(log, target, c), target)
+        return TargetReader(
+            target._encoder.numeric, lambda log, c: from_policy(log, target, c), target
+        )
     if isinstance(target, LinearBandit):
-        return _plan_bandit(target)
+        return _read_bandit(target)
     raise TolmanError(
         f"The target is {target!r:.80}. Give uniform, constant:ACTION, column:COLUMN, "
         "or a policy or bandit saved as FILE.npz."
@@ -96,9 +105,12 @@ def plan(target: Any) -> Plan:
 
 def from_policy(log: Log, policy: FittedPolicy, columns: Mapping[str, Column]) -> Deterministic:
     encoder, model = policy._encoder, policy._model
-    compact = encoder.compact(columns)
+    indexed = encoder.index(columns)
     return _best(
-        log, policy.actions, lambda rows: model.predict(encoder.expand(compact, rows)), model.cells
+        log,
+        policy.actions,
+        lambda rows: model.predict(encoder.encode(indexed, rows)),
+        model.row_size,
     )
 
 
@@ -106,7 +118,7 @@ def _is_file(path: Path) -> bool:
     return path.suffix.lower() == ".npz" or path.is_file()
 
 
-def _plan_bandit(bandit: LinearBandit) -> Plan:
+def _read_bandit(bandit: LinearBandit) -> TargetReader:
     if bandit.actions is None:
         raise TolmanError(
             "A catalogue bandit needs each action's features, which a log lacks. Put its act() "
@@ -125,7 +137,7 @@ def _plan_bandit(bandit: LinearBandit) -> Plan:
 
         return _best(log, names, rewards, len(names) + len(columns))
 
-    return Plan(dict.fromkeys(bandit.features, True), build)
+    return TargetReader(dict.fromkeys(bandit.features, True), build)
 
 
 def _from_column(log: Log, name: str, column: Column) -> Deterministic:
@@ -152,7 +164,7 @@ def _best(
     known = _named(log, names, np.arange(len(names)))
     choices = np.empty(len(log.actions), np.int32)
     for rows in chunks(np.arange(len(choices)), cells + len(known.names)):
-        allowed = log.offers.mask(rows, len(known.names))[:, known.choices]
-        allowed[(log.offers.sets[rows] == 0) | ~allowed.any(axis=1)] = True
+        allowed = log.candidates.mask(rows, len(known.names))[:, known.choices]
+        allowed[(log.candidates.sets[rows] == 0) | ~allowed.any(axis=1)] = True
         choices[rows] = known.choices[np.where(allowed, rewards(rows), -np.inf).argmax(axis=1)]
     return Deterministic(choices, known.names)

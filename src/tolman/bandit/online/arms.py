@@ -14,7 +14,7 @@ Items: TypeAlias = Mapping[Any, Any]
 """Each action on offer, with its features."""
 
 
-class Fixed:
+class DisjointModels:
     """One model of the context for each action. An offer's inputs are the `[F]` context."""
 
     def __init__(self, actions: int | Sequence[Action], features: int) -> None:
@@ -25,7 +25,9 @@ class Fixed:
         self.width = features + 1
         self._index = {name: index for index, name in enumerate(self.names)}
 
-    def offer(self, context: np.ndarray, items: Items | None) -> tuple[tuple[Action, ...], Any]:
+    def offer(
+        self, context: np.ndarray, items: Items | None
+    ) -> tuple[tuple[Action, ...], np.ndarray]:
         if items is not None:
             raise _no_catalogue()
         return self.names, context
@@ -44,7 +46,7 @@ class Fixed:
         return means
 
     def deviations(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
-        flat = posterior.spread.reshape(-1, self.width).dot(np.concatenate((inputs, _ONE)))
+        flat = posterior.inverse_root.reshape(-1, self.width).dot(np.concatenate((inputs, _ONE)))
         rows = flat.reshape(-1, self.width)
         return np.sqrt(np.vecdot(rows, rows))
 
@@ -55,7 +57,7 @@ class Fixed:
         return rng.standard_normal((draws, self.models)) * self.deviations(posterior, inputs)
 
 
-class Catalogue:
+class SharedModel:
     """One model of every product of a context feature and an action feature, and of each alone.
 
     An offer's inputs are `[A, D]`.
@@ -67,7 +69,9 @@ class Catalogue:
         self.action_features = require_count("action_features", action_features, 1)
         self.width = (features + 1) * (action_features + 1)
 
-    def offer(self, context: np.ndarray, items: Items | None) -> tuple[tuple[Action, ...], Any]:
+    def offer(
+        self, context: np.ndarray, items: Items | None
+    ) -> tuple[tuple[Action, ...], np.ndarray]:
         names = read_names("actions", items := _catalogue(items))
         return names, self._inputs(context, names, list(items.values()))
 
@@ -81,13 +85,13 @@ class Catalogue:
         return inputs[:, :-1] @ posterior.slopes[0] + posterior.intercepts
 
     def deviations(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(inputs @ posterior.spread[0].T, axis=1)
+        return np.linalg.norm(inputs @ posterior.inverse_root[0].T, axis=1)
 
     def errors(
         self, posterior: Posterior, inputs: np.ndarray, draws: int, rng: np.random.Generator
     ) -> np.ndarray:
         """`[draws, A]` posterior samples of the means' errors: similar actions err together."""
-        return rng.standard_normal((draws, self.width)) @ (posterior.spread[0] @ inputs.T)
+        return rng.standard_normal((draws, self.width)) @ (posterior.inverse_root[0] @ inputs.T)
 
     def _inputs(self, contexts: np.ndarray, names: Sequence[Action], rows: list[Any]) -> np.ndarray:
         try:

@@ -74,7 +74,7 @@ class LinearThompson(LinearBandit):
     def _draw(
         self, posterior: Posterior, inputs: np.ndarray, allowed: np.ndarray | None
     ) -> tuple[int, float, bool]:
-        rng, means = self._stream.rng, self._arms.means(posterior, inputs)
+        rng, means = self._random.rng, self._arms.means(posterior, inputs)
         samples = means + self.noise * self._arms.errors(posterior, inputs, self.draws, rng)
         if allowed is not None:
             means, samples = means[allowed], samples[:, allowed]

@@ -8,11 +8,13 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tolman.bandit import checks
-from tolman.bandit.checks import Action
-from tolman.bandit.forking import Guard, Stream
-from tolman.bandit.online.arms import Catalogue, Fixed, Items
+from tolman.bandit.checks import Action, Context, Mask
+from tolman.bandit.contexts import read_fields
+from tolman.bandit.forking import ForkSafeLock, ForkSafeRandom
+from tolman.bandit.online.arms import DisjointModels, Items, SharedModel
 from tolman.bandit.online.ridge import Posterior, from_factor, prior
 from tolman.bandit.saving import write_bandit
 from tolman.bandit.tables.columns import LARGEST
@@ -22,7 +24,7 @@ from tolman.runtime.errors import TolmanError
 STATE_LIMIT = 2**30
 """The bytes that a bandit's matrices may take."""
 
-_UPDATING = Guard()  # One for all bandits, so that each can be copied and pickled.
+_UPDATING = ForkSafeLock()  # One for all bandits, so that each can be copied and pickled.
 
 
 class LinearBandit(ABC):
@@ -47,19 +49,21 @@ class LinearBandit(ABC):
     ) -> None:  # fmt: skip
         self.features = _feature_names(features)
         self._arms = arms = _arms(actions, action_features, len(self.features))
-        self.actions = arms.names if isinstance(arms, Fixed) else None
+        self.actions = arms.names if isinstance(arms, DisjointModels) else None
         self.action_features = action_features and int(action_features)
         self.epsilon = checks.require("epsilon", epsilon, 0, 1, ends=True)
         self.ridge = checks.require("ridge", ridge, 0, ends=False)
-        self._shape, self._stream = (len(self.features),), Stream(seed)
+        self._shape, self._random = (len(self.features),), ForkSafeRandom(seed)
         self._posterior = prior(arms.models, arms.width, self.ridge)
 
     @property
     def version(self) -> int:
         """How many rewards the model has learned from."""
-        return self._posterior.rewards
+        return self._posterior.observations
 
-    def choose(self, context: Any = (), mask: Any = None, actions: Items | None = None) -> Decision:
+    def choose(
+        self, context: Context = (), mask: Mask | None = None, actions: Items | None = None
+    ) -> Decision:
         """Draw an action: one that `mask` allows or, for a catalogue, one of `actions`.
 
         `extras` holds its `probability`, whether it `explored`, the `candidates` on offer and
@@ -74,17 +78,21 @@ class LinearBandit(ABC):
             index, offered = int(allowed[index]), tuple([names[i] for i in allowed.tolist()])
         extras = {
             "probability": probability, "explored": explored,
-            "candidates": offered, "version": posterior.rewards,
+            "candidates": offered, "version": posterior.observations,
         }  # fmt: skip
         return Decision(names[index], index, math.log(probability), extras)
 
-    def act(self, context: Any = (), mask: Any = None, actions: Items | None = None) -> Action:
+    def act(
+        self, context: Context = (), mask: Mask | None = None, actions: Items | None = None
+    ) -> Action:
         """The action with the highest expected reward, with no exploration."""
         names, inputs = self._arms.offer(self._context(context), actions)
         allowed = np.arange(len(names)) if mask is None else checks.read_allowed(mask, len(names))
         return names[allowed[self._arms.means(self._posterior, inputs)[allowed].argmax()]]
 
-    def update(self, context: Any, action: Any, reward: Any, actions: Items | None = None) -> None:
+    def update(
+        self, context: Context, action: Any, reward: ArrayLike, actions: Items | None = None
+    ) -> None:
         """Learn from one reward, or from equally long sequences of contexts, actions and rewards.
 
         Order and batching do not change the result. A catalogue needs `actions`, with the
@@ -108,7 +116,7 @@ class LinearBandit(ABC):
         """Write the settings and all that was learned, for `tolman.load`."""
         posterior = self._posterior
         settings = {name: getattr(self, name) for name in self._SETTINGS}
-        state = {"factor": posterior.factor, "rewards": posterior.rewards}
+        state = {"factor": posterior.factor, "rewards": posterior.observations}
         write_bandit(path, type(self), {"settings": settings, **state})
 
     @classmethod
@@ -131,18 +139,18 @@ class LinearBandit(ABC):
         # `tolman.runtime.EpsilonGreedy` in scalars: its arrays cost ten times the whole choice.
         if allowed is not None:
             scores = scores[allowed]
-        rng, epsilon, count = self._stream.rng, self.epsilon, len(scores)
+        rng, epsilon, count = self._random.rng, self.epsilon, len(scores)
         best, explored = int(scores.argmax()), rng.random() < epsilon
         index = int(rng.integers(count)) if explored else best
         return index, 1 - epsilon * (1 - 1 / count) if index == best else epsilon / count, explored
 
-    def _context(self, context: Any) -> np.ndarray:
+    def _context(self, context: Context) -> np.ndarray:
         if type(context) is np.ndarray:
             plain = context.dtype == np.float64 and context.shape == self._shape
             if plain and context.dot(context) < LARGEST:
                 return context
         elif isinstance(context, Mapping):
-            values = checks.read_fields(context, self.features)
+            values = read_fields(context, self.features)
             for name, value in zip(self.features, values, strict=True):
                 if not (isinstance(value, (int, float)) and abs(value) < LARGEST):
                     checks.read_numbers(f"context[{name!r}]", value, ())
@@ -151,7 +159,7 @@ class LinearBandit(ABC):
 
     def _contexts(self, contexts: Any, count: int) -> np.ndarray:
         if hasattr(contexts, "keys"):  # A data frame, or a mapping of columns.
-            contexts = list(zip(*checks.read_fields(contexts, self.features), strict=False))
+            contexts = list(zip(*read_fields(contexts, self.features), strict=False))
         elif isinstance(contexts, Sequence) and contexts and isinstance(contexts[0], Mapping):
             contexts = [self._context(context) for context in contexts]
         if not self.features and not np.size(contexts):
@@ -168,14 +176,14 @@ def _feature_names(features: int | Sequence[str]) -> tuple[str, ...]:
 
 def _arms(
     actions: int | Sequence[Action] | None, action_features: int | None, features: int
-) -> Fixed | Catalogue:
-    arms: Fixed | Catalogue
+) -> DisjointModels | SharedModel:
+    arms: DisjointModels | SharedModel
     if actions is not None and action_features is None:
         if isinstance(actions, int):
             _require_room(actions, features + 1)
-        arms = Fixed(actions, features)
+        arms = DisjointModels(actions, features)
     elif actions is None and action_features is not None:
-        arms = Catalogue(action_features, features)
+        arms = SharedModel(action_features, features)
     else:
         raise TolmanError(
             "Give either actions (a count or names) or, for a changing catalogue, action_features."

@@ -14,38 +14,42 @@ class Posterior(NamedTuple):
 
     factor: np.ndarray
     """`[M, D, D + 1]`: `[R | z]`, where `RᵀR = ridge I + XᵀX` and `Rᵀz = Xᵀy`."""
-    spread: np.ndarray
-    """`[M, D, D]`: `R⁻ᵀ`. The length of `spread @ x` is the prediction's standard deviation."""
+    inverse_root: np.ndarray
+    """`[M, D, D]`: `R⁻ᵀ`. Its product with `x` is as long as the prediction's deviation."""
     slopes: np.ndarray
     """`[M, D - 1]`"""
     intercepts: np.ndarray
     """`[M]`"""
-    rewards: int
+    observations: int
     """How many rewards it has learned from."""
 
     def learn(self, models: np.ndarray, inputs: np.ndarray, rewards: np.ndarray) -> "Posterior":
         """The posterior once model `models[i]` has seen `inputs[i]` earn `rewards[i]`."""
-        factor, spread = self.factor.copy(), self.spread.copy()
+        factor, inverse_root = self.factor.copy(), self.inverse_root.copy()
         rows, width = np.column_stack([inputs, rewards]), inputs.shape[1]
         for model in np.unique(models):
             stacked = np.concatenate([factor[model], rows[models == model]])
             factor[model] = np.linalg.qr(stacked, mode="r")[:width]
-            spread[model] = _spread(factor[model])
-        return _posterior(factor, spread, self.rewards + len(rewards))
+            inverse_root[model] = _inverse_root(factor[model])
+        return _posterior(factor, inverse_root, self.observations + len(rewards))
 
 
 def prior(models: int, width: int, ridge: float) -> Posterior:
-    return from_factor(np.tile(ridge**0.5 * np.eye(width, width + 1), (models, 1, 1)), rewards=0)
+    return from_factor(
+        np.tile(ridge**0.5 * np.eye(width, width + 1), (models, 1, 1)), observations=0
+    )
 
 
-def from_factor(factor: np.ndarray, rewards: int) -> Posterior:
-    return _posterior(factor, _spread(factor), rewards)
+def from_factor(factor: np.ndarray, observations: int) -> Posterior:
+    return _posterior(factor, _inverse_root(factor), observations)
 
 
-def _spread(factor: np.ndarray) -> np.ndarray:
+def _inverse_root(factor: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.linalg.inv(factor[..., :-1]).mT)
 
 
-def _posterior(factor: np.ndarray, spread: np.ndarray, rewards: int) -> Posterior:
-    weights = (factor[:, None, :, -1] @ spread)[:, 0]
-    return Posterior(factor, spread, weights[:, :-1].copy(), weights[:, -1].copy(), rewards)
+def _posterior(factor: np.ndarray, inverse_root: np.ndarray, observations: int) -> Posterior:
+    weights = (factor[:, None, :, -1] @ inverse_root)[:, 0]
+    return Posterior(
+        factor, inverse_root, weights[:, :-1].copy(), weights[:, -1].copy(), observations
+    )

@@ -23,7 +23,7 @@ def numbers(table: Table, column: str, name: str, decimal_comma: bool) -> np.nda
     return values
 
 
-def context(
+def numbers_or_categories(
     table: Table, column: str, name: str, numeric: bool | None, decimal_comma: bool
 ) -> Column:
     """Numbers with NaN where missing, or labels. Unless `numeric` says, the cells decide."""
@@ -33,11 +33,11 @@ def context(
         numeral = f"{_number(column, False)} IS NOT NULL OR {column} SIMILAR TO '{_AMOUNT}'"
         cells, numerals, codes = table.one(
             f"SELECT count(*), count(*) FILTER ({numeral}), "
-            f"count(*) FILTER ({column} SIMILAR TO '0[0-9]+') FROM log WHERE NOT {missing}"
+            f"count(*) FILTER ({column} SIMILAR TO '0[0-9]+') FROM rows WHERE NOT {missing}"
         )
         numeric = numerals >= 0.9 * cells > 0 and not codes
     if not numeric:
-        return table.labels(column)
+        return table.categories(column)
     number = f"coalesce({_number_or_truth(column, decimal_comma)}, 'Infinity'::DOUBLE)"
     values = table.array(f"CASE WHEN {missing} THEN 'NaN'::DOUBLE ELSE {number} END")
     if not (sound := ~(abs(values) >= LARGEST)).all():
@@ -75,7 +75,7 @@ def _decimal_cure(table: Table, column: str, decimal_comma: bool) -> str | None:
     if not _is_text(table, column):
         return None
     first = table.one(
-        f"SELECT {_number(column, not decimal_comma)} FROM log "
+        f"SELECT {_number(column, not decimal_comma)} FROM rows "
         f"WHERE {_number(column, decimal_comma)} IS NULL AND lower({column}) NOT IN ({_MISSING})"
     )
     if first is None or first[0] is None:

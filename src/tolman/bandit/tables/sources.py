@@ -9,22 +9,36 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from tolman.bandit.tables.columns import column_key
 from tolman.runtime.errors import TolmanError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Database: TypeAlias = "DuckDBPyConnection"
 
 PARQUET, JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
 SUFFIXES = (".csv", ".tsv", *PARQUET, *JSON_LINES)
 HEADER_SEARCH = 100
 """The header is among this many first lines."""
+ABSENT = "/~0absent"
+"""A JSON Pointer that leads nowhere."""
 
 _NUMBER = re.compile("DOUBLE|FLOAT|BOOLEAN|U?(INTEGER|(TINY|SMALL|BIG)INT)")
 _EMPTY_ROW = re.compile(r'\n(?:[ \t,;|]|"")++(?=\n|\Z)')
+
+
+class Frame(Protocol):
+    """A data frame of pandas or Polars, or an Arrow table."""
+
+    @property
+    def columns(self) -> Iterable[object]: ...
 
 
 class Source(NamedTuple):
@@ -35,25 +49,25 @@ class Source(NamedTuple):
     parameters: dict[str, Any]
     pointers: list[str] | None = None
     """For JSON, where each column is in a line."""
-    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     numeric: frozenset[int] = frozenset()
     """The columns that hold numbers rather than text."""
 
 
-def open_frame(database: Any, frame: Any, number: int) -> Source:
+def open_frame(database: Database, frame: Frame, number: int) -> Source:
     database.register(f"frame{number}", frame)
     source = _typed(database, "the data frame", f"FROM frame{number}", {})
     # DuckDB renames a column that differs from another only in case.
-    return source._replace(columns=list(map(str, frame))) if hasattr(frame, "iloc") else source
+    return (
+        source._replace(columns=list(map(str, frame.columns))) if hasattr(frame, "iloc") else source
+    )
 
 
 def open_file(
-    database: Any, path: Path, copy: Path, encoding: str, expected: Sequence[str]
-) -> Source:
-    """Text is copied to `copy` as UTF-8, which also fixes a file that is still growing.
-
-    The header of a CSV file is the line with most of the `expected` names.
-    """
+    database: Database, path: Path, copy: Path, encoding: str, expected: Sequence[str],
+    unpacked: str | None,
+) -> Source:  # fmt: skip
+    """Text is copied to `copy` as UTF-8, which also fixes a file that is still growing."""
     if suffix(path) in PARQUET:
         query = "FROM read_parquet($path, hive_partitioning = false)"
         return _typed(database, str(path), query, {"path": glob.escape(str(path.absolute()))})
@@ -63,15 +77,15 @@ def open_file(
     with _text(path, encoding) as text, copy.open("w", encoding="utf-8", newline="") as out:
         if suffix(path) not in JSON_LINES:
             return _copy_table(str(path), text, out, expected, parameters)
-        notes = _copy_lines(str(path), text, out)
-    return _json_lines(database, str(path), parameters)._replace(notes=notes)
+        warnings = _copy_lines(str(path), text, out)
+    return _json_lines(database, str(path), parameters, unpacked)._replace(warnings=warnings)
 
 
 def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _typed(database: Any, name: str, query: str, parameters: dict[str, Any]) -> Source:
+def _typed(database: Database, name: str, query: str, parameters: dict[str, Any]) -> Source:
     columns = database.execute(f"{query} LIMIT 0", parameters).description
     numeric = frozenset(i for i, each in enumerate(columns) if _NUMBER.fullmatch(str(each[1])))
     return Source(name, [each[0] for each in columns], query, parameters, numeric=numeric)
@@ -120,7 +134,7 @@ def _copy_table(
         "above the header": sum(bool(line.strip()) for line in head[:start]),
         "of empty cells": empty,
     }
-    notes = tuple(f"Lines {what} skipped in {name}: {n:,}." for what, n in skipped.items() if n)
+    warnings = tuple(f"Lines {what} skipped in {name}: {n:,}." for what, n in skipped.items() if n)
     # Nothing is left to DuckDB's sniffer, which may take ragged rows for a title or a comment.
     query = (
         "FROM read_csv($path, auto_detect = false, header = false, strict_mode = true, "
@@ -129,7 +143,7 @@ def _copy_table(
     )
     types = {f"c{index}": "VARCHAR" for index in range(len(columns))}
     parameters = {**parameters, "delimiter": delimiter, "columns": types}
-    return Source(name, columns, query, parameters, notes=notes)
+    return Source(name, columns, query, parameters, warnings=warnings)
 
 
 def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[str, list[str], int, int]:
@@ -159,23 +173,26 @@ def _copy_lines(name: str, text: IO[str], out: IO[str]) -> tuple[str, ...]:
     return ()
 
 
-def _json_lines(database: Any, name: str, parameters: dict[str, Any]) -> Source:
-    """Each key is a column, and so is each key of an object under `context`."""
+def _json_lines(
+    database: Database, name: str, parameters: dict[str, Any], unpacked: str | None
+) -> Source:
+    """Each key is a column, and so is each key of an object under `unpacked`."""
+    root = ABSENT if unpacked is None else pointer(unpacked)
     query = "FROM read_ndjson_objects($path, ignore_errors = true, hive_partitioning = false)"
     shapes = database.execute(
-        "SELECT json_type(json), json_keys(json), json_keys(json, '/context'), min(row) AS first "
+        "SELECT json_type(json), json_keys(json), json_keys(json, $root), min(row) AS first "
         f"FROM (SELECT json, row_number() OVER () AS row {query}) GROUP BY ALL ORDER BY first",
-        parameters,
+        {**parameters, "root": root},
     ).fetchall()
     outer: dict[str, str] = {}
     inner: dict[str, str] = {}
-    for kind, keys, context, row in shapes:
+    for kind, keys, nested, row in shapes:
         if kind != "OBJECT":
             raise TolmanError(
                 f"Row {row:,} of {name} is not a JSON object. Write one whole object on each line."
             )
-        outer |= {key: pointer(key) for key in keys if not (key == "context" and context)}
-        inner |= {key: "/context" + pointer(key) for key in context or ()}
+        outer |= {key: pointer(key) for key in keys if not (key == unpacked and nested)}
+        inner |= {key: root + pointer(key) for key in nested or ()}
     places = outer | inner
     return Source(name, list(places), query, parameters, list(places.values()))
 

@@ -8,14 +8,26 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tolman.bandit.tables.columns import Categories, column_key
-from tolman.bandit.tables.sources import SUFFIXES, Source, open_file, open_frame, suffix
+from tolman.bandit.tables.sources import (
+    ABSENT,
+    SUFFIXES,
+    Database,
+    Frame,
+    Source,
+    open_file,
+    open_frame,
+    suffix,
+)
 from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.runtime.io.files import expanded
+
+Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[str] | Frame]
+"""A file, a folder, a data frame, or a list of those."""
 
 
 class Field(NamedTuple):
@@ -30,9 +42,9 @@ class Field(NamedTuple):
 
 
 class Table:
-    """After `load`, the view `log` has `place` and a column for each field, in row order."""
+    """After `load`, the view `rows` has `place` and a column for each field, in row order."""
 
-    def __init__(self, database: Any, sources: list[Source]) -> None:
+    def __init__(self, database: Database, sources: list[Source]) -> None:
         self.database, self.sources = database, sources
         self.columns = list(dict.fromkeys(name for each in sources for name in each.columns))
         self.types: dict[str, str] = {}
@@ -54,27 +66,27 @@ class Table:
                 query, parameters = _insertion(source, [*fields.values()], [*self.types.values()])
                 (count,) = self.one(query, **parameters)
             self._starts.append(self._starts[-1] + count)
-        self.database.execute("CREATE VIEW log AS SELECT rowid AS place, * FROM cells")
+        self.database.execute("CREATE VIEW rows AS SELECT rowid AS place, * FROM cells")
 
     def _type(self, field: Field) -> str:
         native = (find(field.name, s.columns, s.name) in s.numeric for s in self.sources)
         return "DOUBLE" if field.numeric and all(native) else "VARCHAR"
 
-    def one(self, query: str, **parameters: Any) -> Any:
+    def one(self, query: str, **parameters: object) -> Any:
         return self.database.execute(query, parameters).fetchone()
 
     def array(self, expression: str) -> np.ndarray:
-        return self.database.execute(f"SELECT {expression} AS x FROM log").fetchnumpy()["x"]
+        return self.database.execute(f"SELECT {expression} AS x FROM rows").fetchnumpy()["x"]
 
-    def labels(self, column: str) -> Categories:
-        distinct = f"SELECT DISTINCT {column} FROM log WHERE {column} IS NOT NULL ORDER BY 1"
+    def categories(self, column: str) -> Categories:
+        distinct = f"SELECT DISTINCT {column} FROM rows WHERE {column} IS NOT NULL ORDER BY 1"
         self.database.execute(f"CREATE OR REPLACE TYPE names AS ENUM ({distinct})")
         codes = self.array(f"coalesce(enum_code({column}::names)::INTEGER, -1)")
         return Categories(codes, self.one("SELECT enum_range(NULL::names)")[0])
 
     def cell(self, column: str, row: int) -> tuple[str, str | None]:
-        """Where the `row`th row of the log came from, and its text in `column`."""
-        place, text = self.one(f"SELECT place, {column}::TEXT FROM log OFFSET $n", n=int(row))
+        """Where the `row`th row came from, and its text in `column`."""
+        place, text = self.one(f"SELECT place, {column}::TEXT FROM rows OFFSET $n", n=int(row))
         return self.where(place), text
 
     def where(self, place: int) -> str:
@@ -83,8 +95,13 @@ class Table:
 
 
 @contextmanager
-def open_table(log: Any, encoding: str, expected: Sequence[str]) -> Iterator[Table]:
-    """`log` is a file, a folder, a data frame, or a list of those."""
+def open_table(
+    data: Tables, encoding: str, expected: Sequence[str], unpacked: str | None = None
+) -> Iterator[Table]:
+    """The header of a CSV file is the line with most of the `expected` names.
+
+    In JSON Lines, the keys of an object under the key `unpacked` are columns too.
+    """
     duckdb = import_extra("duckdb", "bandit")
     _require_encoding(encoding)
     with tempfile.TemporaryDirectory(prefix="tolman-") as scratch:
@@ -95,12 +112,12 @@ def open_table(log: Any, encoding: str, expected: Sequence[str]) -> Iterator[Tab
         with duckdb.connect(config=settings) as database:
             database.execute("SET enable_progress_bar = false")
             sources = []
-            for number, part in enumerate(_parts(log)):
+            for number, part in enumerate(_parts(data)):
                 is_file, copy = isinstance(part, Path), Path(scratch, str(number))
                 with _explained(str(part) if is_file else f"the {type(part).__name__} as a table"):
                     sources.append(
-                        open_file(database, part, copy, encoding, expected)
-                        if is_file
+                        open_file(database, part, copy, encoding, expected, unpacked)
+                        if isinstance(part, Path)
                         else open_frame(database, part, number)
                     )
             yield Table(database, sources)
@@ -124,7 +141,7 @@ def _insertion(source: Source, fields: list[Field], types: list[str]) -> tuple[s
         cells = ["NULL" if index is None else f"#{index + 1}" for index in found]
     else:
         pointers = [
-            field.pointer or ("/~0absent" if index is None else source.pointers[index])
+            field.pointer or (ABSENT if index is None else source.pointers[index])
             for field, index in zip(fields, found, strict=True)
         ]
         query = f"FROM (SELECT json_extract_string(json, $pointers) AS cells {query})"
@@ -139,31 +156,32 @@ def _insertion(source: Source, fields: list[Field], types: list[str]) -> tuple[s
 
 def _missing(source: str, name: str, columns: Sequence[str]) -> TolmanError:
     if not (names := [column.strip() for column in columns if column.strip()]):
-        return TolmanError(f"{source} is empty. Give a log with at least one decision.")
+        return TolmanError(f"{source} is empty. Give a table with at least one row.")
     return TolmanError(f"{source} has no column {name!r}. {suggest(name, names)}")
 
 
-def _parts(log: Any) -> list[Any]:
-    parts: dict[Any, Any] = {}
-    for part in log if isinstance(log, (list, tuple)) else [log]:
+def _parts(data: Tables) -> list[Path | Frame]:
+    parts: dict[Path | int, Path | Frame] = {}
+    given: Sequence[Any] = data if isinstance(data, (list, tuple)) else [data]
+    for part in given:
         if isinstance(part, (str, os.PathLike)):
             parts |= {path.resolve(): path for path in _files(expanded(part))}
         else:
             parts[id(part)] = part
     if not parts:
-        raise TolmanError("The list of logs is empty. Give a file, a folder or a data frame.")
+        raise TolmanError("The list of tables is empty. Give a file, a folder or a data frame.")
     return list(parts.values())
 
 
 def _files(path: Path) -> list[Path]:
     if not path.exists():
-        raise TolmanError(f"There is no file or folder {path}. Give the path of a local log.")
+        raise TolmanError(f"There is no file or folder {path}. Give the path of a local file.")
     if not path.is_dir():
         return [path]
-    logs = (each for each in path.rglob("*") if suffix(each) in SUFFIXES and each.is_file())
-    found = [each for each in logs if not _is_hidden(each.relative_to(path))]
+    tables = (each for each in path.rglob("*") if suffix(each) in SUFFIXES and each.is_file())
+    found = [each for each in tables if not _is_hidden(each.relative_to(path))]
     if not found:
-        raise TolmanError(f"{path} holds no log. Expected files ending in {', '.join(SUFFIXES)}.")
+        raise TolmanError(f"{path} holds no table. Expected files ending in {', '.join(SUFFIXES)}.")
     return sorted(found)
 
 
