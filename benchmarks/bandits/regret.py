@@ -1,55 +1,70 @@
-"""scikit-learn's digits as a bandit: guess the label, and hear only whether it was right."""
+"""Regret and time beside Vowpal Wabbit, on three of scikit-learn's classification sets."""
 
+import json
+import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.datasets import load_digits
 
+from benchmarks import process
 from benchmarks.store import Result
-from tolman.bandit import LinearEpsilonGreedy, LinearThompson, LinUCB
 
-BANDITS = {
-    "Uniform choice": (LinearEpsilonGreedy, {"epsilon": 1.0}),
-    "LinearEpsilonGreedy": (LinearEpsilonGreedy, {}),
-    "LinearThompson": (LinearThompson, {}),
-    "LinUCB": (LinUCB, {}),
-}
+PEER = process.ROOT / ".venv-vowpal-wabbit"
+REFERENCE = "Vowpal Wabbit, costs -1 and 0"
+STYLES = [("0.3", "-"), ("0.3", ":"), ("C1", "-"), ("C2", "-"), ("C0", "-")]
 
-
-def mistakes(name: str, seed: int) -> np.ndarray:
-    """The running count of wrong guesses, over one shuffled pass with the default settings."""
-    images, labels = load_digits(return_X_y=True)
-    kind, settings = BANDITS[name]
-    bandit, wrong = kind(10, features=64, seed=seed, **settings), []
-    for index in np.random.default_rng([seed, 1]).permutation(len(labels)):
-        action = bandit.choose(images[index] / 16).action
-        bandit.update(images[index] / 16, action, action == labels[index])
-        wrong.append(action != labels[index])
-    return np.cumsum(wrong)
+Passes = list[dict[str, dict[str, list]]]
+"""For each seed and player, what `players.play` gives."""
 
 
-def regret(picture: Path, seeds: int = 5) -> Result:
-    curves = {name: np.array([mistakes(name, seed) for seed in range(seeds)]) for name in BANDITS}
-    draw(curves).savefig(picture)
-    uniform = curves["Uniform choice"][:, -1].mean()
-    return {
-        "regret": {
-            name: {"seeds": each[:, -1].tolist(), "of_uniform": each[:, -1].mean() / uniform}
-            for name, each in curves.items()
+def regret(picture: Path, peer: Path, seeds: int = 10) -> Result:
+    variables = {"PYTHONPATH": str(process.ROOT / "src"), **process.thread_variables(1)}
+    command = [_peer_python(peer), "-m", "benchmarks.bandits.players", str(seeds)]
+    found = json.loads(process.run(command, variables).stdout)
+    draw(found["passes"]).savefig(picture)
+    data = {name: _summary(passes) for name, passes in found["passes"].items()}
+    return {"vowpalwabbit": found["vowpalwabbit"], "data": data}
+
+
+def _peer_python(folder: Path) -> Path:
+    """Vowpal Wabbit gets an environment of its own. Serving bandits need only NumPy there."""
+    python = folder.absolute() / "bin" / "python"
+    if not python.exists():
+        process.run([sys.executable, "-m", "venv", folder.absolute()])
+    same = [f"{name}=={metadata.version(name)}" for name in ("numpy", "scikit-learn")]
+    process.run([python, "-m", "pip", "install", "--quiet", "vowpalwabbit==9.11.9", *same])
+    return python
+
+
+def _summary(passes: Passes) -> Result:
+    """Times are ratios to the reference on the same seed, and the median of those."""
+    summary = {}
+    for name in passes[0]:
+        ours, theirs = (
+            np.array([each[key]["seconds"] for each in passes]) for key in (name, REFERENCE)
+        )
+        mistakes = [sum(each[name]["wrong"]) for each in passes]
+        summary[name] = {
+            "seeds": mistakes,
+            "mistakes": np.mean(mistakes),
+            "choose_time": np.median(ours[:, 0] / theirs[:, 0]),
+            "choose_and_update_time": np.median(ours.sum(axis=1) / theirs.sum(axis=1)),
         }
-    }
+    return {"rounds": len(passes[0][REFERENCE]["wrong"]), "players": summary}
 
 
-def draw(curves: dict[str, np.ndarray]) -> Figure:
-    figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
-    axes = figure.subplots()
-    for (name, each), colour in zip(curves.items(), ["0.45", "C1", "C2", "C0"], strict=True):
-        rounds = np.arange(1, each.shape[1] + 1)
-        axes.plot(rounds, each.mean(axis=0), color=colour, label=name)
-        axes.fill_between(rounds, each.min(0), each.max(0), color=colour, alpha=0.2, linewidth=0)
-    axes.set(xlabel="Round", ylabel="Cumulative regret (wrong guesses)", xlim=0, ylim=0)
-    axes.set_title(f"Digits as a bandit: mean and range of {len(each)} seeds")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+def draw(data: dict[str, Passes]) -> Figure:
+    figure = Figure(figsize=(9, 3.8), dpi=110, layout="constrained")
+    for axes, (title, passes) in zip(figure.subplots(1, len(data)), data.items(), strict=True):
+        for name, (colour, line) in zip(passes[0], STYLES, strict=True):
+            curve = np.cumsum([each[name]["wrong"] for each in passes], axis=1).mean(axis=0)
+            axes.plot(np.arange(1, len(curve) + 1), curve, line, color=colour, label=name)
+        axes.set(title=title.capitalize(), xlabel="Round", xlim=0, ylim=0)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel(f"Wrong guesses, mean of {len(passes)} seeds")
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     return figure

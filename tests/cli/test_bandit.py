@@ -55,7 +55,9 @@ def test_the_table_has_the_estimators_asked_for_and_the_log_itself(run):
         "--clip",
         "1",
     ]
-    title, header, ips, logged = run("evaluate", "two.csv", *COLUMNS, *options).out.splitlines()
+    said = run("evaluate", "two.csv", *COLUMNS, *options)
+    title, header, ips, logged, summary = said.out.splitlines()
+    assert summary.startswith("This log cannot tell whether the target is better or worse")
     assert title == "constant:007 on 2 rows (effective sample size 1.0)"
     assert "90% low" in header
     assert ips.split()[:2] == ["IPS", "0.5"]

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,10 @@ from tolman.runtime.spaces import Choice, Spaces
 Action: TypeAlias = str | int
 Context: TypeAlias = Mapping[str, object] | ArrayLike
 """What is known before a choice: values by name, or a vector."""
-Mask: TypeAlias = ArrayLike
+Mask: TypeAlias = Collection[Action] | Mapping[Action, bool] | ArrayLike
+"""The actions that are allowed: their names, or one boolean for each action."""
+Items: TypeAlias = Mapping[Any, Context]
+"""Each action of a catalogue, with its features."""
 
 
 def require(name: str, value: object, low: float, high: float = math.inf, *, ends: bool) -> float:
@@ -78,10 +81,38 @@ def read_numbers(name: str, value: object, shape: tuple[int, ...]) -> np.ndarray
     return array
 
 
-def read_allowed(mask: Mask, actions: int) -> np.ndarray:
-    """The indices that `mask` allows."""
-    spaces = Spaces(None, Choice(np.asarray(actions), np.asarray(0)))
-    allowed = read_mask(spaces, mask).nonzero()[0]
+def read_allowed(mask: Mask, actions: Sequence[Action]) -> np.ndarray:
+    """The indices of the `actions` that `mask` allows."""
+    if isinstance(mask, Mapping):
+        truths = _booleans(list(mask.values()), len(mask))
+        allowed = np.sort(_positions(mask, actions)[truths])
+    elif _holds_names(mask):
+        allowed = np.unique(_positions(cast(Iterable[object], mask), actions))
+    else:
+        allowed = _booleans(mask, len(actions)).nonzero()[0]
     if not len(allowed):
         raise TolmanError("The mask allows no action. Allow at least one.")
     return allowed
+
+
+def _holds_names(mask: object) -> bool:
+    """A set does, and so does a list of text. A list of numbers is a list of booleans."""
+    if isinstance(mask, str):
+        raise TolmanError(f"The mask is {mask!r:.60}. Give a set of names: {{{mask!r:.60}}}.")
+    if isinstance(mask, Set) or not isinstance(mask, Collection):
+        return isinstance(mask, Set)
+    return getattr(mask, "ndim", 1) == 1 and isinstance(next(iter(mask), ""), str)
+
+
+def _positions(names: Iterable[object], actions: Sequence[Action]) -> np.ndarray:
+    """A fitted policy's actions are text, so 7 names "7" too."""
+    index = {str(action).strip(): position for position, action in enumerate(actions)}
+    try:
+        return np.array([index[str(name).strip()] for name in names], int)
+    except KeyError as error:
+        hint = suggest(name := error.args[0], index)
+        raise TolmanError(f"The mask names {name!r:.60}, which is not an action. {hint}") from None
+
+
+def _booleans(mask: object, count: int) -> np.ndarray:
+    return read_mask(Spaces(None, Choice(np.asarray(count), np.asarray(0))), mask)

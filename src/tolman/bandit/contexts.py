@@ -1,29 +1,170 @@
 """Reading a context, the same way when it is served and when it comes from a log."""
 
-import unicodedata
-from collections.abc import Mapping, Sequence
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from numbers import Real
 from typing import Any
 
-from tolman.bandit.tables.columns import column_key
-from tolman.runtime.errors import TolmanError
+import numpy as np
+
+from tolman.bandit.checks import read_numbers
+from tolman.bandit.spelling import level
+from tolman.bandit.tables.columns import (
+    AMOUNT,
+    CODE,
+    LARGEST,
+    MISSING,
+    Categories,
+    Column,
+    column_key,
+    is_numeric,
+)
+from tolman.bandit.tables.nested import children, flatten
+from tolman.runtime.errors import TolmanError, warn
+
+ABSENT = object()
+"""What `find_field` gives for a name that the context lacks."""
+_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
-def read_fields(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
-    """The values of `names` in `row`, regardless of case and outer spaces."""
+def vector_names(size: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(size))
+
+
+def as_fields(context: Any, label: str = "context") -> dict[str, object]:
+    """A mapping as it is. The entries of a vector, an array or one number are `x0`, `x1`, ..."""
+    if hasattr(context, "items"):  # A row of a data frame is no `Mapping`.
+        return {str(name): value for name, value in context.items()}
+    if isinstance(context, (list, tuple)):
+        entries = [float(each) if isinstance(each, Real) else each for each in context]
+    else:
+        array = np.asarray(context)
+        mixed = array.ndim == 1 and (array.dtype.kind in "OU" or np.isnan(array).any())
+        entries = (array if mixed else read_numbers(label, context, array.shape)).ravel().tolist()
+    return dict(zip(vector_names(len(entries)), entries, strict=True))
+
+
+def read_fields(
+    row: Any, names: Sequence[str], optional: Collection[str] = (), label: str = "context"
+) -> list[Any]:
+    """The values of `names` in `row`. One that is `optional` and absent is `None`."""
     if not hasattr(row, "keys"):
-        raise TolmanError(f"The context is {row!r:.60}. Give a mapping with the keys {names}.")
+        raise TolmanError(f"The {label} is {row!r:.60}. Give a mapping with the keys {names}.")
+    values = [find_field(row, name) for name in names]
+    for name, value in zip(names, values, strict=True):
+        if value is ABSENT and name not in optional:
+            raise TolmanError(f"The {label} has no {name!r}. Give all of {list(names)}.")
+    return [None if value is ABSENT else value for value in values]
+
+
+def read_row(context: Any, names: Sequence[str], label: str = "context") -> dict[str, object]:
+    """Every value under `names`, flattened, from a mapping or from a sequence in their order."""
+    if hasattr(context, "keys"):
+        return dict(flatten(pair for name in names for pair in _under(context, name, label)))
+    values = context.tolist() if isinstance(context, np.ndarray) else context
+    if isinstance(values, str) or not isinstance(values, Collection) or len(values) != len(names):
+        raise TolmanError(
+            f"{label} is {context!r:.60}. Give a mapping with the keys {list(names)}, "
+            "or their values in that order."
+        )
+    return dict(flatten(zip(names, values, strict=True)))
+
+
+def split_rows(contexts: Any, count: int, label: str) -> Sequence[Any]:
+    """`count` contexts, from a sequence of them, a data frame or a mapping of columns."""
+    if hasattr(contexts, "keys"):
+        columns = dict(contexts.items())
+        if all(isinstance(each, Sized) and len(each) == count for each in columns.values()):
+            rows = zip(range(count), *columns.values(), strict=True)
+            return [dict(zip(columns, row[1:], strict=True)) for row in rows]
+    elif isinstance(contexts, Collection) and len(contexts) == count:
+        return list(contexts)
+    raise TolmanError(f"{label} is {contexts!r:.60}. Give one for each of the {count:,} rewards.")
+
+
+def _under(row: Mapping[str, object], name: str, label: str) -> list[tuple[str, object]]:
+    """The value of `name`, or of the keys such as `name.age` in a row that is already flat."""
+    if (value := find_field(row, name)) is not ABSENT:
+        return [(name, value)]
+    prefix = f"{column_key(name)}."
+    keys = [key for key, _ in row.items() if column_key(key).startswith(prefix)]
+    if not keys:
+        warn(f"{name!r} is absent from the {label}, so it counts as missing. Give None to say so.")
+    return [(name + key.strip()[len(prefix) - 1 :], row[key]) for key in keys]
+
+
+def find_field(row: Mapping[str, object], name: str) -> object:
+    """The value of `name`, regardless of case and outer spaces.
+
+    `user.age` may be `row["user"]["age"]`, which is `None` if that `user` has no `age`.
+    """
+    return row[name] if name in row else _search(row.items(), column_key(name))
+
+
+def _search(fields: Iterable[tuple[object, object]], wanted: str) -> object:
+    found = ABSENT
+    for name, value in fields:
+        if (key := column_key(name)) == wanted:
+            return value
+        if wanted.startswith(f"{key}."):
+            inner = _search(children(value) or (), wanted[len(key) + 1 :])
+            found = None if inner is ABSENT else inner
+    return found
+
+
+def is_within(name: str, outer: str) -> bool:
+    """Whether `name` is `outer`, or a value that it nests."""
+    return f"{column_key(name)}.".startswith(f"{column_key(outer)}.")
+
+
+def is_missing(value: object) -> bool:
+    """`None`, NaN or empty text. Other text, such as `NA`, is missing only among numbers."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or str(value).lower() in ("nan", "<na>", "nat")
+
+
+def read_number(name: str, value: Any, label: str = "context") -> float:
+    """A finite number, or NaN if it is missing."""
+    if isinstance(value, (float, int)) and abs(value) < LARGEST:
+        return float(value)
+    if (text := str(value).strip().lower()) in MISSING:
+        return math.nan
     try:
-        return [row[name] for name in names]
-    except KeyError:
-        values = {column_key(key): value for key, value in row.items()}
-    if missing := [name for name in names if column_key(name) not in values]:
-        raise TolmanError(f"The context has no {missing[0]!r}. Give all of {list(names)}.")
-    return [values[column_key(name)] for name in names]
+        if abs(number := _TRUTHS[text] if text in _TRUTHS else float(value)) < LARGEST:
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise TolmanError(
+        f"{label}[{name!r}] is {value!r:.60}. Give a finite number, or None. "
+        f"If its values are names, start again with categorical=[{name!r}]."
+    )
 
 
-def level(value: Any) -> str:
-    """One spelling for a category, whether it came from a file or from Python: 3.0 is 3."""
-    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
+def holds_numbers(values: Iterable[object]) -> bool | None:
+    """Whether these are numbers, by the rule for a table's column. `None` if all are missing."""
+    texts = [text for value in values if (text := str(value).strip().lower()) not in MISSING]
+    codes = sum(bool(re.fullmatch(CODE, text)) for text in texts)
+    return is_numeric(len(texts), sum(map(_is_numeral, texts)), codes) if texts else None
+
+
+def read_column(
+    name: str, values: Sequence[object], numeric: bool | None, label: str = "context"
+) -> Column:
+    """Python values as a column. Unless `numeric` says which kind, the values decide."""
+    if holds_numbers(values) if numeric is None else numeric:
+        return np.array([read_number(name, value, label) for value in values])
+    index: dict[str, int] = {}
+    codes = [
+        -1 if is_missing(each) else index.setdefault(level(each), len(index)) for each in values
+    ]
+    return Categories(np.array(codes, np.int32), list(index))
+
+
+def _is_numeral(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return text in _TRUTHS or bool(re.fullmatch(AMOUNT, text))
+    return True

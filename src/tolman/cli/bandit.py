@@ -1,6 +1,7 @@
 """`tolman bandit`: judge a policy from a log, or learn one."""
 
 import math
+import re
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,11 +10,19 @@ import typer
 from typer.core import TyperCommand
 
 from tolman.charts.files import require_picture, save_figure
-from tolman.cli.console import JsonFlag, printable, say, show, show_json, show_table
+from tolman.cli.console import (
+    JsonFlag,
+    only_results_on_stdout,
+    printable,
+    say,
+    show,
+    show_json,
+    show_table,
+)
 from tolman.runtime.errors import TolmanError
 
 if TYPE_CHECKING:
-    from tolman.bandit import Evaluation
+    from tolman.bandit import Estimate, Evaluation
 
 app = typer.Typer(help="Judge and learn one-step policies from logs.", no_args_is_help=True)
 
@@ -42,10 +51,29 @@ Context = Annotated[
 Categorical = Annotated[
     list[str] | None, _about_log("Context whose numbers are names, such as postcodes.", "COL...")
 ]
+Items = Annotated[
+    Path | None, _about_log("A table of the actions' features, with a row for each.", "FILE")
+]
 Encoding = Annotated[str, _about_log("Of text files, such as cp1252 or utf-16.", "NAME")]
 DecimalComma = Annotated[bool, _about_log("Numbers are written as 0,25.", None, "--decimal-comma")]
 Wait = Annotated[float | None, _about_log("Replaces a DecisionLog's wait for rewards.", "SECONDS")]
 DefaultReward = Annotated[float | None, _about_log("Replaces a DecisionLog's default reward.")]
+Target = Annotated[
+    str,
+    typer.Option(
+        help="uniform, constant:ACTION, column:COL, probability:COL, matrix:FILE, frequencies:LOG, "
+        "a saved FILE.npz, or a function of a row as module:name."
+    ),
+]
+Against = Annotated[
+    str | None, typer.Option(metavar="TARGET", help="Compare with this, and not with the log.")
+]
+Explore = Annotated[
+    bool, typer.Option("--explore", help="Judge a saved policy or bandit as it explores.")
+]
+Split = Annotated[str, typer.Option(metavar="random|latest", help="Which rows are held out.")]
+Time = Annotated[str | None, typer.Option(metavar="COL", help="Says which rows are the latest.")]
+Refit = Annotated[bool, typer.Option("--refit", help="Afterwards, learn again from all rows.")]
 Model = Annotated[str, typer.Option(metavar="linear|trees", help="The model of the reward.")]
 Confidence = Annotated[float, typer.Option(help="The level of the intervals.")]
 Seed = Annotated[int, typer.Option(help="Fixes how the rows are split.")]
@@ -69,14 +97,11 @@ class _ColumnLists(TyperCommand):
 
 @app.command(cls=_ColumnLists)
 def evaluate(
-    logs: Logs,
-    target: Annotated[
-        str, typer.Option(help="uniform, constant:ACTION, column:COL or a saved FILE.npz.")
-    ],
+    logs: Logs, target: Target, against: Against = None, explore: Explore = False,
     action: Action = "action", reward: Reward = "reward", propensity: Propensity = None,
     candidates: Candidates = None, context: Context = None, categorical: Categorical = None,
-    encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False, wait: Wait = None,
-    default_reward: DefaultReward = None,
+    items: Items = None, encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False,
+    wait: Wait = None, default_reward: DefaultReward = None,
     estimators: Annotated[
         str, typer.Option(metavar="LIST", help="Only dm and dr train a reward model.")
     ] = "ips,snips,dm,dr",
@@ -89,14 +114,17 @@ def evaluate(
 
     if plot is not None:
         require_picture(plot)
-    evaluation = bandit.evaluate(
-        logs, target, estimators=estimators.replace(",", " ").split(), model=model,
-        confidence=confidence, clip=clip, seed=seed, action=action, reward=reward,
-        propensity=propensity, candidates=candidates, context=context or (),
-        categorical=categorical or (), encoding=encoding, decimal_comma=decimal_comma, wait=wait,
-        default_reward=default_reward,
-    )  # fmt: skip
-    _report(evaluation, f"{target} on {evaluation.rows:,} rows", reward, plot, as_json)
+    with only_results_on_stdout():
+        evaluation = bandit.evaluate(
+            logs, _resolved(target), against=None if against is None else _resolved(against),
+            explore=explore, estimators=estimators.replace(",", " ").split(), model=model,
+            confidence=confidence, clip=clip, seed=seed, action=action, reward=reward,
+            propensity=propensity, candidates=candidates, context=context,
+            categorical=categorical or (), items=items, encoding=encoding,
+            decimal_comma=decimal_comma, wait=wait, default_reward=default_reward,
+        )  # fmt: skip
+    compared = target if against is None else f"{target} against {against}"
+    _report(evaluation, f"{compared} on {evaluation.rows:,} rows", reward, plot, as_json)
 
 
 @app.command(cls=_ColumnLists)
@@ -105,9 +133,10 @@ def fit(
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Where the policy goes.")],
     action: Action = "action", reward: Reward = "reward", propensity: Propensity = None,
     candidates: Candidates = None, context: Context = None, categorical: Categorical = None,
-    encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False, wait: Wait = None,
-    default_reward: DefaultReward = None,
+    items: Items = None, encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False,
+    wait: Wait = None, default_reward: DefaultReward = None,
     held_out: Annotated[float, typer.Option(help="The share of rows that judge it.")] = 0.25,
+    split: Split = "random", time: Time = None, refit: Refit = False,
     epsilon: Annotated[float, typer.Option(help="How often its sample() explores.")] = 0.05,
     model: Model = "trees", confidence: Confidence = 0.95, seed: Seed = 0, plot: Plot = None,
     as_json: JsonFlag = False,
@@ -120,28 +149,45 @@ def fit(
     if plot is not None:
         require_picture(plot)
     policy, evaluation = bandit.fit(
-        logs, model=model, held_out=held_out, epsilon=epsilon, confidence=confidence, seed=seed,
-        action=action, reward=reward, propensity=propensity, candidates=candidates,
-        context=context or (), categorical=categorical or (), encoding=encoding,
-        decimal_comma=decimal_comma, wait=wait, default_reward=default_reward,
+        logs, model=model, held_out=held_out, split=split, time=time, refit=refit, epsilon=epsilon,
+        confidence=confidence, seed=seed, action=action, reward=reward, propensity=propensity,
+        candidates=candidates, context=context, categorical=categorical or (), items=items,
+        encoding=encoding, decimal_comma=decimal_comma, wait=wait, default_reward=default_reward,
     )  # fmt: skip
     policy.save(out)
     reads = textwrap.shorten(", ".join(policy.features), 200) or "nothing: there is no --context"
     say(f"Wrote {out}. It chooses among {len(policy.actions):,} actions, and reads {reads}.")
+    if refit:
+        say("It learned from all the rows. The estimates are for the policy before that refit.")
     facts = {"policy": str(out), "actions": policy.actions, "context": policy.features}
     title = f"{out} on {evaluation.rows:,} held-out rows"
     _report(evaluation, title, reward, plot, as_json, **facts)
 
 
+def _resolved(target: str) -> Any:
+    """The function that `module:name` names. Any other target is left for the library."""
+    from tolman.bandit.offline.targets.reading import KINDS
+    from tolman.core.references import resolve
+
+    is_reference = re.fullmatch(r"[\w.]+:[\w.]+", target) and not target.lower().endswith(".npz")
+    if not is_reference or target.partition(":")[0] in KINDS or Path(target).exists():
+        return target
+    try:
+        return resolve(target)
+    except TolmanError as error:
+        kinds = ", ".join(f"{kind}:" for kind in KINDS)
+        raise TolmanError(
+            f"{error} Any other target with a colon begins with one of {kinds}"
+        ) from None
+
+
 def _report(
     evaluation: "Evaluation", title: str, reward: str, plot: Path | None, as_json: bool,
-    **facts: Any,
+    **facts: object,
 ) -> None:  # fmt: skip
     """`facts` are further fields for the JSON."""
     if as_json:
-        estimates = {name: each._asdict() for name, each in evaluation.estimates.items()}
-        logged = evaluation.logged._asdict()
-        show_json({**facts, **vars(evaluation), "estimates": estimates, "logged": logged})
+        show_json({**facts, **_as_json(evaluation)})
     else:
         _show_table(evaluation, title)
     for warning in evaluation.warnings:
@@ -150,16 +196,38 @@ def _report(
         _draw(evaluation, title, reward, plot)
 
 
+def _as_json(evaluation: "Evaluation") -> dict[str, object]:
+    return {
+        **vars(evaluation),
+        "estimates": {name: each._asdict() for name, each in evaluation.estimates.items()},
+        "logged": evaluation.logged._asdict(),
+        "difference": evaluation.difference._asdict(),
+        "against": evaluation.against and _as_json(evaluation.against),
+        "observed": evaluation.observed and evaluation.observed._asdict(),
+    }
+
+
+def _labelled(evaluation: "Evaluation") -> dict[str, "Estimate"]:
+    rows = {NAMES[name]: each for name, each in evaluation.estimates.items()}
+    if evaluation.observed:
+        rows["Observed in its own log"] = evaluation.observed
+    if evaluation.against:
+        rows |= {
+            f"{name}, other target": each for name, each in _labelled(evaluation.against).items()
+        }
+    return rows
+
+
 def _show_table(evaluation: "Evaluation", title: str) -> None:
     size = evaluation.effective_sample_size
     show(title if math.isnan(size) else f"{title} (effective sample size {size:,.1f})")
-    rows = {NAMES[name]: each for name, each in evaluation.estimates.items()}
-    rows["The log itself"] = evaluation.logged
+    rows = {**_labelled(evaluation), "The log itself": evaluation.logged}
     level = f"{100 * evaluation.confidence:g}%"
     show_table(
         ["", "mean reward", f"{level} low", f"{level} high"],
         ([name, *map(_cell, each)] for name, each in rows.items()),
     )
+    show(evaluation.summary)
 
 
 def _cell(number: float) -> str:
@@ -170,7 +238,7 @@ def _draw(evaluation: "Evaluation", title: str, reward: str, path: Path) -> None
     from tolman.charts.intervals import interval_chart
 
     figure = interval_chart(
-        {NAMES[name]: each for name, each in evaluation.estimates.items()},
+        _labelled(evaluation),
         ("The log itself", evaluation.logged),
         printable(title),
         printable(f"Mean {reward}, with {100 * evaluation.confidence:g}% intervals"),

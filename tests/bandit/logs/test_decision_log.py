@@ -22,7 +22,7 @@ def decide(log, seconds_ago, **options):
 
 
 def read(folder, **layout):
-    return read_log(folder, {}, needs_propensity=True, **layout)[0]
+    return read_log(folder, layout)
 
 
 def test_a_line_holds_the_id_time_version_and_candidates(tmp_path):
@@ -39,15 +39,23 @@ def test_a_line_holds_the_id_time_version_and_candidates(tmp_path):
 
 
 def test_a_reward_finds_its_decision_in_another_workers_file(tmp_path):
-    first = DecisionLog(tmp_path, wait=100, default_reward=-1)
-    second, third = (pickle.loads(pickle.dumps(first)) for _ in range(2))
+    first, second, third = (
+        DecisionLog(tmp_path / name, wait=100, default_reward=-1) for name in "abc"
+    )
     early, _, late = decide(first, 900), decide(second, 800), decide(first, 700)
     third.reward(late, 3, time=ago(690))
     third.reward(early, 2, time=ago(810))
     log = read(tmp_path)
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len(list(tmp_path.rglob("*.jsonl"))) == 3
     assert (log.rewards.tolist(), log.warnings) == ([2, -1, 3], ())
     assert read(tmp_path, default_reward=0.5).rewards.tolist() == [2, 0.5, 3]
+
+
+def test_the_copies_that_a_pool_sends_to_one_process_share_a_file(tmp_path):
+    for _ in range(3):
+        decide(pickle.loads(pickle.dumps(DecisionLog(tmp_path, wait=1))), 10)
+    (path,) = tmp_path.iterdir()
+    assert len(path.read_text().splitlines()) == 3
 
 
 def test_late_repeated_and_stray_rewards_are_counted_aloud(tmp_path):

@@ -16,7 +16,7 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def read(log, **layout):
-    return read_log(log, {}, needs_propensity=True, **layout)[0]
+    return read_log(log, layout)
 
 
 def values(column):

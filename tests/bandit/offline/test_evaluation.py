@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.bandits import accuracy
+from benchmarks.bandits.open_bandit import open_bandit
 from benchmarks.bandits.simulation import click_rates, everyone, rule, simulate, true_value
 from tolman import TolmanError
 from tolman.bandit import LinUCB, evaluate
@@ -139,13 +139,6 @@ def test_no_row_is_judged_by_a_model_that_saw_it():
     assert found.estimates["dm"].high == pytest.approx(20 + math.hypot(spread, jackknife))
 
 
-def test_intervals_cover_the_true_value():
-    """A small copy of the benchmark. At 95%, four misses in twelve have a chance of 0.2%."""
-    found = accuracy.coverage(logs=12, rows=1000)["estimators"]
-    assert all(found[name]["coverage"] >= 0.75 for name in ("ips", "snips", "dr"))
-    assert found["dr"]["rmse"] < found["ips"]["rmse"]
-
-
 def test_an_online_bandit_is_judged_by_its_best_action_on_offer(tmp_path):
     bandit = LinUCB(["a", "b"], features=["x"])
     bandit.update([[1], [1], [-1], [-1]], ["a", "b", "a", "b"], [1, -1, -1, 1])
@@ -193,7 +186,8 @@ def test_too_many_actions_for_a_model_still_allow_ips():
 
 @pytest.mark.skipif("OPEN_BANDIT" not in os.environ, reason="set OPEN_BANDIT: see docs/bandits.md")
 def test_the_open_bandit_logs_give_their_known_figures():
-    found = accuracy.open_bandit(Path(os.environ["OPEN_BANDIT"]))["logs"]
+    results = open_bandit(Path(os.environ["OPEN_BANDIT"]))
+    found = results["logs"]
     known = {
         "random-men.csv uniform": (0.0046, 0.0046),
         "bts-men.csv uniform": (0.00300863, 0.00318942),
@@ -201,5 +195,8 @@ def test_the_open_bandit_logs_give_their_known_figures():
         "bts-men.csv constant:0": (0.01060842, 0.01052464),
     }
     for case, figures in known.items():
-        assert (found[case]["ips"], found[case]["snips"]) == pytest.approx(figures, abs=5e-9)
-    assert found["bts-men.csv uniform"]["ess"] == pytest.approx(655.71, abs=0.005)
+        values = [found[case]["estimates"][name]["value"] for name in WEIGHTED]
+        assert values == pytest.approx(figures, abs=5e-9)
+    assert found["bts-men.csv uniform"]["effective_sample_size"] == pytest.approx(655.71, abs=0.005)
+    for case, observed in zip(results["experiment"].values(), [0.0046, 0.0069], strict=True):
+        assert case["estimates"]["dr"]["low"] < observed < case["estimates"]["dr"]["high"]

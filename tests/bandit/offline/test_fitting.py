@@ -12,7 +12,7 @@ import tolman
 from benchmarks.bandits import simulation
 from tolman import TolmanError
 from tolman.bandit import evaluate, fit
-from tolman.bandit.offline.regression import export_trees
+from tolman.bandit.offline.boosting import export_trees
 from tolman.bandit.offline.reward_model import DEPTH, RewardModel
 
 LOG = simulation.simulate(8000, 0)
@@ -92,10 +92,11 @@ def test_a_category_is_the_same_from_a_file_and_from_python():
     assert policy.act({"shop": "new"}) in "ab"
 
 
-def test_an_action_that_was_only_offered_is_never_chosen():
+def test_an_action_that_was_only_offered_is_the_last_resort():
     log = uniform_log(100, lambda f: -1 - (f.action == "a")).assign(candidates="a|b|untried")
     policy, _ = fit(log)
-    assert (policy.actions, policy.act({})) == (("a", "b"), "b")
+    assert (policy.actions, policy.act({})) == (("a", "b", "untried"), "b")
+    assert policy.act({}, {"untried"}) == "untried"
 
 
 def test_without_propensities_only_the_direct_method_is_reported():

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import tolman
-from benchmarks.bandits.regret import mistakes
+from benchmarks.bandits.players import play
 from tolman import TolmanError
 from tolman.bandit import LinearEpsilonGreedy, LinearThompson, LinUCB
 from tolman.runtime import Categorical, EpsilonGreedy
@@ -145,9 +145,8 @@ def test_thompson_still_samples_after_a_million_collinear_updates():
 
 
 @pytest.mark.parametrize("name", ["LinUCB", "LinearThompson"])
-def test_regret_on_digits_is_under_half_that_of_uniform_choice(name):
-    wrong = mistakes(name, seed=0)
-    assert wrong[-1] < 0.5 * 0.9 * len(wrong)
+def test_regret_on_wine_in_raw_units_is_under_half_that_of_uniform_choice(name):
+    assert np.mean(play(name, "wine", seed=0)["wrong"]) < 0.5 * 2 / 3
 
 
 @every_bandit

@@ -1,25 +1,34 @@
 """Writing decisions and their rewards down, from any number of threads and processes."""
 
 import json
+import math
 import os
 import uuid
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tolman.bandit.checks import read_numbers, require
+from tolman.bandit.checks import Context, read_numbers, require
+from tolman.bandit.contexts import as_fields, is_missing
 from tolman.bandit.forking import ForkSafeLock
+from tolman.bandit.logs.join import read_settled
 from tolman.bandit.tables.columns import column_key
+from tolman.bandit.tables.nested import flatten
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.io.files import expanded
+from tolman.runtime.files import expanded
+from tolman.runtime.trees import leaves
 
 RESERVED = {"tolman", "action", "propensity", "candidates", "reward", "context"}
 """Names that a context may not use, because its fields are read back as columns beside these."""
 
+_COLUMNS = ("id", "time", "version", "action", "propensity", "explored", "candidates", "reward")
 _WRITING = ForkSafeLock()  # One for all logs, so that each can be sent to a worker.
+_FILES: dict[tuple[int, Path], tuple[Path, int]] = {}
+"""For each process and folder, its file and that file's size. Copies of a log share it."""
 
 
 class DecisionLog:
@@ -37,10 +46,9 @@ class DecisionLog:
         self.folder = expanded(folder).absolute()
         self.wait = require("wait", wait, 0, ends=False)
         self.default_reward = float(read_numbers("default_reward", default_reward, ()))
-        self._paths: dict[int, Path] = {}
 
     def record(
-        self, context: Any, decision: Decision, *, id: str | None = None,
+        self, context: Context, decision: Decision, *, id: str | None = None,
         version: str | int | None = None, time: datetime | None = None,
     ) -> str:  # fmt: skip
         """Log what `choose` or `sample` decided in `context`. Returns the id for `reward`.
@@ -48,16 +56,17 @@ class DecisionLog:
         A context is a mapping, or a vector whose columns are then `x0`, `x1` and so on. `id`
         defaults to a random one, `version` to the model's own, and `time` to now.
         """
-        extras = getattr(decision, "extras", {})
-        if "probability" not in extras:
+        if not isinstance(decision, Decision) and "probability" not in getattr(
+            decision, "extras", {}
+        ):
             raise TolmanError(
-                f"The decision is {decision!r:.60}. Give what a bandit's choose(), or a fitted "
-                "policy's sample(), returned."
+                f"The decision is {decision!r:.60}. Give what a bandit's choose(), or a policy's "
+                "sample(), returned."
             )
-        id = uuid.uuid4().hex if id is None else str(id)
+        id, extras = uuid.uuid4().hex if id is None else str(id), decision.extras
         fields = {
             "version": extras.get("version") if version is None else version,
-            "action": decision.action, "propensity": extras["probability"],
+            "action": decision.action, **_probability(decision),
             "explored": extras.get("explored"), "candidates": extras.get("candidates"),
             "context": _fields(context), "wait": self.wait, "default_reward": self.default_reward,
         }  # fmt: skip
@@ -67,6 +76,25 @@ class DecisionLog:
     def reward(self, id: str, reward: float, *, time: datetime | None = None) -> None:
         """Log the reward of the decision `id`, which any worker may have made."""
         self._append("reward", id, time, {"reward": float(read_numbers("reward", reward, ()))})
+
+    def read(self) -> dict[str, np.ndarray]:
+        """The settled decisions with their rewards, oldest first, as equally long columns.
+
+        They are `id`, `time`, `version`, `action`, `propensity`, `explored`, `candidates`, `reward`
+        and each field of the context. If a context has a `time` too, the log's own is
+        `decision.time`, and so on. This needs the `bandit` extra.
+        """
+        decisions, _ = self._settled(np.zeros(0, np.uint64))
+        rows = [dict(flatten(each["context"].items())) for each in decisions]
+        names = dict.fromkeys(name for row in rows for name in row)
+        own = {f"decision.{name}" if name in names else name: name for name in _COLUMNS}
+        columns = {name: [each.get(field) for each in decisions] for name, field in own.items()}
+        columns |= {name: [row.get(name) for row in rows] for name in names}
+        return {name: _column(values) for name, values in columns.items()}
+
+    def _settled(self, skip: np.ndarray) -> tuple[list[dict[str, Any]], np.ndarray]:
+        is_unused = not self.folder.is_file() and not any(self.folder.rglob("*.jsonl*"))
+        return ([], skip[:0]) if is_unused else read_settled(self.folder, skip)
 
     def _append(self, kind: str, id: str, time: datetime | None, fields: dict[str, Any]) -> None:
         if id is None or not str(id).strip():
@@ -80,31 +108,58 @@ class DecisionLog:
     def _write(self, line: str) -> None:
         # Opened for each line: nothing to close, nothing inherited by a fork, and safe to rotate.
         with _WRITING.lock:
-            path = self._paths.pop(os.getpid(), None) or self._new_path()
+            path, size = _FILES.pop(key := (os.getpid(), self.folder), (None, 0))
             try:
-                if not path.exists():
+                # Any other size means a torn line or a moved file: never append to those.
+                if path is None or not path.exists() or path.stat().st_size != size:
                     self.folder.mkdir(parents=True, exist_ok=True)
+                    path, size = self._new_path(), 0
                 with path.open("ab") as file:
-                    file.write(line.encode())
+                    size += file.write(line.encode())
             except OSError as error:
                 raise TolmanError(
                     f"Cannot write to {self.folder}: {error.strerror}. Earlier lines are intact."
                 ) from error
-            # Kept only after a whole line, so that nothing is ever appended to a torn one.
-            self._paths[os.getpid()] = path
+            _FILES[key] = path, size
 
     def _new_path(self) -> Path:
         return self.folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.jsonl"
 
 
-def _fields(context: Any) -> dict[str, Any]:
-    if not hasattr(context, "items"):  # A row of a data frame is no `Mapping`.
-        vector = read_numbers("context", context, (np.size(context),))
-        return {f"x{index}": value for index, value in enumerate(vector.tolist())}
-    if taken := [name for name, _ in context.items() if column_key(name) in RESERVED]:
+def _probability(decision: Decision) -> dict[str, float | None]:
+    """A continuous action has a density, which is no propensity."""
+    if "probability" in decision.extras:
+        return {"propensity": decision.extras["probability"]}
+    if np.ndim(decision.log_prob):
+        raise TolmanError("The decision is for a batch. Sample and record one at a time.")
+    if any(np.asarray(leaf).dtype.kind == "f" for leaf in leaves(decision.action)):
+        return {"propensity": None, "log_prob": float(decision.log_prob)}
+    return {"propensity": min(math.exp(decision.log_prob), 1.0)}
+
+
+def _fields(context: Context) -> dict[str, object]:
+    fields = as_fields(context)
+    if taken := [name for name in fields if column_key(name) in RESERVED]:
         raise TolmanError(f"The log needs the name {taken[0]!r} itself. Rename that context field.")
-    return {str(name): value for name, value in context.items()}
+    return {name: _for_json(value) for name, value in fields.items()}
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: object) -> object:
+    """With text for keys, and null for every way of being missing."""
+    if isinstance(value, Mapping):
+        return {str(key): _for_json(each) for key, each in value.items()}
+    return value if hasattr(value, "__len__") or not is_missing(value) else None
+
+
+def _plain(value: Any) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _column(values: list[Any]) -> np.ndarray:
+    """Numbers as numbers, with NaN where one is missing. Anything else is kept as objects."""
+    kinds = set(map(type, values))
+    if kinds in ({bool}, {int}):
+        return np.array(values)
+    if kinds & {int, float} and kinds <= {int, float, type(None)}:
+        return np.array(values, float)
+    return np.fromiter(values, object, len(values))

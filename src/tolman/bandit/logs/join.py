@@ -1,14 +1,22 @@
 """Joining the rewards in a `DecisionLog` to its decisions."""
 
+import json
+import math
 import time
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tolman.bandit.tables import cells
+from tolman.bandit.tables.opening import open_table
 from tolman.bandit.tables.sources import pointer
 from tolman.bandit.tables.table import Field, Table
-from tolman.runtime.errors import TolmanError
+from tolman.runtime.errors import TolmanError, warn
 
 EVENT_FIELDS = {
     f"event_{key}": Field(key, optional=True, pointer=pointer(key))
-    for key in ("tolman", "id", "time", "wait", "default_reward")
+    for key in ("tolman", "id", "time", "version", "wait", "default_reward")
 }
 
 _EVENTS = """
@@ -55,8 +63,38 @@ def context_fields(table: Table) -> list[str]:
     ]
 
 
-def join_rewards(table: Table, wait: float | None, default_reward: float | None) -> list[str]:
-    """Make `rows` one row for each settled decision. Returns a note on everything not counted.
+class JoinCounts(NamedTuple):
+    """What the join found, and what it did not count."""
+
+    decisions: int
+    waiting: int
+    late: int
+    repeated: int
+    unmatched: int
+
+    def require_settled(self) -> None:
+        if self.waiting and self.waiting == self.decisions:
+            raise TolmanError(
+                f"All {self.decisions:,} decisions are still within their wait for a reward. "
+                "Try again later, or shorten the wait with --wait SECONDS."
+            )
+
+    def about_waiting(self) -> list[str]:
+        return _counted(
+            {"Decisions left out because their wait for a reward is not over": self.waiting}
+        )
+
+    def about_rewards(self) -> list[str]:
+        causes = {
+            "they came after the wait (--wait changes it)": self.late,
+            "their decision already had one": self.repeated,
+            "no decision has their id (is a file missing?)": self.unmatched,
+        }
+        return _counted({f"Rewards not counted because {why}": n for why, n in causes.items()})
+
+
+def join_rewards(table: Table, wait: float | None, default_reward: float | None) -> JoinCounts:
+    """Make `rows` one row for each settled decision.
 
     While any decision still waits, all those within their wait are left out, rewarded or not.
     Keeping only the ones with a quick reward would flatter every policy.
@@ -71,19 +109,43 @@ def join_rewards(table: Table, wait: float | None, default_reward: float | None)
     rewards, ids = table.one(
         "SELECT count(*), count(DISTINCT event_id) FROM events WHERE event_tolman = 'reward'"
     )
-    if waiting and recent == decisions:
-        raise TolmanError(
-            f"All {decisions:,} decisions are still within their wait for a reward. "
-            "Try again later, or shorten the wait with --wait SECONDS."
-        )
     table.database.execute(_SETTLE, {"fallback": default_reward, "waiting": bool(waiting)})
     table.database.execute("CREATE OR REPLACE VIEW rows AS FROM settled")
-    counts = {
-        "Decisions left out because their wait for a reward is not over": recent if waiting else 0,
-        "Rewards not counted because they came after the wait (--wait changes it)": late,
-        "Rewards not counted because their decision already had one": rewards - ids,
-        "Rewards not counted because no decision has their id (is a file missing?)": ids - matched,
-    }
+    return JoinCounts(decisions, recent if waiting else 0, late, rewards - ids, ids - matched)
+
+
+def decision_keys(table: Table) -> np.ndarray:
+    """`[rows]`: 64 bits for each settled decision, the same whenever and wherever it is read."""
+    return table.array("('0x' || left(md5(event_id || ' ' || event_time), 16))::UBIGINT")
+
+
+def earliest_version(table: Table) -> float:
+    """The fewest rewards that a deciding bandit had learned. A policy's 12 digits are no count."""
+    (version,) = table.one(
+        "SELECT min(TRY_CAST(event_version AS BIGINT)) FROM rows WHERE length(event_version) < 12"
+    )
+    return math.inf if version is None else version
+
+
+def read_settled(folder: Path, skip: np.ndarray) -> tuple[list[dict[str, Any]], np.ndarray]:
+    """The settled decisions, each with its `reward`, and their keys, leaving out `skip`."""
+    with open_table(folder, "utf-8", ()) as table:
+        if not table.columns:  # The first line is still being written.
+            return [], skip[:0]
+        if not holds_events(table):
+            raise TolmanError(f"{folder} was not written by a DecisionLog. Give the folder of one.")
+        line, reward = Field("line", True, pointer=""), Field("reward", True, pointer("reward"))
+        table.load({"line": line, "reward": reward, **EVENT_FIELDS})
+        for warning in join_rewards(table, None, None).about_rewards():
+            warn(warning.replace(" (--wait changes it)", ""))
+        keys, rewards = decision_keys(table), cells.numbers(table, "reward", "reward", False)
+        new = ~np.isin(keys, skip)
+        lines = table.array("line")[new]
+    settled = zip(lines, rewards[new].tolist(), strict=True)
+    return [{**json.loads(line), "reward": reward} for line, reward in settled], keys[new]
+
+
+def _counted(counts: dict[str, int]) -> list[str]:
     return [f"{what}: {count:,}." for what, count in counts.items() if count]
 
 

@@ -1,20 +1,33 @@
 """A checked log, as arrays."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tolman.bandit.logs.candidates import Candidates
-from tolman.bandit.tables.columns import Categories, Column
+from tolman.bandit.tables.columns import Column, take
 
 CHUNK_CELLS = 2**19
 
 
+class ItemTable(NamedTuple):
+    """The features of each of a log's actions."""
+
+    columns: dict[str, Column]
+    """Each is `[actions]`."""
+    listed: np.ndarray
+    """`[actions]`: whether the user's table has the action. If not, its features are missing."""
+
+    def take(self, actions: np.ndarray) -> "ItemTable":
+        columns = {name: take(column, actions) for name, column in self.columns.items()}
+        return ItemTable(columns, self.listed[actions])
+
+
 class Log(NamedTuple):
     names: list[str]
-    """Every action that was taken or offered."""
+    """Every action that was taken or offered, or is in `items`."""
     actions: np.ndarray
     """`[rows]` indices into `names`."""
     rewards: np.ndarray
@@ -22,7 +35,8 @@ class Log(NamedTuple):
     candidates: Candidates
     contexts: dict[str, Column]
     warnings: tuple[str, ...] = ()
-    """What was left out in reading, and why."""
+    """What was left out in reading, and what looked wrong."""
+    items: ItemTable | None = None
 
     @property
     def taken(self) -> np.ndarray:
@@ -30,16 +44,25 @@ class Log(NamedTuple):
         return np.bincount(self.actions, minlength=len(self.names)) > 0
 
     def take(self, rows: np.ndarray) -> "Log":
-        contexts: dict[str, Column] = {
-            name: Categories(each.codes[rows], each.names)
-            if isinstance(each, Categories)
-            else each[rows]
-            for name, each in self.contexts.items()
-        }
+        contexts = {name: take(column, rows) for name, column in self.contexts.items()}
         return self._replace(
             actions=self.actions[rows], rewards=self.rewards[rows], contexts=contexts,
             propensities=None if self.propensities is None else self.propensities[rows],
             candidates=self.candidates._replace(sets=self.candidates.sets[rows]),
+        )  # fmt: skip
+
+    def with_actions(self, kept: Sequence[int]) -> "Log":
+        """With only these actions, in this order. They must include all that were taken."""
+        codes = np.full(len(self.names), -1)
+        codes[kept] = np.arange(len(kept))
+        members = codes[self.candidates.members]
+        sizes = np.add.reduceat(
+            (members >= 0) * 1, np.cumsum(self.candidates.sizes) - self.candidates.sizes
+        )
+        return self._replace(
+            names=[self.names[index] for index in kept], actions=codes[self.actions],
+            candidates=self.candidates._replace(sizes=sizes, members=members[members >= 0]),
+            items=self.items and self.items.take(np.array(kept)),
         )  # fmt: skip
 
     def fingerprint(self, rows: int) -> str:

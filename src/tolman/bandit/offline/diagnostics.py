@@ -7,7 +7,8 @@ import numpy as np
 
 from tolman.bandit.logs.log import Log
 from tolman.bandit.offline.encoder import is_uninformative
-from tolman.bandit.offline.estimators import Estimate, effective_size
+from tolman.bandit.offline.estimators import effective_size
+from tolman.bandit.offline.intervals import Estimate
 from tolman.runtime.errors import suggest
 
 
@@ -22,7 +23,12 @@ def check_support(log: Log, share: float, names: list[str]) -> Iterator[str]:
         )
 
 
-def check_contexts(log: Log) -> Iterator[str]:
+def check_log(log: Log) -> Iterator[str]:
+    if log.propensities is None:
+        yield (
+            "The log has no propensities, so only the direct method applies, and it is only as "
+            "right as its model. Give --propensity for estimates that need no such trust."
+        )
     for name, column in log.contexts.items():
         if is_uninformative(column):
             yield f"The context {name!r:.60} is of no use: it is empty, or text that never repeats."
@@ -45,21 +51,26 @@ def check_weights(weights: np.ndarray, rewards: np.ndarray) -> Iterator[str]:
     elif size < 100 or size < min(1000, rows / 10):
         yield (
             f"Few rows carry the estimate: the effective sample size is {size:,.1f} of {rows:,}. "
-            "The intervals may be too narrow. Log more, or explore more."
+            "For narrower intervals, log more or explore more."
         )
     if size and (rewarded := effective_size(abs(weights * rewards))) < 10:
         yield (
             f"Few rewards carry the estimate: in effect {rewarded:.1f} rows with a reward other "
-            "than 0. The intervals may be too narrow."
+            "than 0. For narrower intervals, log more."
         )
 
 
-def check_propensities(weights: np.ndarray) -> Iterator[str]:
+def check_propensities(weights: np.ndarray, missing: float) -> Iterator[str]:
     """With true propensities and full support, the weights average 1."""
     average, error = weights.mean(), weights.std() / math.sqrt(len(weights))
     if effective_size(weights) >= 30 and abs(average - 1) > max(5 * error, 0.02):
         yield (
             f"The importance weights average {average:.3g}, and should average 1. Either the "
             "propensities are not the probabilities that the actions had, rows were filtered, "
-            "or the log could not take some of the target's actions."
+            "or the log almost never took some of the target's actions."
+        )
+    elif missing >= 0.01 and weights.any():
+        yield (
+            f"No row stands for at least {100 * missing:.2g}% of the target's choices, because "
+            "the log seldom made them. The intervals allow any reward for those."
         )

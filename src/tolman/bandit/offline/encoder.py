@@ -1,19 +1,17 @@
 """From numeric and categorical contexts to a matrix, the same way for a log and for one row."""
 
-import math
-from collections import Counter
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tolman.bandit.contexts import level, read_fields
-from tolman.bandit.tables.columns import LARGEST, MISSING, Categories, Column
-from tolman.runtime.errors import TolmanError
+from tolman.bandit.checks import Context
+from tolman.bandit.contexts import as_fields, read_fields, read_number
+from tolman.bandit.spelling import MOST_LEVELS, Levels, count_levels, level
+from tolman.bandit.tables.columns import Categories, Column
 
 KNOTS = 6
-LEVELS = 100
-"""A categorical column keeps this many of its commonest values. The rest share one profile."""
 
 
 class Encoder:
@@ -23,14 +21,16 @@ class Encoder:
     matter. A category becomes one-hot, and all zeros if it is empty, rare or new.
     """
 
-    def __init__(self, columns: Mapping[str, np.ndarray | Sequence[str]]) -> None:
+    def __init__(
+        self, columns: Mapping[str, np.ndarray | Sequence[str]], optional: Sequence[str] = ()
+    ) -> None:
         self.columns = dict(columns)
         """For each name, an array of knots or a list of levels."""
+        self.optional = tuple(optional)
+        """The names that some rows of the log lacked, and that a context may therefore lack."""
         self.numeric = {name: isinstance(each, np.ndarray) for name, each in columns.items()}
-        self._positions = {
-            name: {level: index for index, level in enumerate(levels)}
-            for name, levels in columns.items()
-            if not self.numeric[name]
+        self._levels = {
+            name: Levels(name, each) for name, each in columns.items() if not self.numeric[name]
         }
         self.width = sum(len(each) for each in columns.values())
 
@@ -38,9 +38,14 @@ class Encoder:
         """One `[rows]` array for each column: its numbers, or positions among its levels."""
         return [self._index(name, contexts[name]) for name in self.columns]
 
-    def index_row(self, row: Mapping[str, Any]) -> list[np.ndarray]:
-        values = zip(self.columns, read_fields(row, list(self.columns)), strict=True)
-        return [np.array([self._index_value(name, value)]) for name, value in values]
+    def index_rows(self, rows: Sequence[Context], label: str = "context") -> list[np.ndarray]:
+        """The same, from contexts as they are served."""
+        names = list(self.columns)
+        values = [read_fields(self._as_mapping(row), names, self.optional, label) for row in rows]
+        return [
+            np.array([self._index_value(name, row[place], label) for row in values])
+            for place, name in enumerate(names)
+        ]
 
     def encode(self, indexed: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
         """`[len(rows), width]` features between 0 and 1."""
@@ -54,32 +59,38 @@ class Encoder:
                 blocks.append(values == np.arange(len(marks)))
         return np.concatenate(blocks, axis=1)
 
+    def pack(self) -> dict[str, Any]:
+        return {"columns": list(self.columns.items()), "optional": self.optional}
+
+    @classmethod
+    def unpack(cls, content: Mapping[str, Any]) -> "Encoder":
+        return cls(dict(content["columns"]), content.get("optional", ()))
+
     def _index(self, name: str, column: Column) -> np.ndarray:
         if not isinstance(column, Categories):
             return column
-        positions = [self._index_value(name, level) for level in column.names]
+        positions = [self._levels[name].positions.get(level(text), -1) for text in column.names]
         return np.array([*positions, -1], np.int32)[column.codes]
 
-    def _index_value(self, name: str, value: Any) -> float:
-        if not self.numeric[name]:
-            return -1 if value is None else self._positions[name].get(level(value), -1)
-        if str(value).strip().lower() in MISSING:
-            return math.nan
-        try:
-            if abs(number := float(value)) < LARGEST:
-                return number
-        except (TypeError, ValueError, OverflowError):
-            pass
-        raise TolmanError(f"context[{name!r}] is {value!r:.60}. Give a finite number, or None.")
+    def _index_value(self, name: str, value: object, label: str = "context") -> float:
+        if self.numeric[name]:
+            return read_number(name, value, label)
+        return -1 if value is None else self._levels[name].find(value)
+
+    def _as_mapping(self, row: Context) -> Context:
+        """Vectors are logged as `x0`, `x1` and so on, so a policy fitted on those takes one."""
+        takes_vector = not hasattr(row, "keys") and all(
+            re.match("x[0-9]", name) for name in self.columns
+        )
+        return as_fields(row) if takes_vector else row
 
 
 def fit_encoder(contexts: Mapping[str, Column]) -> Encoder:
-    return Encoder(
-        {
-            name: _levels(column) if isinstance(column, Categories) else _knots(column)
-            for name, column in contexts.items()
-        }
-    )
+    marks = {
+        name: _levels(column) if isinstance(column, Categories) else _knots(column)
+        for name, column in contexts.items()
+    }
+    return Encoder(marks, [name for name, column in contexts.items() if _has_gaps(column)])
 
 
 def is_uninformative(column: Column) -> bool:
@@ -87,12 +98,12 @@ def is_uninformative(column: Column) -> bool:
     return not _levels(column) if isinstance(column, Categories) else bool(np.isnan(column).all())
 
 
+def _has_gaps(column: Column) -> bool:
+    return bool((column.codes < 0 if isinstance(column, Categories) else np.isnan(column)).any())
+
+
 def _levels(column: Categories) -> list[str]:
-    counts: Counter[str] = Counter()
-    seen = np.bincount(column.codes + 1, minlength=len(column.names) + 1)[1:]
-    for name, count in zip(column.names, seen.tolist(), strict=True):
-        counts[level(name)] += count
-    return [name for name, count in counts.most_common(LEVELS) if count > 1]
+    return [name for name, count in count_levels(column).most_common(MOST_LEVELS) if count > 1]
 
 
 def _knots(column: np.ndarray) -> np.ndarray:

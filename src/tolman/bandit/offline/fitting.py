@@ -1,31 +1,45 @@
 """Learning a policy from a log."""
 
+from collections.abc import Iterator
 from typing import Unpack
 
 import numpy as np
 
-from tolman.bandit.checks import require
+from tolman.bandit.checks import require, require_one_of
+from tolman.bandit.logs.candidates import action_order
+from tolman.bandit.logs.join import holds_events
 from tolman.bandit.logs.log import Log
-from tolman.bandit.logs.reading import LogOptions, read_log
-from tolman.bandit.offline.evaluation import ESTIMATORS, Evaluation, estimate_value, read_settings
-from tolman.bandit.offline.policy import FittedPolicy, TrainingLog
-from tolman.bandit.offline.regression import encode_contexts, learn
-from tolman.bandit.offline.targets import from_policy
-from tolman.bandit.tables.table import Tables
+from tolman.bandit.logs.options import LogOptions
+from tolman.bandit.logs.reading import OpenLog, open_log
+from tolman.bandit.offline.estimation import ESTIMATORS, read_settings
+from tolman.bandit.offline.evaluation import Evaluation, evaluate_targets
+from tolman.bandit.offline.policy import FittedPolicy, KnownItems, TrainingLog
+from tolman.bandit.offline.regression import encode_contexts, encode_items, learn
+from tolman.bandit.offline.targets.learned import policy_chooser
+from tolman.bandit.offline.targets.reading import ReadTarget
+from tolman.bandit.tables.columns import LARGEST
+from tolman.bandit.tables.opening import Tables
 from tolman.runtime.errors import TolmanError
+
+SPLITS = ("random", "latest")
 
 
 def fit(
-    log: Tables, *, model: str = "trees", held_out: float = 0.25, epsilon: float = 0.05,
-    confidence: float = 0.95, seed: int = 0, **layout: Unpack[LogOptions],
+    log: Tables, *, model: str = "trees", held_out: float = 0.25, split: str = "random",
+    time: str | None = None, refit: bool = False, epsilon: float = 0.05, confidence: float = 0.95,
+    seed: int = 0, **layout: Unpack[LogOptions],
 ) -> tuple[FittedPolicy, Evaluation]:  # fmt: skip
     """Learn which action earns most in each context. Returns the policy and its held-out value.
 
     Args:
         log: As for `evaluate`, and so is `layout`. Propensities are optional: without them,
-            the value comes from the direct method alone.
+            the value comes from the direct method alone. By default, the policy reads the whole
+            context of a `DecisionLog`.
         model: `"linear"`, or `"trees"` to add boosted trees wherever they clearly help.
-        held_out: The share of rows, drawn at random, that judge the policy and do not train it.
+        held_out: The share of rows that judge the policy and do not train it.
+        split: Which rows those are: `"random"`, or the `"latest"`.
+        time: The column that says which rows are the latest. A `DecisionLog` needs none.
+        refit: Whether to learn again from all the rows, after the held-out value is measured.
         epsilon: How often the policy's `sample` explores.
         confidence: The level of the intervals.
         seed: Fixes the split, and the policy's random choices.
@@ -33,30 +47,64 @@ def fit(
     settings = read_settings(ESTIMATORS, model, confidence, None, seed)
     require("held_out", held_out, 0, 1, ends=False)
     require("epsilon", epsilon, 0, 1, ends=True)
-    rows, _ = read_log(log, {}, needs_propensity=False, **layout)
-    training, testing = _split(rows, held_out, seed)
-    origin = TrainingLog(len(rows.rewards), rows.fingerprint(len(rows.rewards)))
-    policy = _learn_policy(training, origin, model, epsilon, seed)
-    return policy, estimate_value(testing, from_policy(testing, policy, testing.contexts), settings)
+    if require_one_of("split", split, SPLITS) == "random" and time is not None:
+        raise TolmanError("--time says which rows are the latest. Give it with --split latest.")
+    with open_log(log, layout, [lambda _: [time] if time else []], for_fitting=True) as opened:
+        rows, times = opened.log, opened.columns.times(time) if time else None
+        warnings = list(_check_options(opened, layout, split == "latest" and not time))
+    order = np.random.default_rng(seed).permutation(len(rows.rewards))
+    is_held_out = _held_out(order, held_out, split, times)
+    policy = _learn_policy(rows, order[~is_held_out], model, epsilon, seed)
+    testing = rows.take(order[is_held_out])
+    target = policy_chooser(policy, testing, testing.contexts).target(testing, explore=False)
+    evaluation = evaluate_targets(testing, [ReadTarget(target, warnings)], settings)
+    return _learn_policy(rows, order, model, epsilon, seed) if refit else policy, evaluation
 
 
-def _split(log: Log, held_out: float, seed: int) -> tuple[Log, Log]:
-    order = np.random.default_rng(seed).permutation(len(log.rewards))
-    count = round(held_out * len(order))
+def _check_options(opened: OpenLog, layout: LogOptions, needs_order: bool) -> Iterator[str]:
+    log, unused = opened.log, opened.columns.usable
+    if layout.get("context") is None and not log.contexts and unused:
+        yield (
+            "The policy reads no context, so it always takes the same action. Give --context the "
+            f"columns that were known before each choice. The log has {unused!r:.200}."
+        )
+    if needs_order and not holds_events(opened.table):
+        yield "The last rows are taken to be the latest. If they are not, give --time COL."
+    if log.items is None and not action_order(log.candidates, log.names)[1]:
+        yield (
+            "The logged candidates do not fix one order of the actions. Give the policy its "
+            "masks as sets of names, or build them from policy.actions."
+        )
+
+
+def _held_out(order: np.ndarray, share: float, split: str, times: np.ndarray | None) -> np.ndarray:
+    """For each row of the shuffled `order`, whether it is held out."""
+    count = round(share * len(order))
     if min(count, len(order) - count) < 2:
         raise TolmanError(
-            f"Holding out {held_out:g} of {len(order):,} rows leaves {len(order) - count:,} to "
+            f"Holding out {share:g} of {len(order):,} rows leaves {len(order) - count:,} to "
             f"learn from and {count:,} to judge by. Both need at least 2: give a longer log."
         )
-    return log.take(order[count:]), log.take(order[:count])
+    if split == "random":
+        return np.arange(len(order)) < count
+    oldest_first = np.arange(len(order)) if times is None else np.argsort(times, kind="stable")
+    return np.isin(order, oldest_first[-count:])
 
 
 def _learn_policy(
-    log: Log, origin: TrainingLog, model: str, epsilon: float, seed: int
+    whole: Log, rows: np.ndarray, model: str, epsilon: float, seed: int
 ) -> FittedPolicy:
-    # An action that was only ever offered has no evidence for it, so the policy leaves it out.
-    taken, actions = np.unique(log.actions, return_inverse=True)
-    log = log._replace(names=[log.names[index] for index in taken], actions=actions)
+    """The policy has each action that `rows` took or that any row lists, in the lists' order."""
+    log = whole.take(rows)
+    listed = np.isin(np.arange(len(log.names)), log.candidates.members[log.candidates.sizes[0] :])
+    kept = log.taken | listed | (log.items is not None)
+    log = log.with_actions(
+        [each for each in action_order(log.candidates, log.names)[0] if kept[each]]
+    )
     encoder, indexed = encode_contexts(log)
-    learned = learn(log, encoder, indexed, np.arange(len(actions)), model)
-    return FittedPolicy(log.names, encoder, learned, origin, epsilon, seed)
+    learned = learn(log, encoder, indexed, np.arange(len(rows)), model)
+    if log.items is None:  # Nothing speaks for an action never taken, so it is the last resort.
+        learned.intercepts[~log.taken] = -LARGEST
+    items = log.items and KnownItems(*encode_items(log))
+    origin = TrainingLog(len(whole.rewards), whole.fingerprint(len(whole.rewards)))
+    return FittedPolicy(log.names, encoder, learned, origin, epsilon, seed, items)

@@ -1,18 +1,21 @@
 """Learning a `RewardModel` with scikit-learn, in stages that each fit what the last one left.
 
-The stages are: what the context says whatever the action, each action's own level, its own
-slopes, and then trees. Leave-one-out error sets each stage's penalty for all actions together,
-so an action with few rows stays near the common model rather than winning by luck.
+The stages are: what the context says whatever the action, what the items' features say, each
+action's own level, its own slopes, and then trees. Leave-one-out error sets each stage's penalty
+for all actions together, so an action with few rows stays near the common model rather than
+winning by luck.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from tolman.bandit.logs.log import Log
+from tolman.bandit.offline.boosting import grow_trees
 from tolman.bandit.offline.encoder import Encoder, fit_encoder
-from tolman.bandit.offline.reward_model import DEPTH, RewardModel, Trees
+from tolman.bandit.offline.reward_model import RewardModel
+from tolman.bandit.online.arms import with_constant
 from tolman.runtime.errors import TolmanError, import_extra
 
 MODELS = ("linear", "trees")
@@ -21,10 +24,7 @@ FIT_CELLS = 2**24
 """One regression holds at most this many numbers. Past it, its rows are a random sample."""
 SEARCH_ROWS = 10_000
 """The rows of each group that choose the penalty, whose best value does not grow with them."""
-TREE_ROWS = 100_000
-"""The rows that all the trees together learn from."""
-FEWEST_TREE_ROWS = 200
-MOST_ACTIONS, MOST_FEATURES = 10_000, 2_000
+MOST_ACTIONS, MOST_FEATURES, MOST_PRODUCTS = 10_000, 2_000, 600
 
 Design: TypeAlias = Callable[[np.ndarray], np.ndarray]
 """From row numbers to their features."""
@@ -37,13 +37,25 @@ def encode_contexts(log: Log) -> tuple[Encoder, list[np.ndarray]]:
             f"The log has {len(log.names):,} actions, past a reward model's limit of "
             f"{MOST_ACTIONS:,}. Check --action, or evaluate with --estimators ips,snips."
         )
-    encoder = fit_encoder(log.contexts)
+    encoder = _limited(
+        fit_encoder(log.contexts), "The context makes", "Give --context fewer columns."
+    )
+    return encoder, encoder.index(log.contexts)
+
+
+def encode_items(log: Log) -> tuple[Encoder, np.ndarray]:
+    """An encoder for the log's items, and `[actions, item features]`. Without items, none."""
+    columns = {} if log.items is None else log.items.columns
+    encoder = _limited(fit_encoder(columns), "The items make", "Give --items fewer columns.")
+    return encoder, encoder.encode(encoder.index(columns), np.arange(len(log.names)))
+
+
+def _limited(encoder: Encoder, subject: str, cure: str) -> Encoder:
     if encoder.width > MOST_FEATURES:
         raise TolmanError(
-            f"The context makes {encoder.width:,} features, past the limit of {MOST_FEATURES:,}. "
-            "Give --context fewer columns."
+            f"{subject} {encoder.width:,} features, past the limit of {MOST_FEATURES:,}. {cure}"
         )
-    return encoder, encoder.index(log.contexts)
+    return encoder
 
 
 def learn(
@@ -71,15 +83,51 @@ def learn(
 
     common = _ridges(centred, [rows[:limit]], left)
     _subtract(centred, groups, np.repeat(common, len(groups), axis=1), left)
+    shared, items = np.zeros((encoder.width + 1, 1)), encode_items(log)[1]
+    if log.items is not None:
+        shared = _item_stage(centred, items, log.actions, rows, groups, left)
     levels = _ridges(_constant, groups, left)
     _subtract(_constant, groups, levels, left)
     slopes = _ridges(within, groups, left)
-    intercepts = mean + levels[0] - centre @ common - np.vecdot(centres, slopes.T)
-    linear = RewardModel(common + slopes, intercepts)
+    shared[:, -1] += [*common[:, 0], mean]
+    shared[-1] -= centre @ shared[:-1]
+    by_action = shared @ with_constant(items).T
+    intercepts = by_action[-1] + levels[0] - np.vecdot(centres, slopes.T)
+    linear = RewardModel(by_action[:-1] + slopes, intercepts, None, log.items and shared)
     if model == "linear" or not encoder.width:
         return linear
     _subtract(within, groups, slopes, left)
-    return linear._replace(trees=_trees(features, groups, left))
+    return linear._replace(trees=grow_trees(features, groups, left))
+
+
+def _item_stage(
+    contexts: Design, items: np.ndarray, actions: np.ndarray, rows: np.ndarray,
+    groups: list[np.ndarray], targets: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """`[features + 1, item features + 1]` weights, which are taken off the `targets`.
+
+    First each item feature alone, and then with its products with the context. Where those would
+    be too many, only the items' main principal components take part in products.
+    """
+    centre, width = items[actions[rows]].mean(axis=0), contexts(rows[:0]).shape[1] + 1
+    centred, sample = items - centre, rows[: FIT_CELLS // (MOST_FEATURES + len(PENALTIES))]
+    weights = np.zeros((width, items.shape[1]))
+    weights[-1] = _ridges(lambda rows: centred[actions[rows]], [sample], targets)[:, 0]
+    targets -= (centred @ weights[-1])[actions]
+    axes = np.linalg.svd(centred, full_matrices=False).Vh[: max(MOST_PRODUCTS // width, 1)]
+    components = centred @ axes.T
+
+    def with_bias(rows: np.ndarray) -> np.ndarray:
+        return with_constant(contexts(rows))
+
+    def products(rows: np.ndarray) -> np.ndarray:
+        pairs = with_bias(rows)[:, :, None] * components[actions[rows], None]
+        return pairs.reshape(len(rows), width * len(axes))
+
+    joint = _ridges(products, [sample], targets).reshape(width, len(axes)) @ axes
+    _subtract(with_bias, groups, joint @ centred.T, targets)
+    weights += joint
+    return np.column_stack([weights, -weights @ centre])
 
 
 def _constant(rows: np.ndarray) -> np.ndarray:
@@ -100,52 +148,25 @@ def _ridges(design: Design, groups: list[np.ndarray], targets: np.ndarray) -> np
     used = [index for index, group in enumerate(groups) if len(group) > 1 and len(weights)]
     errors = np.zeros(len(PENALTIES))
     for index in used:
-        search = linear_model.RidgeCV(PENALTIES, fit_intercept=False, store_cv_results=True)
         rows = groups[index][:SEARCH_ROWS]
-        errors += search.fit(design(rows), targets[rows]).cv_results_.sum(axis=0)
+        errors += leave_one_out_errors(design(rows), targets[rows])
     penalty = PENALTIES[errors.argmin()]
     for index in used:
         inputs, outputs = design(groups[index]), targets[groups[index]]
-        weights[:, index] = linear_model.ridge_regression(inputs, outputs, penalty)
+        weights[:, index] = linear_model.ridge_regression(
+            inputs, outputs, penalty, check_input=False
+        )
     return weights
 
 
-def _trees(design: Design, groups: list[np.ndarray], targets: np.ndarray) -> Trees | None:
-    limit = max(TREE_ROWS // sum(len(group) > 0 for group in groups), FEWEST_TREE_ROWS)
-    grown = [
-        (action, tree, scale)
-        for action, group in enumerate(groups)
-        if len(group) >= FEWEST_TREE_ROWS
-        for tree, scale in _boost(design(group[:limit]), targets[group[:limit]])
-    ]
-    return export_trees(grown) if grown else None
+def leave_one_out_errors(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The squared error of ridge regression under each of `PENALTIES`, in closed form.
 
-
-def _boost(inputs: np.ndarray, targets: np.ndarray) -> list[tuple[Any, float]]:
-    """Boosted trees with their scales, as far as they clearly help on rows kept from them."""
-    unit, kept = float(targets.std()) or 1.0, len(targets) // 4
-    booster = import_extra("sklearn.ensemble", "bandit").GradientBoostingRegressor(
-        init="zero", max_depth=DEPTH, learning_rate=0.25, min_samples_leaf=20, n_estimators=60,
-        n_iter_no_change=8, validation_fraction=0.15, random_state=0,
-    )  # fmt: skip
-    booster.fit(inputs[kept:], targets[kept:] / unit)
-    stages = unit * np.array(list(booster.staged_predict(inputs[:kept])))
-    gains = targets[:kept] ** 2 - (targets[:kept] - stages) ** 2
-    best = int(gains.mean(axis=1).argmax())
-    if gains[best].mean() <= 2 * gains[best].std() / kept**0.5:
-        return []
-    return [
-        (each.tree_, unit * booster.learning_rate) for each in booster.estimators_[: best + 1, 0]
-    ]
-
-
-def export_trees(grown: Sequence[tuple[int, Any, float]]) -> Trees:
-    """scikit-learn's trees as arrays. Each comes with its action, in order, and its scale."""
-    sizes = np.array([tree.node_count for _, tree, _ in grown])
-    roots, nodes = np.cumsum(sizes) - sizes, []
-    for root, (_, tree, scale) in zip(roots, grown, strict=True):
-        children = np.column_stack([tree.children_left, tree.children_right])
-        children = root + np.where(children < 0, np.arange(tree.node_count)[:, None], children)
-        nodes.append((tree.feature.clip(0), tree.threshold, children, scale * tree.value[:, 0, 0]))
-    actions = np.array([action for action, _, _ in grown])
-    return Trees(roots, actions, *map(np.concatenate, zip(*nodes, strict=True)))
+    `RidgeCV` gives the same, but its checks took most of the time of a whole evaluation.
+    """
+    is_tall = len(inputs) > inputs.shape[1]
+    values, vectors = np.linalg.eigh(inputs.T @ inputs if is_tall else inputs @ inputs.T)
+    rotated = inputs @ vectors if is_tall else vectors * np.sqrt(values.clip(0))
+    shrinkage = 1 / (values[:, None] + PENALTIES)
+    fitted = rotated @ (shrinkage * (targets @ rotated)[:, None])
+    return (((targets[:, None] - fitted) / (1 - rotated**2 @ shrinkage)) ** 2).sum(axis=0)

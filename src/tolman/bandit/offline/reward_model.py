@@ -37,6 +37,9 @@ class RewardModel(NamedTuple):
     intercepts: np.ndarray
     """`[actions]`"""
     trees: Trees | None = None
+    item_weights: np.ndarray | None = None
+    """`[features + 1, item features + 1]`: the part of `weights` and `intercepts` that all items
+    share, and that a new item starts from. The last row and column belong to constants."""
 
     @property
     def row_size(self) -> int:
@@ -50,3 +53,16 @@ class RewardModel(NamedTuple):
             actions, starts = np.unique(self.trees.actions, return_index=True)
             rewards[:, actions] += np.add.reduceat(self.trees.predict(features), starts, axis=1)
         return rewards
+
+    def predict_items(
+        self, features: np.ndarray, known: np.ndarray, changes: np.ndarray
+    ) -> np.ndarray:
+        """`[rows, items]` expected rewards of items that need not be among the actions.
+
+        `known` is each item's action, or -1 if it is new. `changes` is its features, less those
+        that it was learned with, if any.
+        """
+        assert self.item_weights is not None
+        shared = features @ self.item_weights[:-1] + self.item_weights[-1]
+        starts = np.where(known >= 0, self.predict(features)[:, known], shared[:, -1:])
+        return starts + shared[:, :-1] @ changes.T

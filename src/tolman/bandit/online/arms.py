@@ -1,117 +1,109 @@
-"""What a linear bandit chooses among: fixed actions with a model each, or a catalogue with one."""
+"""What a linear bandit chooses among: fixed actions with a model each, or a catalogue with one.
+
+`inputs` may have leading axes, for the many rows of a log.
+"""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
-from typing import Any, TypeAlias
+from typing import TypeVar
 
 import numpy as np
 
-from tolman.bandit.checks import Action, read_names, read_numbers, require_count
+from tolman.bandit.checks import Action, Items, read_names, require_count
 from tolman.bandit.online.ridge import Posterior
 from tolman.runtime.errors import TolmanError, suggest
 
-Items: TypeAlias = Mapping[Any, Any]
-"""Each action on offer, with its features."""
+T = TypeVar("T")
 
 
 class DisjointModels:
-    """One model of the context for each action. An offer's inputs are the `[F]` context."""
+    """One model of the context for each action. A choice's inputs are the `[F]` context."""
 
-    def __init__(self, actions: int | Sequence[Action], features: int) -> None:
-        if isinstance(actions, (int, Integral)):
-            actions = range(require_count("actions", actions, 1))
+    def __init__(self, actions: Sequence[Action]) -> None:
         self.names = read_names("actions", actions)
         self.models = require_count("The number of actions", len(self.names), 1)
-        self.width = features + 1
         self._index = {name: index for index, name in enumerate(self.names)}
 
-    def offer(
-        self, context: np.ndarray, items: Items | None
-    ) -> tuple[tuple[Action, ...], np.ndarray]:
+    def candidates(self, items: Items | None) -> tuple[Action, ...]:
         if items is not None:
-            raise _no_catalogue()
-        return self.names, context
+            raise TolmanError(
+                "This bandit has fixed actions: rule some out with mask=. For a changing "
+                "catalogue, build it with action_features= instead of actions=."
+            )
+        return self.names
 
-    def examples(
-        self, contexts: np.ndarray, actions: Sequence[Action], items: Items | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each reward, the model that learns from it and that model's inputs."""
-        if items is not None:
-            raise _no_catalogue()
-        return np.array(_look_up(self._index, actions), int), _with_constant(contexts)
+    def models_of(self, actions: Sequence[Action]) -> np.ndarray:
+        return np.array(look_up(self._index, actions), int)
+
+    def inputs(self, contexts: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return contexts
 
     def means(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
-        means = posterior.slopes.dot(inputs)
+        means = inputs.dot(posterior.slopes)
         means += posterior.intercepts
         return means
 
     def deviations(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
-        flat = posterior.inverse_root.reshape(-1, self.width).dot(np.concatenate((inputs, _ONE)))
-        rows = flat.reshape(-1, self.width)
+        roots = posterior.inverse_root
+        flat = with_constant(inputs).dot(roots.reshape(-1, roots.shape[-1]).T)
+        rows = flat.reshape(*inputs.shape[:-1], *roots.shape[:2])
         return np.sqrt(np.vecdot(rows, rows))
 
     def errors(
         self, posterior: Posterior, inputs: np.ndarray, draws: int, rng: np.random.Generator
     ) -> np.ndarray:
         """`[draws, A]` posterior samples of the means' errors, which are independent here."""
-        return rng.standard_normal((draws, self.models)) * self.deviations(posterior, inputs)
+        noise = rng.standard_normal((*inputs.shape[:-1], draws, self.models))
+        return noise * self.deviations(posterior, inputs)[..., None, :]
 
 
 class SharedModel:
     """One model of every product of a context feature and an action feature, and of each alone.
 
-    An offer's inputs are `[A, D]`.
+    A choice's inputs are `[A, D]`.
     """
 
     models = 1
 
-    def __init__(self, action_features: int, features: int) -> None:
-        self.action_features = require_count("action_features", action_features, 1)
-        self.width = (features + 1) * (action_features + 1)
+    def candidates(self, items: Items | None) -> tuple[Action, ...]:
+        if not isinstance(items, Mapping) or not items:
+            raise TolmanError(
+                f"actions is {items!r:.60}. This bandit chooses from a catalogue: "
+                "give actions={id: features} with at least one entry."
+            )
+        return read_names("actions", items)
 
-    def offer(
-        self, context: np.ndarray, items: Items | None
-    ) -> tuple[tuple[Action, ...], np.ndarray]:
-        names = read_names("actions", items := _catalogue(items))
-        return names, self._inputs(context, names, list(items.values()))
+    def models_of(self, actions: Sequence[Action]) -> np.ndarray:
+        return np.zeros(len(actions), int)
 
-    def examples(
-        self, contexts: np.ndarray, actions: Sequence[Action], items: Items | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        described = _look_up(_catalogue(items), actions)
-        return np.zeros(len(actions), int), self._inputs(contexts, actions, described)
+    def inputs(self, contexts: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return products(contexts[..., None, :], items)
 
     def means(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
-        return inputs[:, :-1] @ posterior.slopes[0] + posterior.intercepts
+        return inputs @ posterior.weights[0]
 
     def deviations(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(inputs @ posterior.inverse_root[0].T, axis=1)
+        return np.linalg.norm(inputs @ posterior.inverse_root[0].T, axis=-1)
 
     def errors(
         self, posterior: Posterior, inputs: np.ndarray, draws: int, rng: np.random.Generator
     ) -> np.ndarray:
         """`[draws, A]` posterior samples of the means' errors: similar actions err together."""
-        return rng.standard_normal((draws, self.width)) @ (posterior.inverse_root[0] @ inputs.T)
-
-    def _inputs(self, contexts: np.ndarray, names: Sequence[Action], rows: list[Any]) -> np.ndarray:
-        try:
-            features = read_numbers("actions", rows, (len(rows), self.action_features))
-        except TolmanError:
-            for name, row in zip(names, rows, strict=True):
-                read_numbers(f"actions[{name!r}]", row, (self.action_features,))
-            raise
-        products = _with_constant(contexts)[..., None] * _with_constant(features)[:, None]
-        return products.reshape(len(rows), self.width)
+        noise = rng.standard_normal((*inputs.shape[:-2], draws, inputs.shape[-1]))
+        return noise @ (posterior.inverse_root[0] @ inputs.mT)
 
 
-_ONE = np.ones(1)
+def products(contexts: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """The Kronecker product of the two, each with a constant, along their last axes."""
+    pairs = with_constant(contexts)[..., None] * with_constant(items)[..., None, :]
+    return pairs.reshape(*pairs.shape[:-2], -1)
 
 
-def _with_constant(rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([rows, np.ones((*rows.shape[:-1], 1))], axis=-1)
+def with_constant(rows: np.ndarray) -> np.ndarray:
+    ones = _ONE if rows.ndim == 1 else np.ones((*rows.shape[:-1], 1))
+    return np.concatenate((rows, ones), axis=-1)
 
 
-def _look_up(known: Mapping[Any, Any], actions: Sequence[Action]) -> list[Any]:
+def look_up(known: Mapping[Action, T], actions: Sequence[Action]) -> list[T]:
     try:
         return [known[action] for action in actions]
     except KeyError as error:
@@ -121,17 +113,4 @@ def _look_up(known: Mapping[Any, Any], actions: Sequence[Action]) -> list[Any]:
         raise TolmanError(f"The action is {actions[0]!r:.60}. Give decision.action.") from None
 
 
-def _catalogue(items: Items | None) -> Items:
-    if not isinstance(items, Mapping) or not items:
-        raise TolmanError(
-            f"actions is {items!r:.60}. This bandit chooses from a catalogue: "
-            "give actions={id: features} with at least one entry."
-        )
-    return items
-
-
-def _no_catalogue() -> TolmanError:
-    return TolmanError(
-        "This bandit has fixed actions: rule some out with mask=. For a changing catalogue, "
-        "build it with action_features= instead of actions=."
-    )
+_ONE = np.ones(1)

@@ -1,5 +1,6 @@
 """Three ways to explore with a linear model."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
@@ -15,22 +16,50 @@ class Settings(TypedDict, total=False):
     """The keywords of `LinearBandit`."""
 
     features: int | Sequence[str]
-    action_features: int | None
+    action_features: int | Sequence[str] | None
+    categorical: str | Sequence[str]
+    normalise: bool | None
     epsilon: float
     ridge: float
     seed: int | None
 
 
-class LinearEpsilonGreedy(LinearBandit):
-    """The action with the highest expected reward or, with probability `epsilon`, any action."""
+class ScoringBandit(LinearBandit):
+    """The action with the highest score or, with probability `epsilon`, any action."""
+
+    @abstractmethod
+    def _scores(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray: ...
 
     def _draw(
         self, posterior: Posterior, inputs: np.ndarray, allowed: np.ndarray | None
     ) -> tuple[int, float, bool]:
-        return self._epsilon_greedy(self._arms.means(posterior, inputs), allowed)
+        # `tolman.runtime.EpsilonGreedy` in scalars: its arrays cost ten times the whole choice.
+        scores = self._scores(posterior, inputs)
+        if allowed is not None:
+            scores = scores[allowed]
+        rng, epsilon, count = self._random.rng, self.epsilon, len(scores)
+        best, explored = int(scores.argmax()), rng.random() < epsilon
+        index = int(rng.integers(count)) if explored else best
+        return index, 1 - epsilon * (1 - 1 / count) if index == best else epsilon / count, explored
+
+    def _best_shares(
+        self,
+        posterior: Posterior,
+        inputs: np.ndarray,
+        allowed: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        return greedy(self._scores(posterior, inputs), allowed)
 
 
-class LinUCB(LinearBandit):
+class LinearEpsilonGreedy(ScoringBandit):
+    """The action with the highest expected reward or, with probability `epsilon`, any action."""
+
+    def _scores(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
+        return self._arms.means(posterior, inputs)
+
+
+class LinUCB(ScoringBandit):
     """The highest expected reward plus `alpha` standard deviations (Li et al. 2010).
 
     With probability `epsilon` it takes any action instead: a log with no such floor says nothing
@@ -46,11 +75,9 @@ class LinUCB(LinearBandit):
         super().__init__(actions, **settings)
         self.alpha = require("alpha", alpha, 0, ends=True)
 
-    def _draw(
-        self, posterior: Posterior, inputs: np.ndarray, allowed: np.ndarray | None
-    ) -> tuple[int, float, bool]:
+    def _scores(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
         bonus = self.alpha * self._arms.deviations(posterior, inputs)
-        return self._epsilon_greedy(self._arms.means(posterior, inputs) + bonus, allowed)
+        return self._arms.means(posterior, inputs) + bonus
 
 
 class LinearThompson(LinearBandit):
@@ -82,3 +109,21 @@ class LinearThompson(LinearBandit):
         probs = (1 - self.epsilon) * wins / self.draws + self.epsilon / len(means)
         index = int(Categorical(probs=probs).sample(rng))
         return index, min(float(probs[index]), 1.0), index != int(means.argmax())
+
+    def _best_shares(
+        self,
+        posterior: Posterior,
+        inputs: np.ndarray,
+        allowed: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        errors = self.noise * self._arms.errors(posterior, inputs, self.draws, rng)
+        return greedy(self._arms.means(posterior, inputs)[:, None] + errors, allowed[:, None]).mean(
+            axis=1
+        )
+
+
+def greedy(scores: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """True for the allowed action with the highest score, along the last axis."""
+    best = np.where(allowed, scores, -np.inf).argmax(axis=-1)
+    return best[..., None] == np.arange(scores.shape[-1])

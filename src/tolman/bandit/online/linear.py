@@ -3,26 +3,24 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tolman.bandit import checks
-from tolman.bandit.checks import Action, Context, Mask
-from tolman.bandit.contexts import read_fields
+from tolman.bandit.checks import Action, Context, Items, Mask
 from tolman.bandit.forking import ForkSafeLock, ForkSafeRandom
-from tolman.bandit.online.arms import DisjointModels, Items, SharedModel
-from tolman.bandit.online.ridge import Posterior, from_factor, prior
+from tolman.bandit.logs.decision_log import DecisionLog
+from tolman.bandit.online.catching_up import usable
+from tolman.bandit.online.model import Examples, LinearModel, untrained
+from tolman.bandit.online.ridge import Posterior
+from tolman.bandit.online.settings import read_arms, read_encoders
 from tolman.bandit.saving import write_bandit
-from tolman.bandit.tables.columns import LARGEST
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
-
-STATE_LIMIT = 2**30
-"""The bytes that a bandit's matrices may take."""
 
 _UPDATING = ForkSafeLock()  # One for all bandits, so that each can be copied and pickled.
 
@@ -32,53 +30,61 @@ class LinearBandit(ABC):
 
     Args:
         actions: How many actions there are, or their names. Leave it out for a catalogue.
-        features: How many numbers a context has, or their names. With names, a context may
-            also be a mapping.
-        action_features: For a changing catalogue, how many numbers describe each action.
+        features: The names of a context's values, or how many numbers a context has.
+        action_features: For a changing catalogue, the same for each action.
+        categorical: The features whose numbers are names, such as postcodes.
+        normalise: Whether a context may hold numbers in any unit, text, `None` and nested keys.
+            Otherwise it is plain numbers, used as they are. By default, true if they have names.
         epsilon: The share of probability that is spread evenly over the actions on offer.
         ridge: The penalty on the weights, which is the precision of their prior.
         seed: Fixes the random choices.
     """
 
-    _SETTINGS: tuple[str, ...] = ("features", "actions", "action_features", "epsilon", "ridge")
+    _SETTINGS: tuple[str, ...] = (
+        "features", "actions", "action_features", "categorical", "normalise", "epsilon", "ridge",
+    )  # fmt: skip
 
     def __init__(
         self, actions: int | Sequence[Action] | None = None, *, features: int | Sequence[str] = 0,
-        action_features: int | None = None, epsilon: float = 0.05, ridge: float = 1.0,
+        action_features: int | Sequence[str] | None = None, categorical: str | Sequence[str] = (),
+        normalise: bool | None = None, epsilon: float = 0.05, ridge: float = 1.0,
         seed: int | None = None,
     ) -> None:  # fmt: skip
-        self.features = _feature_names(features)
-        self._arms = arms = _arms(actions, action_features, len(self.features))
-        self.actions = arms.names if isinstance(arms, DisjointModels) else None
-        self.action_features = action_features and int(action_features)
+        self._arms = read_arms(actions, action_features)
+        contexts, items, declared = read_encoders(features, action_features, categorical, normalise)
+        self.features = contexts.names
+        self.actions = None if actions is None else self._arms.candidates(None)
+        counted = isinstance(action_features, Integral)
+        self.action_features = len(items.names) if counted else items.names or None
+        self.categorical, self.normalise = declared, contexts.adapts
         self.epsilon = checks.require("epsilon", epsilon, 0, 1, ends=True)
         self.ridge = checks.require("ridge", ridge, 0, ends=False)
-        self._shape, self._random = (len(self.features),), ForkSafeRandom(seed)
-        self._posterior = prior(arms.models, arms.width, self.ridge)
+        self._random = ForkSafeRandom(seed)
+        self._model = untrained(contexts, items, self._arms.models, self.ridge)
 
     @property
     def version(self) -> int:
         """How many rewards the model has learned from."""
-        return self._posterior.observations
+        return self._model.posterior.observations
 
     def choose(
         self, context: Context = (), mask: Mask | None = None, actions: Items | None = None
     ) -> Decision:
         """Draw an action: one that `mask` allows or, for a catalogue, one of `actions`.
 
-        `extras` holds its `probability`, whether it `explored`, the `candidates` on offer and
-        the model's `version`.
+        A mask is a set of names, or one boolean for each action. `extras` holds the action's
+        `probability`, whether it `explored`, the `candidates` on offer and the model's `version`.
         """
-        posterior = self._posterior  # Read once: another thread may replace it.
-        names, inputs = self._arms.offer(self._context(context), actions)
-        allowed = None if mask is None else checks.read_allowed(mask, len(names))
-        index, probability, explored = self._draw(posterior, inputs, allowed)
+        model = self._model  # Read once: another thread may replace it.
+        names, inputs = self._offer(model, context, actions)
+        allowed = None if mask is None else checks.read_allowed(mask, names)
+        index, probability, explored = self._draw(model.posterior, inputs, allowed)
         offered = names
         if allowed is not None:
             index, offered = int(allowed[index]), tuple([names[i] for i in allowed.tolist()])
         extras = {
             "probability": probability, "explored": explored,
-            "candidates": offered, "version": posterior.observations,
+            "candidates": offered, "version": model.posterior.observations,
         }  # fmt: skip
         return Decision(names[index], index, math.log(probability), extras)
 
@@ -86,13 +92,14 @@ class LinearBandit(ABC):
         self, context: Context = (), mask: Mask | None = None, actions: Items | None = None
     ) -> Action:
         """The action with the highest expected reward, with no exploration."""
-        names, inputs = self._arms.offer(self._context(context), actions)
-        allowed = np.arange(len(names)) if mask is None else checks.read_allowed(mask, len(names))
-        return names[allowed[self._arms.means(self._posterior, inputs)[allowed].argmax()]]
+        names, inputs = self._offer(model := self._model, context, actions)
+        allowed = np.arange(len(names)) if mask is None else checks.read_allowed(mask, names)
+        return names[allowed[self._arms.means(model.posterior, inputs)[allowed].argmax()]]
 
     def update(
-        self, context: Context, action: Any, reward: ArrayLike, actions: Items | None = None
-    ) -> None:
+        self, context: Context | Iterable[Context], action: Action | Iterable[Action],
+        reward: ArrayLike, actions: Items | None = None,
+    ) -> None:  # fmt: skip
         """Learn from one reward, or from equally long sequences of contexts, actions and rewards.
 
         Order and batching do not change the result. A catalogue needs `actions`, with the
@@ -100,32 +107,69 @@ class LinearBandit(ABC):
         """
         if isinstance(action, Decision):
             raise TolmanError("The action is a whole Decision. Give decision.action.")
-        if isinstance(action, str) or not hasattr(action, "__len__"):
-            rewards = checks.read_numbers("reward", reward, ())[None]
-            contexts, action = self._context(context)[None], [action]
-        else:
-            rewards = checks.read_numbers("reward", reward, (len(action),))
-            if not len(rewards):
-                return
-            contexts, action = self._contexts(context, len(rewards)), list(action)
-        models, inputs = self._arms.examples(contexts, action, actions)
+        is_batch = hasattr(action, "__len__") and not isinstance(action, str)
+        taken: list[Any] = list(cast(Iterable[Action], action)) if is_batch else [action]
+        rewards = checks.read_numbers("reward", reward, (len(taken),) if is_batch else ()).ravel()
+        if not taken:
+            return
+        encoder = self._model.contexts
+        rows = (
+            encoder.read_many(context, len(taken))
+            if is_batch
+            else [encoder.read(cast(Context, context))]
+        )
+        self._arms.candidates(actions)
+        examples = Examples(rows, taken, self._arms.models_of(taken), rewards, actions)
         with _UPDATING.lock:
-            self._posterior = self._posterior.learn(models, inputs, rewards)
+            self._model = self._model.learn(examples)
+
+    def learn(self, log: DecisionLog, actions: Items | None = None) -> int:
+        """Learn from each settled decision of `log` that is new to it. Returns how many were.
+
+        `save` keeps which ones it has learned, so each counts once across restarts. Use this or
+        `update` for a decision, not both. A catalogue needs `actions`, with the features of the
+        actions that were taken. This needs the `bandit` extra.
+        """
+        if not isinstance(log, DecisionLog):
+            raise TolmanError(
+                f"The log is {log!r:.60}. Give DecisionLog(folder). For a table, call update."
+            )
+        names, (decisions, keys) = self._arms.candidates(actions), log._settled(self._model.learned)
+        with _UPDATING.lock:
+            model = self._model  # Another thread may have learned some of them by now.
+            new = np.flatnonzero(~np.isin(keys, model.learned))
+            rows, contexts, taken, rewards = usable(
+                [decisions[i] for i in new], model.contexts, names
+            )
+            if rows:
+                model = model.learn(
+                    Examples(contexts, taken, self._arms.models_of(taken), rewards, actions)
+                )
+                self._model = model._replace(learned=np.append(model.learned, keys[new[rows]]))
+        return len(rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and all that was learned, for `tolman.load`."""
-        posterior = self._posterior
         settings = {name: getattr(self, name) for name in self._SETTINGS}
-        state = {"factor": posterior.factor, "rewards": posterior.observations}
-        write_bandit(path, type(self), {"settings": settings, **state})
+        write_bandit(path, type(self), {"settings": settings, **self._model.pack()})
 
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:
-        bandit, factor = cls(**content["settings"], seed=seed), content["factor"]
-        if factor.shape != bandit._posterior.factor.shape or not np.isfinite(factor).all():
-            raise ValueError("its matrices do not fit its settings")
-        bandit._posterior = from_factor(factor, int(content["rewards"]))
+        # A file from before the setting existed used its numbers as they were.
+        bandit = cls(**{"normalise": False, **content["settings"]}, seed=seed)
+        bandit._model = bandit._model.unpack(content)
         return bandit
+
+    def _offer(
+        self, model: LinearModel, context: Context, items: Items | None
+    ) -> tuple[tuple[Action, ...], np.ndarray]:
+        """The actions on offer, and the model's inputs for them."""
+        features, names = model.contexts.encode_one(context), self._arms.candidates(items)
+        if items is None:
+            return names, features
+        return names, self._arms.inputs(
+            features, model.items.encode(model.read_items(items, names))
+        )
 
     @abstractmethod
     def _draw(
@@ -133,68 +177,12 @@ class LinearBandit(ABC):
     ) -> tuple[int, float, bool]:
         """A position among the allowed actions, its probability, and whether it explored."""
 
-    def _epsilon_greedy(
-        self, scores: np.ndarray, allowed: np.ndarray | None
-    ) -> tuple[int, float, bool]:
-        # `tolman.runtime.EpsilonGreedy` in scalars: its arrays cost ten times the whole choice.
-        if allowed is not None:
-            scores = scores[allowed]
-        rng, epsilon, count = self._random.rng, self.epsilon, len(scores)
-        best, explored = int(scores.argmax()), rng.random() < epsilon
-        index = int(rng.integers(count)) if explored else best
-        return index, 1 - epsilon * (1 - 1 / count) if index == best else epsilon / count, explored
-
-    def _context(self, context: Context) -> np.ndarray:
-        if type(context) is np.ndarray:
-            plain = context.dtype == np.float64 and context.shape == self._shape
-            if plain and context.dot(context) < LARGEST:
-                return context
-        elif isinstance(context, Mapping):
-            values = read_fields(context, self.features)
-            for name, value in zip(self.features, values, strict=True):
-                if not (isinstance(value, (int, float)) and abs(value) < LARGEST):
-                    checks.read_numbers(f"context[{name!r}]", value, ())
-            return np.array(values, float)
-        return checks.read_numbers("context", context, self._shape)
-
-    def _contexts(self, contexts: Any, count: int) -> np.ndarray:
-        if hasattr(contexts, "keys"):  # A data frame, or a mapping of columns.
-            contexts = list(zip(*read_fields(contexts, self.features), strict=False))
-        elif isinstance(contexts, Sequence) and contexts and isinstance(contexts[0], Mapping):
-            contexts = [self._context(context) for context in contexts]
-        if not self.features and not np.size(contexts):
-            return np.zeros((count, 0))
-        return checks.read_numbers("context", contexts, (count, *self._shape))
-
-
-def _feature_names(features: int | Sequence[str]) -> tuple[str, ...]:
-    if isinstance(features, (int, Integral)):
-        _require_room(1, checks.require_count("features", features, 0))
-        return tuple(f"x{index}" for index in range(features))
-    return tuple(map(str, checks.read_names("features", features)))
-
-
-def _arms(
-    actions: int | Sequence[Action] | None, action_features: int | None, features: int
-) -> DisjointModels | SharedModel:
-    arms: DisjointModels | SharedModel
-    if actions is not None and action_features is None:
-        if isinstance(actions, int):
-            _require_room(actions, features + 1)
-        arms = DisjointModels(actions, features)
-    elif actions is None and action_features is not None:
-        arms = SharedModel(action_features, features)
-    else:
-        raise TolmanError(
-            "Give either actions (a count or names) or, for a changing catalogue, action_features."
-        )
-    _require_room(arms.models, arms.width)
-    return arms
-
-
-def _require_room(models: int, width: int) -> None:
-    if (size := 16 * models * (width + 2) ** 2) > STATE_LIMIT:
-        raise TolmanError(
-            f"{models:,} models of {width:,} inputs need {size / 2**30:,.1f} GiB, past the limit "
-            "of 1 GiB. Use fewer features, or one shared model: action_features= for actions=."
-        )
+    @abstractmethod
+    def _best_shares(
+        self,
+        posterior: Posterior,
+        inputs: np.ndarray,
+        allowed: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """`[rows, A]`: how often `_draw` takes each allowed action, before `epsilon` is spread."""

@@ -13,11 +13,15 @@ class Posterior(NamedTuple):
     """`M` models of `D` inputs, the last of which is a constant 1. It never changes."""
 
     factor: np.ndarray
-    """`[M, D, D + 1]`: `[R | z]`, where `RᵀR = ridge I + XᵀX` and `Rᵀz = Xᵀy`."""
+    """`[M, D, D + 1]`: `[R | z]`, where `RᵀR = XᵀX` and `Rᵀz = Xᵀy`."""
+    prior: np.ndarray
+    """`[D, D + 1]` made-up rows of `[X | y]`. There are none if `factor` began with them."""
     inverse_root: np.ndarray
-    """`[M, D, D]`: `R⁻ᵀ`. Its product with `x` is as long as the prediction's deviation."""
+    """`[M, D, D]`. Its product with `x` is as long as the prediction's standard deviation."""
+    weights: np.ndarray
+    """`[M, D]`"""
     slopes: np.ndarray
-    """`[M, D - 1]`"""
+    """`[D - 1, M]`: the same weights, laid out for one quick product."""
     intercepts: np.ndarray
     """`[M]`"""
     observations: int
@@ -25,31 +29,45 @@ class Posterior(NamedTuple):
 
     def learn(self, models: np.ndarray, inputs: np.ndarray, rewards: np.ndarray) -> "Posterior":
         """The posterior once model `models[i]` has seen `inputs[i]` earn `rewards[i]`."""
-        factor, inverse_root = self.factor.copy(), self.inverse_root.copy()
-        rows, width = np.column_stack([inputs, rewards]), inputs.shape[1]
+        factor, roots, weights = self.factor.copy(), self.inverse_root.copy(), self.weights.copy()
+        rows = np.column_stack([inputs, rewards])
         for model in np.unique(models):
-            stacked = np.concatenate([factor[model], rows[models == model]])
-            factor[model] = np.linalg.qr(stacked, mode="r")[:width]
-            inverse_root[model] = _inverse_root(factor[model])
-        return _posterior(factor, inverse_root, self.observations + len(rewards))
+            factor[model] = _add_rows(factor[model], rows[models == model])
+            roots[model], weights[model] = _solve(factor[model], self.prior)
+        return _posterior(factor, self.prior, roots, weights, self.observations + len(rewards))
+
+    def rebase(self, columns: np.ndarray, prior: np.ndarray) -> "Posterior":
+        """The same evidence under another prior, for the inputs `x @ columns`."""
+        inputs, rewards = self.factor[..., :-1] @ columns, self.factor[..., -1:]
+        padding = (0, 0), (0, columns.shape[1] - len(columns)), (0, 0)
+        factor = np.pad(np.concatenate([inputs, rewards], axis=-1), padding)
+        return from_factor(factor, prior, self.observations)
 
 
-def prior(models: int, width: int, ridge: float) -> Posterior:
-    return from_factor(
-        np.tile(ridge**0.5 * np.eye(width, width + 1), (models, 1, 1)), observations=0
-    )
+def prior_rows(basis: np.ndarray, ridge: float) -> np.ndarray:
+    """A penalty of `ridge` on the weights of `u`, where the inputs are `basis @ u`."""
+    return np.pad(ridge**0.5 * basis.T, ((0, 0), (0, 1)))
 
 
-def from_factor(factor: np.ndarray, observations: int) -> Posterior:
-    return _posterior(factor, _inverse_root(factor), observations)
+def from_factor(factor: np.ndarray, prior: np.ndarray, observations: int) -> Posterior:
+    return _posterior(factor, prior, *_solve(factor, prior), observations)
 
 
-def _inverse_root(factor: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.linalg.inv(factor[..., :-1]).mT)
+def _add_rows(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    rows = np.broadcast_to(rows, (*factor.shape[:-2], *rows.shape)) if factor.ndim > 2 else rows
+    triangle = np.asarray(np.linalg.qr(np.concatenate([factor, rows], axis=-2), mode="r"))
+    return triangle[..., : factor.shape[-2], :]
 
 
-def _posterior(factor: np.ndarray, inverse_root: np.ndarray, observations: int) -> Posterior:
-    weights = (factor[:, None, :, -1] @ inverse_root)[:, 0]
-    return Posterior(
-        factor, inverse_root, weights[:, :-1].copy(), weights[:, -1].copy(), observations
-    )
+def _solve(factor: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`R⁻ᵀ` and the weights, with the prior, of one model or of several."""
+    whole = _add_rows(factor, prior) if len(prior) else factor
+    inverse_root = np.ascontiguousarray(np.linalg.inv(whole[..., :-1]).mT)
+    return inverse_root, (whole[..., None, :, -1] @ inverse_root)[..., 0, :]
+
+
+def _posterior(
+    factor: np.ndarray, prior: np.ndarray, roots: np.ndarray, weights: np.ndarray, observations: int
+) -> Posterior:
+    slopes, intercepts = weights[:, :-1].T.copy(), weights[:, -1].copy()
+    return Posterior(factor, prior, roots, weights, slopes, intercepts, observations)

@@ -1,16 +1,27 @@
 """A table's text as numbers and categories. A cell that fits neither is named, never skipped."""
 
+import math
 from typing import NoReturn
 
 import numpy as np
 
-from tolman.bandit.tables.columns import LARGEST, MISSING, Column
+from tolman.bandit.tables.columns import (
+    AMOUNT,
+    CODE,
+    LARGEST,
+    MISSING,
+    Categories,
+    Column,
+    as_values,
+    is_numeric,
+)
+from tolman.bandit.tables.nested import flatten, parse
 from tolman.bandit.tables.table import Table
 from tolman.runtime.errors import TolmanError
 
 _MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
-_AMOUNT = r"[-+−]?[$€£¥]? ?-?\d+([,.’\pZ]\d{3})*([.,]\d+)?\pZ?[%$€£]?"
-"""A number as a spreadsheet dresses it."""
+
+MOST_LEAVES = 2000
 
 
 def numbers(table: Table, column: str, name: str, decimal_comma: bool) -> np.ndarray:
@@ -26,16 +37,15 @@ def numbers(table: Table, column: str, name: str, decimal_comma: bool) -> np.nda
 def numbers_or_categories(
     table: Table, column: str, name: str, numeric: bool | None, decimal_comma: bool
 ) -> Column:
-    """Numbers with NaN where missing, or labels. Unless `numeric` says, the cells decide."""
+    """Numbers with NaN where missing, or categories. Unless `numeric` says, the cells decide."""
     missing = f"({column} IS NULL OR lower({column}) IN ({_MISSING}))"
     if numeric is None:
-        # Mostly numbers with a few words is a damaged column of numbers. 007 is a code.
-        numeral = f"{_number(column, False)} IS NOT NULL OR {column} SIMILAR TO '{_AMOUNT}'"
-        cells, numerals, codes = table.one(
+        numeral = f"{_number(column, False)} IS NOT NULL OR {column} SIMILAR TO '{AMOUNT}'"
+        counts = table.one(
             f"SELECT count(*), count(*) FILTER ({numeral}), "
-            f"count(*) FILTER ({column} SIMILAR TO '0[0-9]+') FROM rows WHERE NOT {missing}"
+            f"count(*) FILTER ({column} SIMILAR TO '{CODE}') FROM rows WHERE NOT {missing}"
         )
-        numeric = numerals >= 0.9 * cells > 0 and not codes
+        numeric = is_numeric(*counts)
     if not numeric:
         return table.categories(column)
     number = f"coalesce({_number_or_truth(column, decimal_comma)}, 'Infinity'::DOUBLE)"
@@ -44,6 +54,56 @@ def numbers_or_categories(
         cure = f"Write plain numbers, such as 1234.5, or for names give --categorical {name!r}."
         refuse(table, column, name, sound, _decimal_cure(table, column, decimal_comma) or cure)
     return values
+
+
+def values(
+    table: Table, column: str, name: str, numeric: bool | None, decimal_comma: bool
+) -> list[object]:
+    """Each cell as Python would hold it: a number, text, a boolean, a nest or `None`."""
+    declared_text = numeric is None and table.declares_text(name)
+    found = numbers_or_categories(
+        table, column, name, False if declared_text else numeric, decimal_comma
+    )
+    if isinstance(found, Categories):
+        truths = numeric is None and not declared_text
+        truths = truths and {text.lower() for text in found.names} <= {"true", "false"}
+        cells = [text.lower() == "true" if truths else parse(text) for text in found.names]
+        return [None if code < 0 else cells[code] for code in found.codes.tolist()]
+    if ((found == np.floor(found)) & (abs(found) <= 2**53) | np.isnan(found)).all():
+        return [None if math.isnan(number) else int(number) for number in found.tolist()]
+    return as_values(found)
+
+
+def leaves(table: Table, column: str, name: str) -> tuple[np.ndarray, dict[str, list[object]]]:
+    """For nested cells, which distinct cell each row holds, and each leaf's values in those.
+
+    An empty cell is the last. A column that is not nested has no leaves.
+    """
+    if not table.one(f"SELECT bool_or({column}[1] IN ('{{', '[')) FROM rows")[0]:
+        return np.zeros(0, int), {}
+    codes, texts = table.categories(column)
+    cells = [dict(flatten([(name, parse(text))])) for text in texts]
+    keys = dict.fromkeys(key for cell in cells for key in cell if cell[key] is not None)
+    if list(keys) == [name]:
+        return codes, {}
+    if len(keys) > MOST_LEAVES:
+        raise TolmanError(
+            f"{name!r} nests {len(keys):,} values, past the limit of {MOST_LEAVES:,}. Leave it out."
+        )
+    return codes, {key: [cell.get(key) for cell in [*cells, {}]] for key in keys}
+
+
+def times(table: Table, column: str, name: str, decimal_comma: bool) -> np.ndarray:
+    """`[rows]` numbers that sort as the cells do in time. Those are all dates, or all numbers."""
+    dated = f"regexp_matches({column}, '^[0-9]{{4}}[-/][0-9]')"
+    seconds = f"CASE WHEN {dated} THEN epoch(TRY_CAST({column} AS TIMESTAMPTZ)) END"
+    (has_dates,) = table.one(f"SELECT bool_or({dated}) FROM rows")
+    moment = seconds if has_dates else _number(column, decimal_comma)
+    found = table.array(f"coalesce({moment}, 'NaN'::DOUBLE)")
+    if not (sound := np.isfinite(found)).all():
+        cure = "Write every time with its year first, as in 2025-01-31 14:05:00, or as a number."
+        refuse(table, column, name, sound, cure)
+    return found
 
 
 def refuse(table: Table, column: str, name: str, sound: np.ndarray, cure: str) -> NoReturn:

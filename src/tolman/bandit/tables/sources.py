@@ -30,7 +30,9 @@ HEADER_SEARCH = 100
 ABSENT = "/~0absent"
 """A JSON Pointer that leads nowhere."""
 
-_NUMBER = re.compile("DOUBLE|FLOAT|BOOLEAN|U?(INTEGER|(TINY|SMALL|BIG)INT)")
+NUMBER = re.compile("DOUBLE|FLOAT|BOOLEAN|U?(INTEGER|(TINY|SMALL|BIG)INT)")
+TEXT = re.compile(r"VARCHAR|ENUM\(.*\)", re.S)
+NESTED = re.compile(r"(STRUCT|MAP)\(.*|.*\]", re.S)
 _EMPTY_ROW = re.compile(r'\n(?:[ \t,;|]|"")++(?=\n|\Z)')
 
 
@@ -50,8 +52,12 @@ class Source(NamedTuple):
     pointers: list[str] | None = None
     """For JSON, where each column is in a line."""
     warnings: tuple[str, ...] = ()
-    numeric: frozenset[int] = frozenset()
-    """The columns that hold numbers rather than text."""
+    types: tuple[str, ...] = ()
+    """DuckDB's type of each column, where the source declares one."""
+
+    def declares(self, kind: re.Pattern[str], index: int | None) -> bool:
+        """Whether the column `index` has a type of that `kind`: `NUMBER`, `TEXT` or `NESTED`."""
+        return index is not None and bool(self.types and kind.fullmatch(self.types[index]))
 
 
 def open_frame(database: Database, frame: Frame, number: int) -> Source:
@@ -87,8 +93,8 @@ def suffix(path: Path) -> str:
 
 def _typed(database: Database, name: str, query: str, parameters: dict[str, Any]) -> Source:
     columns = database.execute(f"{query} LIMIT 0", parameters).description
-    numeric = frozenset(i for i, each in enumerate(columns) if _NUMBER.fullmatch(str(each[1])))
-    return Source(name, [each[0] for each in columns], query, parameters, numeric=numeric)
+    types = tuple(str(each[1]) for each in columns)
+    return Source(name, [each[0] for each in columns], query, parameters, types=types)
 
 
 @contextmanager

@@ -1,33 +1,23 @@
 """The chosen columns of several sources as one DuckDB table, and from there as arrays."""
 
-import codecs
-import os
 import re
-import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tolman.bandit.tables.columns import Categories, column_key
 from tolman.bandit.tables.sources import (
     ABSENT,
-    SUFFIXES,
+    NESTED,
+    NUMBER,
+    TEXT,
     Database,
-    Frame,
     Source,
-    open_file,
-    open_frame,
-    suffix,
 )
 from tolman.runtime.errors import TolmanError, import_extra, suggest
-from tolman.runtime.io.files import expanded
-
-Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[str] | Frame]
-"""A file, a folder, a data frame, or a list of those."""
 
 
 class Field(NamedTuple):
@@ -62,15 +52,26 @@ class Table:
         declared = ", ".join(f"{column} {kind}" for column, kind in self.types.items())
         self.database.execute(f"CREATE TABLE cells ({declared})")
         for source in self.sources:
-            with _explained(source.name):
+            with explained(source.name):
                 query, parameters = _insertion(source, [*fields.values()], [*self.types.values()])
                 (count,) = self.one(query, **parameters)
             self._starts.append(self._starts[-1] + count)
         self.database.execute("CREATE VIEW rows AS SELECT rowid AS place, * FROM cells")
 
     def _type(self, field: Field) -> str:
-        native = (find(field.name, s.columns, s.name) in s.numeric for s in self.sources)
+        native = (s.declares(NUMBER, find(field.name, s.columns, s.name)) for s in self.sources)
         return "DOUBLE" if field.numeric and all(native) else "VARCHAR"
+
+    def declares_text(self, name: str) -> bool:
+        """Whether a source with types, such as JSON or a data frame, holds `name` as text."""
+        return any(self._declares_text(source, name) for source in self.sources)
+
+    def _declares_text(self, source: Source, name: str) -> bool:
+        index = find(name, source.columns, source.name)
+        if source.pointers is None or index is None:
+            return source.declares(TEXT, index)
+        query = f"{source.query} WHERE json_type(json, $pointer) = 'VARCHAR' LIMIT 1"
+        return self.one(query, **source.parameters, pointer=source.pointers[index]) is not None
 
     def one(self, query: str, **parameters: object) -> Any:
         return self.database.execute(query, parameters).fetchone()
@@ -94,35 +95,6 @@ class Table:
         return f"row {place - self._starts[source] + 1:,} of {self.sources[source].name}"
 
 
-@contextmanager
-def open_table(
-    data: Tables, encoding: str, expected: Sequence[str], unpacked: str | None = None
-) -> Iterator[Table]:
-    """The header of a CSV file is the line with most of the `expected` names.
-
-    In JSON Lines, the keys of an object under the key `unpacked` are columns too.
-    """
-    duckdb = import_extra("duckdb", "bandit")
-    _require_encoding(encoding)
-    with tempfile.TemporaryDirectory(prefix="tolman-") as scratch:
-        settings = {
-            "autoinstall_known_extensions": False, "autoload_known_extensions": False,
-            "python_enable_replacements": False, "temp_directory": scratch,
-        }  # fmt: skip
-        with duckdb.connect(config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
-            sources = []
-            for number, part in enumerate(_parts(data)):
-                is_file, copy = isinstance(part, Path), Path(scratch, str(number))
-                with _explained(str(part) if is_file else f"the {type(part).__name__} as a table"):
-                    sources.append(
-                        open_file(database, part, copy, encoding, expected, unpacked)
-                        if isinstance(part, Path)
-                        else open_frame(database, part, number)
-                    )
-            yield Table(database, sources)
-
-
 def find(name: str, columns: Sequence[str], source: str) -> int | None:
     """The position of the column `name`, regardless of case and spaces unless two differ so."""
     near = [index for index, each in enumerate(columns) if column_key(each) == column_key(name)]
@@ -138,10 +110,12 @@ def _insertion(source: Source, fields: list[Field], types: list[str]) -> tuple[s
         for field, index in zip(fields, found, strict=True):
             if index is None and not field.optional:
                 raise _missing(source.name, field.name, source.columns)
-        cells = ["NULL" if index is None else f"#{index + 1}" for index in found]
+        cells = [_cell(source, index) for index in found]
     else:
         pointers = [
-            field.pointer or (ABSENT if index is None else source.pointers[index])
+            (ABSENT if index is None else source.pointers[index])
+            if field.pointer is None
+            else field.pointer
             for field, index in zip(fields, found, strict=True)
         ]
         query = f"FROM (SELECT json_extract_string(json, $pointers) AS cells {query})"
@@ -154,52 +128,21 @@ def _insertion(source: Source, fields: list[Field], types: list[str]) -> tuple[s
     return f"INSERT INTO cells SELECT {trimmed} {query}", parameters
 
 
+def _cell(source: Source, index: int | None) -> str:
+    if index is None:
+        return "NULL"
+    return f"to_json(#{index + 1})" if source.declares(NESTED, index) else f"#{index + 1}"
+
+
 def _missing(source: str, name: str, columns: Sequence[str]) -> TolmanError:
     if not (names := [column.strip() for column in columns if column.strip()]):
         return TolmanError(f"{source} is empty. Give a table with at least one row.")
     return TolmanError(f"{source} has no column {name!r}. {suggest(name, names)}")
 
 
-def _parts(data: Tables) -> list[Path | Frame]:
-    parts: dict[Path | int, Path | Frame] = {}
-    given: Sequence[Any] = data if isinstance(data, (list, tuple)) else [data]
-    for part in given:
-        if isinstance(part, (str, os.PathLike)):
-            parts |= {path.resolve(): path for path in _files(expanded(part))}
-        else:
-            parts[id(part)] = part
-    if not parts:
-        raise TolmanError("The list of tables is empty. Give a file, a folder or a data frame.")
-    return list(parts.values())
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise TolmanError(f"There is no file or folder {path}. Give the path of a local file.")
-    if not path.is_dir():
-        return [path]
-    tables = (each for each in path.rglob("*") if suffix(each) in SUFFIXES and each.is_file())
-    found = [each for each in tables if not _is_hidden(each.relative_to(path))]
-    if not found:
-        raise TolmanError(f"{path} holds no table. Expected files ending in {', '.join(SUFFIXES)}.")
-    return sorted(found)
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
-
-
-def _require_encoding(encoding: str) -> None:
-    try:
-        "".encode(codecs.lookup(encoding).name)
-    except LookupError:
-        raise TolmanError(
-            f"There is no encoding {encoding!r}. Try utf-8, utf-16, cp1252 or latin-1."
-        ) from None
-
-
 @contextmanager
-def _explained(source: str) -> Iterator[None]:
+def explained(source: str) -> Iterator[None]:
+    """Turn DuckDB's errors into messages about `source`."""
     try:
         yield
     except import_extra("duckdb", "bandit").Error as error:

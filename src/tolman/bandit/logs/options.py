@@ -1,0 +1,32 @@
+"""The options that say how to read a log."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from tolman.bandit.checks import Items
+from tolman.bandit.tables.opening import Tables
+
+
+class LogOptions(TypedDict, total=False):
+    """How to read a log. Column names match regardless of case and outer spaces."""
+
+    action: str
+    """The column of the action taken. By default, `action`."""
+    reward: str
+    """The column of its reward. By default, `reward`."""
+    propensity: str | None
+    """The column of the probability with which it was taken. By default, `propensity`."""
+    candidates: str | None
+    """The column that lists the actions on offer. By default `candidates`, if there is one."""
+    context: str | Sequence[str] | None
+    """The columns that were known before the choice. `*` in a name matches anything."""
+    categorical: str | Sequence[str]
+    """Context or item columns whose numbers are names, such as postcodes."""
+    items: Tables | Items | None
+    """The actions' features: a table with a row for each action, or `{action: features}`."""
+    encoding: str
+    decimal_comma: bool
+    wait: float | None
+    """For a `DecisionLog`, the seconds to wait for a reward instead of those that it states."""
+    default_reward: float | None
+    """For a `DecisionLog`, the reward when none came instead of the one that it states."""

@@ -1,0 +1,119 @@
+"""What a target would have done in each row of a log."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tolman.bandit.logs.log import Log, chunks
+
+
+class Uniform:
+    """Every candidate of a row equally often."""
+
+    def logged(self, log: Log) -> np.ndarray:
+        """`[rows]`: the probability of the action that the log took."""
+        return (1 / log.candidates.sizes)[log.candidates.sets]
+
+    def expect(self, log: Log, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The mean of `[len(rows), actions]` values under the target."""
+        return values.mean(axis=1, where=log.candidates.mask(rows, values.shape[1]))
+
+    def unsupported(self, log: Log) -> tuple[float, list[str]]:
+        """The share of its choices on which the log has no evidence, and their actions."""
+        lacking = ~log.taken
+        if not lacking.any():
+            return 0.0, []
+        return float(log.candidates.share(lacking).mean()), [
+            log.names[i] for i in lacking.nonzero()[0]
+        ]
+
+
+class Deterministic(NamedTuple):
+    """One action for each row. Where the log has no such action, the reward model is no guide."""
+
+    choices: np.ndarray
+    """`[rows]` indices into `names`."""
+    names: Sequence[str]
+    """The log's actions, and then those that it lacks."""
+
+    def logged(self, log: Log) -> np.ndarray:
+        return (self.choices == log.actions) * 1.0
+
+    def expect(self, log: Log, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        choices = self.choices[rows]
+        known = choices < values.shape[1]
+        chosen = values[np.arange(len(rows)), np.where(known, choices, 0)]
+        return chosen if known.all() else np.where(known, chosen, values.mean(axis=1))
+
+    def unsupported(self, log: Log) -> tuple[float, list[str]]:
+        taken = np.pad(log.taken, (0, len(self.names) - len(log.names)))
+        lacking = ~taken[self.choices]
+        if len(log.candidates.sizes) > 1:
+            lacking |= ~log.candidates.contain(self.choices, len(self.names))
+        return float(lacking.mean()), [self.names[i] for i in np.unique(self.choices[lacking])]
+
+
+class Stochastic:
+    """A distribution over `actions` for each row. `probabilities(rows)` is `[rows, actions]`."""
+
+    def __init__(
+        self, log: Log, actions: Sequence[str], probabilities: Callable[[np.ndarray], np.ndarray],
+        row_size: int = 0,
+    ) -> None:  # fmt: skip
+        self._codes, self._names = recode(log, actions)
+        self._probabilities, self._row_size = probabilities, row_size + 2 * len(self._names)
+        self._logged, self._lacking = np.zeros(len(log.actions)), np.zeros(len(actions))
+        untaken = ~np.pad(log.taken, (0, len(self._names) - len(log.names)))[self._codes]
+        for rows in chunks(np.arange(len(log.actions)), self._row_size):
+            matrix = probabilities(rows)
+            self._logged[rows] = np.vecdot(matrix, log.actions[rows, None] == self._codes)
+            offered = log.candidates.mask(rows, len(self._names))[:, self._codes]
+            self._lacking += matrix.sum(axis=0, where=untaken | ~offered)
+
+    def logged(self, log: Log) -> np.ndarray:
+        return self._logged
+
+    def expect(self, log: Log, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        values = np.column_stack([values, values.mean(axis=1)])[
+            :, np.minimum(self._codes, len(log.names))
+        ]
+        return np.concatenate(
+            [
+                np.vecdot(self._probabilities(rows[part]), values[part])
+                for part in chunks(np.arange(len(rows)), self._row_size)
+            ]
+        )
+
+    def unsupported(self, log: Log) -> tuple[float, list[str]]:
+        lacking = [self._names[code] for code in self._codes[self._lacking > 0]]
+        return float(self._lacking.sum() / len(log.actions)), lacking
+
+
+class Weighted(NamedTuple):
+    """Only the probability of each logged action is known, which is too little for a model."""
+
+    probabilities: np.ndarray
+
+    def logged(self, log: Log) -> np.ndarray:
+        return self.probabilities
+
+    def unsupported(self, log: Log) -> tuple[float, list[str]]:
+        return 0.0, []
+
+
+Modelled: TypeAlias = Uniform | Deterministic | Stochastic
+Target: TypeAlias = Modelled | Weighted
+
+
+def recode(log: Log, actions: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """Each of `actions` as an index into the log's actions, followed by those that it lacks."""
+    index = {name: code for code, name in enumerate(log.names)}
+    codes = np.array([index.setdefault(name, len(index)) for name in actions], np.int32)
+    return codes, list(index)
+
+
+def choosing(log: Log, actions: Sequence[str], choices: np.ndarray) -> Deterministic:
+    """The target that takes `actions[choices[row]]`."""
+    codes, names = recode(log, actions)
+    return Deterministic(codes[choices], names)

@@ -1,0 +1,160 @@
+"""A fitted policy or an online bandit as a target: its best action, or as it explores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tolman.bandit.contexts import read_column, vector_names
+from tolman.bandit.logs.columns import NamedColumns
+from tolman.bandit.logs.log import Log, chunks
+from tolman.bandit.offline.policy import FittedPolicy
+from tolman.bandit.offline.targets.kinds import Modelled, Stochastic, choosing, recode
+from tolman.bandit.online.exploration import greedy
+from tolman.bandit.online.linear import LinearBandit
+from tolman.bandit.online.model import Encoder
+from tolman.bandit.tables.columns import Categories, Column, as_values, column_key, take
+from tolman.runtime.errors import TolmanError
+
+
+class Chooser(NamedTuple):
+    """A learned model, ready for the rows of one log."""
+
+    actions: Sequence[str]
+    rewards: Callable[[np.ndarray], np.ndarray]
+    """From rows to `[rows, actions]` expected rewards."""
+    shares: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    """From rows and their allowed actions to how often it takes each, apart from `epsilon`."""
+    epsilon: float
+    row_size: int
+
+    def target(self, log: Log, explore: bool) -> Modelled:
+        """It chooses among a row's candidates, if the row lists any that it knows."""
+        codes, names = recode(log, self.actions)
+
+        def allowed(rows: np.ndarray) -> np.ndarray:
+            mask = log.candidates.mask(rows, len(names))[:, codes]
+            mask[(log.candidates.sets[rows] == 0) | ~mask.any(axis=1)] = True
+            return mask
+
+        def probabilities(rows: np.ndarray) -> np.ndarray:
+            uniform = (mask := allowed(rows)) / mask.sum(axis=1, keepdims=True)
+            return (1 - self.epsilon) * self.shares(rows, mask) + self.epsilon * uniform
+
+        if explore:
+            return Stochastic(log, self.actions, probabilities, self.row_size)
+        pieces = chunks(np.arange(len(log.actions)), self.row_size + len(names))
+        best = [
+            np.where(allowed(rows), self.rewards(rows), -np.inf).argmax(axis=1) for rows in pieces
+        ]
+        return choosing(log, self.actions, np.concatenate(best))
+
+
+def policy_chooser(policy: FittedPolicy, log: Log, columns: Mapping[str, Column]) -> Chooser:
+    """With items on both sides, the policy chooses among the log's."""
+    actions: Sequence[str] = policy.actions
+    encoder, features = policy._encoder, None
+    if policy._items and log.items:
+        actions, given = _listed_items(log)
+        reader = policy._items.encoder
+        indexed = reader.index(_item_columns(given, reader.numeric))
+        features = reader.encode(indexed, np.arange(len(actions)))
+    predict, contexts = policy._predictor(actions, features), encoder.index(columns)
+
+    def rewards(rows: np.ndarray) -> np.ndarray:
+        return predict(encoder.encode(contexts, rows))
+
+    size = policy._model.row_size + len(actions)
+    return Chooser(
+        actions, rewards, lambda rows, mask: greedy(rewards(rows), mask), policy.epsilon, size
+    )
+
+
+def bandit_columns(encoder: Encoder, columns: NamedColumns) -> dict[str, str]:
+    """The log's column for each value that a bandit reads. Vectors are logged as `x0`, `x1`..."""
+    numbered = dict(zip(encoder.names, vector_names(len(encoder.names)), strict=True))
+    by_place = not any(map(columns.offers, encoder.names)) and set(columns.usable) >= {
+        *numbered.values()
+    }
+    return {name: numbered.get(name, name) if by_place else name for name in encoder.numeric}
+
+
+def bandit_chooser(bandit: LinearBandit, log: Log, columns: NamedColumns, seed: int) -> Chooser:
+    model, arms = bandit._model, bandit._arms
+    contexts = {
+        name: columns.read(column, model.contexts.numeric[name])
+        for name, column in bandit_columns(model.contexts, columns).items()
+    }
+    _require_complete(model.contexts, contexts, "the log")
+    actions, items = _bandit_actions(bandit, model.items, log)
+
+    def inputs(rows: np.ndarray) -> np.ndarray:
+        return arms.inputs(_encode(model.contexts, contexts, rows), items)
+
+    def shares(rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        rng = np.random.default_rng([seed, rows[0]])
+        return bandit._best_shares(model.posterior, inputs(rows), allowed, rng)
+
+    size = len(actions) * (model.posterior.factor.shape[1] + getattr(bandit, "draws", 0))
+    return Chooser(
+        actions,
+        lambda rows: arms.means(model.posterior, inputs(rows)),
+        shares,
+        bandit.epsilon,
+        size,
+    )
+
+
+def _bandit_actions(
+    bandit: LinearBandit, encoder: Encoder, log: Log
+) -> tuple[list[str], np.ndarray]:
+    """What the bandit chooses among, with each one's encoded features."""
+    if bandit.actions is not None:
+        return [str(action).strip() for action in bandit.actions], np.zeros((1, 0))
+    if log.items is None:
+        raise TolmanError(
+            "A catalogue bandit needs each action's features, which a log lacks. "
+            "Give them with --items FILE, or with items= in Python."
+        )
+    actions, given = _listed_items(log)
+    names = encoder.names
+    if len(given) == len(names) and vector_names(len(names)) in (names, tuple(given)):
+        given = dict(zip(names, given.values(), strict=True)) if set(given) != set(names) else given
+    columns = _item_columns(given, encoder.numeric)
+    _require_complete(encoder, columns, "the items")
+    return actions, _encode(encoder, columns, np.arange(len(actions)))
+
+
+def _listed_items(log: Log) -> tuple[list[str], dict[str, Column]]:
+    assert log.items is not None
+    rows = np.flatnonzero(log.items.listed)
+    return [log.names[row] for row in rows], log.items.take(rows).columns
+
+
+def _item_columns(given: Mapping[str, Column], numeric: Mapping[str, bool]) -> dict[str, Column]:
+    """The columns that a model reads, each as the kind that it learned."""
+    by_key = {column_key(name): column for name, column in given.items()}
+    if lacking := [name for name in numeric if column_key(name) not in by_key]:
+        raise TolmanError(f"The items have no {lacking[0]!r}. The target reads {list(numeric)}.")
+    return {
+        name: read_column(name, as_values(by_key[column_key(name)]), kind, "items")
+        for name, kind in numeric.items()
+    }
+
+
+def _require_complete(encoder: Encoder, columns: Mapping[str, Column], source: str) -> None:
+    for name, column in () if encoder.adapts else columns.items():
+        if not isinstance(column, Categories) and (empty := np.isnan(column)).any():
+            raise TolmanError(
+                f"{name!r} is empty in row {empty.argmax() + 1:,} of {source}. "
+                "The bandit needs a number there."
+            )
+
+
+def _encode(encoder: Encoder, columns: Mapping[str, Column], rows: np.ndarray) -> np.ndarray:
+    """`[rows, width]`, by the code that serves."""
+    values: list[Any] = [take(column, rows) for column in columns.values()]
+    if not encoder.adapts:
+        return np.array(values).reshape(-1, len(rows)).T
+    cells = zip(rows, *map(as_values, values), strict=True)
+    return encoder.encode([dict(zip(columns, row[1:], strict=True)) for row in cells])

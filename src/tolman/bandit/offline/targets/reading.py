@@ -1,0 +1,179 @@
+"""Each way of giving a target, and how it becomes one once the log is open."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tolman.bandit.checks import Action
+from tolman.bandit.logs import join
+from tolman.bandit.logs.log import Log
+from tolman.bandit.logs.options import LogOptions
+from tolman.bandit.logs.reading import Needs, OpenLog, read_log
+from tolman.bandit.offline.policy import FittedPolicy
+from tolman.bandit.offline.targets import learned, matrices
+from tolman.bandit.offline.targets.functions import Function, from_function
+from tolman.bandit.offline.targets.kinds import Target, Uniform, Weighted, choosing
+from tolman.bandit.online.linear import LinearBandit
+from tolman.bandit.storage import unpack
+from tolman.bandit.tables.columns import Categories, Column
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.files import expanded, read_file, reading
+
+TargetLike: TypeAlias = (
+    str
+    | os.PathLike[str]
+    | FittedPolicy
+    | LinearBandit
+    | Function
+    | Mapping[Action, ArrayLike]
+    | ArrayLike
+)
+KINDS = ("constant", "column", "probability", "matrix", "frequencies")
+"""The words that may stand before a colon."""
+
+
+class ReadTarget(NamedTuple):
+    target: Target
+    warnings: Sequence[str] = ()
+    contexts: Mapping[str, Column] | None = None
+    """What a fitted policy reads, which the reward model may read too."""
+    own_log: Log | None = None
+    """A log that the target itself wrote."""
+
+
+class TargetReader(NamedTuple):
+    """A target before the log is open."""
+
+    read: Callable[[OpenLog], ReadTarget]
+    needs: Needs = lambda columns: ()
+    can_explore: bool = False
+
+
+def target_reader(target: Any, layout: LogOptions, explore: bool, seed: int) -> TargetReader:
+    kind, _, name = target.partition(":") if isinstance(target, str) else ("", "", "")
+    if kind == "uniform" and not name:
+        return TargetReader(lambda opened: ReadTarget(Uniform()))
+    if kind in KINDS and name.strip():
+        return _prefixed(kind, name, layout)
+    if isinstance(target, (str, os.PathLike)) and _is_file(file := expanded(target)):
+        _, content = read_file(file, "bandit")
+        with reading(file, "bandit"):
+            target = unpack(content)
+    if isinstance(target, FittedPolicy):
+        return TargetReader(
+            lambda opened: _policy(target, opened, explore), lambda _: target.features, True
+        )
+    if isinstance(target, LinearBandit):
+        return _bandit_reader(target, explore, seed)
+    if callable(target):
+        return TargetReader(
+            lambda opened: _function(target, opened, layout), lambda columns: columns.usable
+        )
+    if hasattr(target, "items"):  # A mapping, or a data frame.
+        return TargetReader(lambda opened: ReadTarget(matrices.from_columns(opened.log, target)))
+    if isinstance(target, (list, tuple)) or hasattr(target, "__array__"):
+        return TargetReader(lambda opened: ReadTarget(*matrices.from_array(opened.log, target)))
+    raise TolmanError(
+        f"The target is {target!r:.80}. Give uniform, constant:ACTION, column:COLUMN, "
+        "probability:COLUMN, matrix:FILE, frequencies:LOG, a policy or bandit saved as FILE.npz, "
+        "or a function of a row."
+    )
+
+
+def _prefixed(kind: str, name: str, layout: LogOptions) -> TargetReader:
+    readers: dict[str, Callable[[OpenLog], ReadTarget]] = {
+        "constant": lambda opened: _constant(name.strip(), opened.log),
+        "column": lambda opened: _column(name, opened),
+        "probability": lambda opened: _probability(name, opened),
+        "matrix": lambda opened: ReadTarget(
+            *matrices.from_file(opened.log, expanded(name), layout)
+        ),
+        "frequencies": lambda opened: _frequencies(name, opened.log, layout),
+    }
+    return TargetReader(
+        readers[kind], lambda _: [name] if kind in ("column", "probability") else []
+    )
+
+
+def _is_file(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" or path.is_file()
+
+
+def _constant(action: str, log: Log) -> ReadTarget:
+    return ReadTarget(choosing(log, [action], np.zeros(len(log.actions), int)))
+
+
+def _column(name: str, opened: OpenLog) -> ReadTarget:
+    column = opened.columns.read(name, False)
+    assert isinstance(column, Categories)
+    opened.columns.refuse(
+        name, column.codes >= 0, "Name the action that the target would take there."
+    )
+    return ReadTarget(choosing(opened.log, column.names, column.codes))
+
+
+def _probability(name: str, opened: OpenLog) -> ReadTarget:
+    values = opened.columns.numbers(name)
+    cure = "Give the target's probability of the logged action, from 0 to 1."
+    opened.columns.refuse(name, (values >= 0) & (values <= 1), cure)
+    return ReadTarget(Weighted(values))
+
+
+def _frequencies(source: str, log: Log, layout: LogOptions) -> ReadTarget:
+    options: LogOptions = {**layout, "context": layout.get("context") or (), "propensity": None}
+    other = read_log(source, options, for_fitting=True)
+    return ReadTarget(matrices.from_frequencies(log, other, source), other.warnings, own_log=other)
+
+
+def _function(function: Function, opened: OpenLog, layout: LogOptions) -> ReadTarget:
+    categorical = opened.columns.split(layout.get("categorical"))
+    return ReadTarget(from_function(function, opened.log, opened.columns, categorical))
+
+
+def _policy(policy: FittedPolicy, opened: OpenLog, explore: bool) -> ReadTarget:
+    contexts = {
+        name: opened.columns.read(name, kind) for name, kind in policy._encoder.numeric.items()
+    }
+    target = learned.policy_chooser(policy, opened.log, contexts).target(opened.log, explore)
+    warning = (
+        "The policy was fitted on these rows, so the estimates flatter it. "
+        "Trust the held-out value from fit, or evaluate on a later log."
+    )
+    return ReadTarget(
+        target, [warning] if policy._training_log.is_start_of(opened.log) else [], contexts
+    )
+
+
+def _bandit_reader(served: LinearBandit, explore: bool, seed: int) -> TargetReader:
+    bandit = copy.copy(served)  # Other threads may go on teaching the original.
+
+    def read(opened: OpenLog) -> ReadTarget:
+        target = learned.bandit_chooser(bandit, opened.log, opened.columns, seed).target(
+            opened.log, explore
+        )
+        warning = (
+            "The bandit has probably learned from these rows, so the estimates flatter it. "
+            "Its true past value is that of the log itself. For its value now, use a later log."
+        )
+        return ReadTarget(target, [warning] if _has_learned_from(bandit, opened) else [])
+
+    return TargetReader(
+        read,
+        lambda columns: [*learned.bandit_columns(bandit._model.contexts, columns).values()],
+        True,
+    )
+
+
+def _has_learned_from(bandit: LinearBandit, opened: OpenLog) -> bool:
+    """`learn` keeps a record. For `update`, the sign is a decision by an earlier version."""
+    if not join.holds_events(opened.table):
+        return False
+    keys = bandit._model.learned
+    if len(keys) and np.isin(join.decision_keys(opened.table), keys).any():
+        return True
+    return len(keys) < bandit.version and join.earliest_version(opened.table) < bandit.version

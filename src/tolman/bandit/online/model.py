@@ -1,0 +1,124 @@
+"""All that a linear bandit has learned, as one value that learning replaces."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tolman.bandit.checks import Action, Items
+from tolman.bandit.online.adaptive import AdaptiveEncoder
+from tolman.bandit.online.arms import look_up, products
+from tolman.bandit.online.ridge import Posterior, from_factor, prior_rows
+from tolman.bandit.online.vectors import VectorEncoder
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.trees import Tree
+
+Encoder: TypeAlias = VectorEncoder | AdaptiveEncoder
+
+STATE_LIMIT = 2**30
+"""The bytes that a bandit's matrices may take."""
+BATCH_CELLS = 2**22
+"""A long batch is learned in pieces whose inputs hold about this many numbers."""
+
+
+class Examples(NamedTuple):
+    """Rewards to learn from. All but `items` have one entry for each."""
+
+    contexts: Any
+    """As the context encoder's `read` gives them."""
+    actions: Sequence[Action]
+    models: np.ndarray
+    rewards: np.ndarray
+    items: Items | None
+
+
+class LinearModel(NamedTuple):
+    contexts: Encoder
+    items: Encoder
+    """With fixed actions, it reads nothing."""
+    ridge: float
+    posterior: Posterior
+    learned: np.ndarray
+    """The keys of the logged decisions that it has learned from."""
+
+    def read_items(self, items: Items, names: Sequence[Action]) -> Any:
+        described = look_up(items, names)
+        try:
+            return self.items.read_many(described, len(names), "actions")
+        except TolmanError:
+            for name, features in zip(names, described, strict=True):
+                self.items.read(features, f"actions[{name!r}]")
+            raise
+
+    def learn(self, examples: Examples) -> "LinearModel":
+        count, before = len(examples.rewards), self.posterior.observations
+        chosen: Any = np.zeros((count, 0))
+        items = self.items
+        if examples.items is not None:
+            chosen = self.read_items(examples.items, examples.actions)
+        if examples.items is not None and items.adapts:
+            # Items that were never chosen need inputs too, or nothing would explore them.
+            items = items.extended(self.read_items(examples.items, list(examples.items)), before)
+        contexts = self.contexts.extended(examples.contexts, before).measured(examples.contexts)
+        model = self._encoding_with(contexts, items.measured(chosen))
+        posterior, step = model.posterior, max(BATCH_CELLS // model.posterior.factor.shape[1], 1)
+        for rows in (slice(start, start + step) for start in range(0, count, step)):
+            inputs = products(contexts.encode(examples.contexts[rows]), items.encode(chosen[rows]))
+            posterior = posterior.learn(examples.models[rows], inputs, examples.rewards[rows])
+        return model._replace(posterior=posterior)
+
+    def pack(self) -> Tree:
+        return {
+            "factor": self.posterior.factor, "rewards": self.posterior.observations,
+            "contexts": self.contexts.pack(), "items": self.items.pack(), "learned": self.learned,
+        }  # fmt: skip
+
+    def unpack(self, content: Tree) -> "LinearModel":
+        """This untrained model, with what `pack` stored. The first release stored only evidence."""
+        contexts = self.contexts.unpack(content.get("contexts"))
+        items, factor = self.items.unpack(content.get("items")), content["factor"]
+        width = (contexts.width + 1) * (items.width + 1)
+        if (
+            factor.shape != (len(self.posterior.factor), width, width + 1)
+            or not np.isfinite(factor).all()
+        ):
+            raise ValueError("its matrices do not fit its settings")
+        prior = (
+            _prior(contexts, items, self.ridge)
+            if len(self.posterior.prior)
+            else self.posterior.prior
+        )
+        posterior = from_factor(factor, prior, int(content["rewards"]))
+        return LinearModel(
+            contexts, items, self.ridge, posterior, content.get("learned", self.learned)
+        )
+
+    def _encoding_with(self, contexts: Encoder, items: Encoder) -> "LinearModel":
+        posterior = self.posterior
+        if not (contexts.is_like(self.contexts) and items.is_like(self.items)):
+            require_room(len(posterior.factor), (contexts.width + 1) * (items.width + 1))
+            columns = np.kron(contexts.columns_from(self.contexts), items.columns_from(self.items))
+            posterior = posterior.rebase(columns, _prior(contexts, items, self.ridge))
+        return self._replace(contexts=contexts, items=items, posterior=posterior)
+
+
+def untrained(contexts: Encoder, items: Encoder, models: int, ridge: float) -> LinearModel:
+    """A prior that can never move goes into the factor, which halves the work of learning."""
+    require_room(models, (contexts.width + 1) * (items.width + 1))
+    prior = _prior(contexts, items, ridge)
+    moves = contexts.adapts or items.adapts
+    factor, prior = (0 * prior, prior) if moves else (prior, prior[:0])
+    posterior = from_factor(np.tile(factor, (models, 1, 1)), prior, 0)
+    return LinearModel(contexts, items, ridge, posterior, np.zeros(0, np.uint64))
+
+
+def require_room(models: int, width: int) -> None:
+    if (size := 16 * models * (width + 2) ** 2) > STATE_LIMIT:
+        raise TolmanError(
+            f"{models:,} models of {width:,} inputs need {size / 2**30:,.1f} GiB, past the limit "
+            "of 1 GiB. Use fewer features, or one shared model: action_features= for actions=."
+        )
+
+
+def _prior(contexts: Encoder, items: Encoder, ridge: float) -> np.ndarray:
+    return prior_rows(np.kron(contexts.basis(), items.basis()), ridge)

@@ -1,0 +1,67 @@
+"""From the settings of a linear bandit to its parts."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+from tolman.bandit.checks import Action, read_names, require_count
+from tolman.bandit.contexts import is_within, vector_names
+from tolman.bandit.online.adaptive import AdaptiveEncoder
+from tolman.bandit.online.arms import DisjointModels, SharedModel
+from tolman.bandit.online.model import Encoder, require_room
+from tolman.bandit.online.vectors import VectorEncoder
+from tolman.runtime.errors import TolmanError, suggest
+
+
+def read_arms(
+    actions: int | Sequence[Action] | None, action_features: object
+) -> DisjointModels | SharedModel:
+    if (actions is None) == (action_features is None):
+        raise TolmanError(
+            "Give either actions (a count or names) or, for a changing catalogue, action_features."
+        )
+    if isinstance(actions, (int, Integral)):
+        require_room(count := require_count("actions", actions, 1), 1)
+        return DisjointModels(range(count))
+    return SharedModel() if actions is None else DisjointModels(actions)
+
+
+def read_encoders(
+    features: int | Sequence[str], action_features: int | Sequence[str] | None,
+    categorical: str | Sequence[str], normalise: bool | None,
+) -> tuple[Encoder, Encoder, tuple[str, ...]]:  # fmt: skip
+    """The encoders of contexts and of items, and the names that are declared categorical."""
+    if normalise not in (None, True, False):
+        raise TolmanError(f"normalise is {normalise!r:.60}. Give True or False.")
+    given = [categorical] if isinstance(categorical, str) else categorical
+    declared = tuple(map(str, read_names("categorical", given)))
+    contexts = _encoder("features", features, 0, declared, normalise)
+    items: Encoder = VectorEncoder(())
+    if action_features is not None:
+        items = _encoder("action_features", action_features, 1, declared, None)
+    _require_known(
+        declared, [name for each in (contexts, items) if each.adapts for name in each.names]
+    )
+    return contexts, items, declared
+
+
+def _encoder(
+    setting: str,
+    given: int | Sequence[str],
+    least: int,
+    categorical: tuple[str, ...],
+    normalise: bool | None,
+) -> Encoder:
+    if isinstance(given, (int, Integral)):
+        require_room(1, count := require_count(setting, given, least))
+        names, adapts = vector_names(count), bool(normalise)
+    else:
+        names, adapts = tuple(map(str, read_names(setting, given))), normalise is not False
+        require_count(f"The number of {setting}", len(names), least)
+    return AdaptiveEncoder(names, categorical) if adapts and names else VectorEncoder(names)
+
+
+def _require_known(categorical: Sequence[str], features: Sequence[str]) -> None:
+    for name in categorical:
+        if not any(is_within(name, each) for each in features):
+            cure = suggest(name, features) if features else "Give features= as names."
+            raise TolmanError(f"categorical names {name!r}, which is not a named feature. {cure}")

@@ -1,0 +1,60 @@
+"""Cells that hold an object or a list of numbers, as one value for each leaf."""
+
+import ast
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+
+import numpy as np
+
+
+def flatten(
+    values: Iterable[tuple[object, object]], prefix: str = ""
+) -> Iterator[tuple[str, object]]:
+    """`("user", {"age": 42})` becomes `("user.age", 42)`, and `("at", [3])` becomes `("at.0", 3)`.
+
+    A list of anything but numbers stays one value: its JSON text.
+    """
+    for key, value in values:
+        if isinstance(value, (float, str, int)) or value is None:
+            yield f"{prefix}{key}", value
+        elif (inner := children(value)) is not None:
+            yield from flatten(inner, f"{prefix}{key}.")
+        elif isinstance(value, (list, tuple, np.ndarray)):
+            yield f"{prefix}{key}", _as_text(np.asarray(value, object).tolist())
+        else:
+            yield f"{prefix}{key}", value
+
+
+def children(value: object) -> list[tuple[object, object]] | None:
+    """The keys and values of an object, or the places and entries of a list of numbers."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    entries = value.tolist() if isinstance(value, np.ndarray) else value
+    if isinstance(entries, (list, tuple)) and all(map(_is_numbers, entries)):
+        return list(enumerate(entries))
+    return None
+
+
+def parse(text: str) -> object:
+    """The object or list that `text` spells, in JSON or as Python prints it. Otherwise, `text`."""
+    if text[0] + text[-1] in ("{}", "[]"):
+        for read in json.loads, ast.literal_eval:
+            try:
+                value = read(text)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+            return value if isinstance(value, (dict, list)) else text
+    return text
+
+
+def _is_numbers(value: object) -> bool:
+    if isinstance(value, (list, tuple, np.ndarray)):
+        return children(value) is not None
+    return value is None or isinstance(value, Real)
+
+
+def _as_text(value: object) -> object:
+    if not isinstance(value, list):  # An array with no axis.
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
