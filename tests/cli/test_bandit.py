@@ -76,6 +76,32 @@ def test_fit_writes_a_policy_that_loads_and_can_be_evaluated(context, run):
     assert "fitted on these rows" in said.err
 
 
+def test_a_function_is_compared_with_another_target(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "offer_rules.py").write_text(
+        "def mix(row):\n    print(1)\n    return {'007': 0.4, 7: 0.6}\n"
+    )
+    words = "--target offer_rules:mix --against constant:007 --estimators ips --json"
+    found = json.loads(run("evaluate", "two.csv", *COLUMNS, *words.split()).out)
+    assert found["against"]["estimates"]["ips"]["value"] == 0.625
+    assert found["difference"]["value"] == 0.25 - 0.625
+
+
+def test_one_policy_is_judged_from_anothers_log_beside_what_it_earned(run):
+    said = run(
+        "evaluate", "two.csv", *COLUMNS, "--target", "frequencies:two.csv", "--estimators", "ips"
+    )
+    assert said.out.splitlines()[3].split()[:6] == ["Observed", "in", "its", "own", "log", "0.5"]
+
+
+def test_fit_takes_items_and_the_latest_rows_and_evaluate_lets_it_explore(run, tmp_path):
+    (tmp_path / "items.csv").write_text("action,cost\n007,1\nbanner,2\ncoupon,3\nvideo,4\nnew,2\n")
+    words = "long.csv --items items.csv --split latest --time age --refit --epsilon 1 --out p.npz"
+    assert "among 5 actions" in run("fit", *words.split()).err
+    words = "long.csv --target p.npz --explore --estimators ips"
+    assert "20% of the target's choices" in run("evaluate", *words.split()).err
+
+
 def test_a_log_may_follow_a_context(run):
     said = run("evaluate", "--context", "age", "long.csv", "--target", "uniform", "--json")
     assert json.loads(said.out)["rows"] == 800
@@ -104,6 +130,8 @@ def test_names_stay_text_in_the_terminal_and_the_picture(run, tmp_path):
         ("evaluate two.csv --target uniform", "has no column 'action'. Choose from: Item, Click"),
         ("evaluate long.csv --target uniform --plot x.bmp", "Give a file ending in .png"),
         ("evaluate long.csv --target long.csv", "is not a Tolman bandit file"),
+        ("evaluate long.csv --target constnt:a", "begins with one of constant:"),
+        ("fit long.csv --out p.npz --time age", "Give it with --split latest"),
         ("fit long.csv --out long.csv", "Give a file ending in .npz"),
         ("fit long.csv --out p.npz --held-out 25", "held_out is 25"),
     ],

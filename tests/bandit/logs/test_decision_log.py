@@ -2,14 +2,17 @@ import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tolman
 from tolman import TolmanError
 from tolman.bandit import DecisionLog, LinUCB, evaluate, fit
 from tolman.bandit.logs.reading import read_log
 
+STORED = Path(__file__).parents[2] / "compatibility" / "format-1"
 BANDIT = LinUCB(["007", "b", "c"], features=1, epsilon=1, seed=0)
 
 
@@ -102,6 +105,39 @@ def test_a_line_torn_by_a_crash_costs_only_itself(tmp_path):
     assert found.warnings == (f"The last line of {path} is unfinished, and was left out.",)
 
 
+def test_the_joined_log_reads_back_as_columns(tmp_path):
+    log, bandit = DecisionLog(tmp_path / "log", wait=100), LinUCB([7], epsilon=0)
+    assert len(log.read()["reward"]) == 0
+    log.record({"time": "day", "user": {"age": np.nan}}, bandit.choose(), id="b", time=ago(500))
+    log.record({"time": "007", "user": {"age": 3}}, bandit.choose(), id="a", time=ago(900))
+    log.record({}, bandit.choose(), id="waiting")
+    log.reward("a", 2.5, time=ago(890))
+    columns = log.read()
+    assert len(columns.pop("decision.time")) == 2
+    np.testing.assert_array_equal(columns.pop("user.age"), [3, np.nan])
+    assert {name: each.tolist() for name, each in columns.items()} == {
+        "id": ["a", "b"], "version": [0, 0], "action": [7, 7], "propensity": [1, 1],
+        "explored": [False, False], "candidates": [[7], [7]], "reward": [2.5, 0],
+        "time": ["007", "day"],
+    }  # fmt: skip
+
+
+def test_an_actors_decision_is_logged_with_its_probability(tmp_path):
+    actor, log = tolman.load(STORED / "dqn", seed=0), DecisionLog(tmp_path)
+    log.reward(log.record(obs := np.arange(4, dtype=np.float32), decision := actor.sample(obs)), 1)
+    found = read(tmp_path, context="*")
+    assert (found.names, list(found.contexts)) == ([str(decision.action)], ["x0", "x1", "x2", "x3"])
+    assert found.propensities == pytest.approx([np.exp(decision.log_prob)])
+    with pytest.raises(TolmanError, match="for a batch"):
+        log.record(obs, actor.sample(np.array([obs, obs])))
+
+
+def test_a_continuous_action_is_logged_without_a_propensity(tmp_path):
+    log = DecisionLog(tmp_path)
+    log.reward(log.record([0, 0, 0], tolman.load(STORED / "sac").sample(np.zeros(3))), 1)
+    assert log.read()["propensity"].tolist() == [None]
+
+
 def test_two_decisions_may_not_share_an_id(tmp_path):
     log = DecisionLog(tmp_path, wait=1)
     decide(log, 20, id="request-1"), decide(log, 10, id="request-1")
@@ -121,7 +157,7 @@ def test_threads_share_a_log_that_fit_and_evaluate_read_as_it_is(tmp_path):
         list(pool.map(serve, range(300)))
     found = evaluate(log.folder, "uniform")
     assert (found.rows, found.effective_sample_size) == (300, pytest.approx(300))
-    policy, held_out = fit(log.folder, context="*")
+    policy, held_out = fit(log.folder)
     assert policy.features == ("time", "n")
     assert [policy.act({"time": time, "n": 1}) for time in ("night", "day")] == ["007", "c"]
     assert held_out.estimates["snips"].value == 1

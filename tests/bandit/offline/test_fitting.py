@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import RidgeCV
 from sklearn.tree import DecisionTreeRegressor
 
 import tolman
 from benchmarks.bandits import simulation
 from tolman import TolmanError
-from tolman.bandit import evaluate, fit
+from tolman.bandit import DecisionLog, LinUCB, evaluate, fit
 from tolman.bandit.offline.boosting import export_trees
+from tolman.bandit.offline.regression import PENALTIES, leave_one_out_errors
 from tolman.bandit.offline.reward_model import DEPTH, RewardModel
 
 LOG = simulation.simulate(8000, 0)
@@ -99,10 +101,73 @@ def test_an_action_that_was_only_offered_is_the_last_resort():
     assert policy.act({}, {"untried"}) == "untried"
 
 
+def test_the_mask_that_served_a_bandit_means_the_same_to_the_policy_fitted_on_its_log(tmp_path):
+    bandit, log = (
+        LinUCB(["voucher", "shipping", "bundle"], epsilon=1, seed=0),
+        DecisionLog(tmp_path),
+    )
+    masks = [[False, True, True], [True, True, False]]
+    for index in range(60):
+        decision = bandit.choose(mask=masks[index % 2])
+        log.reward(
+            log.record({}, decision), {"voucher": 3, "bundle": 2, "shipping": 1}[decision.action]
+        )
+    policy, held_out = fit(tmp_path)
+    assert policy.actions == bandit.actions
+    assert [policy.act({}, mask) for mask in (*masks, {"shipping"})] == [
+        "bundle",
+        "voucher",
+        "shipping",
+    ]
+    assert "order" not in " ".join(held_out.warnings)
+
+
+def test_what_fit_has_to_assume_is_said():
+    log = uniform_log(40, 1, age=range(40), candidates=["a|b", "b|a"] * 20)
+    said = fit(log, split="latest", model="linear")[1].warnings[-3:]
+    for warning, words in zip(said, ["['age']", "give --time", "one order"], strict=True):
+        assert words in warning
+    assert "no context" not in " ".join(fit(log, context=(), model="linear")[1].warnings)
+
+
+def test_the_latest_rows_judge_the_policy_and_then_teach_it():
+    """Lately "b" has become so much better that it wins over the whole log."""
+    day = np.random.default_rng(0).permutation(200)
+    log = uniform_log(200, lambda f: np.where(f.action == "a", 1, 10 * (f.day >= 150)), day=day)
+    log["when"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(day, "D")
+    options = {"split": "latest", "context": (), "model": "linear"}
+    early, held_out = fit(log, time="when", **options)
+    refitted, same = fit(log, time="day", refit=True, **options)
+    assert (early.act({}), refitted.act({}), same) == ("a", "b", held_out)
+    assert held_out.logged.value == pytest.approx(log.reward[log.day >= 150].mean())
+    assert held_out.summary.startswith("The target is worse")
+    assert fit(log.sort_values("day"), **options)[1].logged == pytest.approx(held_out.logged)
+
+
+def test_a_policy_takes_a_nested_context_and_may_lack_what_the_log_sometimes_lacked():
+    ages = [20, 70] * 100
+    log = uniform_log(
+        200, lambda f: np.equal(ages, 20) == (f.action == "a"), user=[{"age": n} for n in ages]
+    )
+    policy, _ = fit(log.assign(coupon=[None, None, 1, 2] * 50), context="*", model="linear")
+    assert [policy.act({"user": {"age": age}}) for age in (20, 70)] == ["a", "b"]
+    with pytest.raises(TolmanError, match=r"has no 'user\.age'"):
+        policy.act({"coupon": 1})
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (4, 30)])
+def test_leave_one_out_errors_are_scikit_learns(shape):
+    rng = np.random.default_rng(0)
+    inputs, targets = rng.random(shape), rng.random(shape[0])
+    search = RidgeCV(PENALTIES, fit_intercept=False, store_cv_results=True).fit(inputs, targets)
+    assert leave_one_out_errors(inputs, targets) == pytest.approx(search.cv_results_.sum(axis=0))
+
+
 def test_without_propensities_only_the_direct_method_is_reported():
     _, held_out = fit(LOG[:400].drop(columns="propensity"), context="device")
     assert list(held_out.estimates) == ["dm"]
     assert "no propensities" in held_out.warnings[0]
+    assert "cannot compare" in held_out.summary
 
 
 def test_sampling_explores_with_its_true_probability(fitted):

@@ -72,9 +72,9 @@ class Estimation:
         """Then clip them, if the settings say so."""
         self.effective_size = estimators.effective_size(weights)
         self._missing = estimators.missing_share(weights, self._settings.confidence)
+        self.warnings += diagnostics.check_weights(weights, self._log.rewards)
         if not self._unsupported:
             self.warnings += diagnostics.check_propensities(weights, self._missing)
-        self.warnings[:0] = diagnostics.check_weights(weights, self._log.rewards)
         limit = self._settings.clip
         if limit is not None and (count := np.count_nonzero(weights > limit)):
             np.minimum(weights, limit, out=weights)

@@ -8,6 +8,7 @@ so does not depend on the order of the rewards.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -161,7 +162,9 @@ class AdaptiveEncoder:
 
     def _with_new_levels(self, known: Levels, rows: Sequence[Row]) -> Levels:
         values = [value for row in rows if not is_missing(value := row.get(known.name))]
-        if any(isinstance(each, float) for each in values) and not self._is_declared(known.name):
+        if any(
+            type(each) is not bool and isinstance(each, Real) for each in values
+        ) and not self._is_declared(known.name):
             warn(
                 f"{known.name!r} began with text, so each of its numbers counts as a category. "
                 "If it is a number, start again, and give None where it is unknown."

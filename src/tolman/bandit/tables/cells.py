@@ -1,6 +1,5 @@
 """A table's text as numbers and categories. A cell that fits neither is named, never skipped."""
 
-import math
 from typing import NoReturn
 
 import numpy as np
@@ -69,8 +68,6 @@ def values(
         truths = truths and {text.lower() for text in found.names} <= {"true", "false"}
         cells = [text.lower() == "true" if truths else parse(text) for text in found.names]
         return [None if code < 0 else cells[code] for code in found.codes.tolist()]
-    if ((found == np.floor(found)) & (abs(found) <= 2**53) | np.isnan(found)).all():
-        return [None if math.isnan(number) else int(number) for number in found.tolist()]
     return as_values(found)
 
 

@@ -45,7 +45,9 @@ def take(column: Column, rows: np.ndarray) -> Column:
 
 
 def as_values(column: Column) -> list[object]:
-    """Plain Python values, with `None` where one is missing."""
+    """Plain Python values, with `None` where one is missing. All whole numbers become `int`."""
     if isinstance(column, Categories):
         return [None if code < 0 else column.names[code] for code in column.codes.tolist()]
-    return [None if math.isnan(number) else number for number in column.tolist()]
+    whole = (np.isnan(column) | (column == np.floor(column)) & (abs(column) <= 2**53)).all()
+    kind = int if whole else float
+    return [None if math.isnan(number) else kind(number) for number in column.tolist()]

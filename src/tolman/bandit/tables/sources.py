@@ -147,6 +147,8 @@ def _copy_table(
         """delim = $delimiter, quote = '"', escape = '"', comment = '', columns = $columns, """
         "hive_partitioning = false)"
     )
+    if len(columns) == 1:  # Only here would a blank line be a row.
+        query += " WHERE c0 IS NOT NULL"
     types = {f"c{index}": "VARCHAR" for index in range(len(columns))}
     parameters = {**parameters, "delimiter": delimiter, "columns": types}
     return Source(name, columns, query, parameters, warnings=warnings)
