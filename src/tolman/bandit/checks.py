@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tolman.bandit.tables.columns import LARGEST
+from tolman.bandit.tables.columns import LARGEST, text_key
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.masks import read_mask
 from tolman.runtime.spaces import Choice, Spaces
@@ -106,9 +106,9 @@ def _holds_names(mask: object) -> bool:
 
 def _positions(names: Iterable[object], actions: Sequence[Action]) -> np.ndarray:
     """A fitted policy's actions are text, so 7 names "7" too."""
-    index = {str(action).strip(): position for position, action in enumerate(actions)}
+    index = {text_key(action): position for position, action in enumerate(actions)}
     try:
-        return np.array([index[str(name).strip()] for name in names], int)
+        return np.array([index[text_key(name)] for name in names], int)
     except KeyError as error:
         hint = suggest(name := error.args[0], index)
         raise TolmanError(f"The mask names {name!r:.60}, which is not an action. {hint}") from None

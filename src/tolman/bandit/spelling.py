@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tolman.bandit.tables.columns import Categories
+from tolman.bandit.tables.columns import Categories, text_key
 from tolman.runtime.errors import warn
 
 MOST_LEVELS = 100
@@ -17,7 +17,7 @@ MOST_LEVELS = 100
 
 def level(value: object) -> str:
     """One spelling for a category, whether it came from a file or from Python: 3.0 is 3."""
-    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    text = " ".join(text_key(value).split())
     if text.lower() in ("true", "false"):
         return text.lower()
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
@@ -78,7 +78,9 @@ class Levels:
 
 def _plain(text: str) -> str:
     """Without case, outer punctuation, or the choice of a space, - or _ between two words."""
-    return _BETWEEN_WORDS.sub("", text.casefold().strip(".,;:!?'\" "))
+    return _BETWEEN_WORDS.sub(
+        "", unicodedata.normalize("NFKC", text).casefold().strip(".,;:!?'\" ")
+    )
 
 
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])")

@@ -44,6 +44,10 @@ def test_part_of_a_nest_is_chosen_by_name_or_pattern(context, expected):
     assert [name.lower() for name in contexts(FRAME, context=context)] == expected
 
 
+def test_a_nest_is_found_whatever_the_case_of_its_column():
+    assert contexts(FRAME.rename(columns=str.upper), context="user")["user.age"] == [42, 7, None]
+
+
 def test_a_nested_number_may_be_declared_a_name():
     assert contexts(FRAME, context="user", categorical="user.age")["user.age"] == ["42", "7", None]
 

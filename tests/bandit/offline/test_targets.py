@@ -23,7 +23,7 @@ def ips(log, target, **options):
 
 def test_every_form_of_one_random_target_gives_the_same_estimates(tmp_path):
     frame = pd.DataFrame(MATRIX, columns=["a", "b"])[["b", "a"]]
-    frame.to_csv(tmp_path / "matrix.csv")
+    frame.assign(remark="fine").rename(columns=str.upper).to_csv(tmp_path / "matrix.csv")
     forms = [
         lambda row: {"a": 0.8, "b": 0.2} if row["vip"] else {"b": 0.6, "a": 0.4},
         frame, MATRIX, f"matrix:{tmp_path / 'matrix.csv'}",
@@ -57,6 +57,11 @@ def test_a_function_sees_the_context_as_it_was_served_and_no_outcome(tmp_path):
     log.reward(log.record(context, LinUCB(["b", "a", "c"]).choose(mask={"a", "b"})), 1)
     ips(tmp_path, lambda row: rows.append((dict(row), row["user.age"], row.get("reward"))) or "a")
     assert repr(rows) == repr([({**context, "candidates": ("b", "a")}, 42, None)])
+
+
+def test_an_accent_means_the_same_as_one_character_or_two():
+    log = LOG.assign(action=["cafe\u0301", "b", "b"], city="Zu\u0308rich")
+    assert ips(log, lambda row: "caf\u00e9" if row["city"] == "Z\u00fcrich" else "b") == 2 / 3
 
 
 def test_probability_on_an_action_that_was_not_on_offer_is_warned_of():

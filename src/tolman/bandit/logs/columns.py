@@ -94,10 +94,11 @@ class NamedColumns:
             cells.refuse(*self._arguments(name), sound, cure)
 
     def _arguments(self, name: str) -> tuple[Table, str, str]:
-        root = self._roots(name)[0]
+        root, loaded = self._roots(name)[0], self.fields.items()
+        near = [key for key, field in loaded if column_key(field.name) == column_key(root)]
         return (
             self._table,
-            next(key for key, each in self.fields.items() if each.name == root),
+            next((key for key in near if self.fields[key].name == root), near[0]),
             name,
         )
 

@@ -19,9 +19,11 @@ from tolman.runtime.errors import TolmanError
 
 
 def read_items(
-    items: Tables | Items, categorical: Sequence[str], layout: LogOptions
-) -> tuple[list[str], dict[str, Column]]:
+    layout: LogOptions, categorical: Sequence[str]
+) -> tuple[list[str], dict[str, Column]] | None:
     """The items' names, and their features. A table names them in the log's action column."""
+    if (items := layout.get("items")) is None:
+        return None
     if isinstance(items, Mapping):
         names, columns = _from_mapping(items, categorical)
     else:
@@ -36,10 +38,10 @@ def read_items(
 
 def with_items(log: Log, names: list[str], columns: dict[str, Column]) -> Log:
     """The log with these features for its actions, and with the items that it never offered."""
-    row_of = {name: row for row, name in enumerate(names)}
-    actions = list(dict.fromkeys([*log.names, *names]))
-    rows = np.array([row_of.get(name, -1) for name in actions])
-    unlisted = [name for name in log.names if name not in row_of]
+    codes, actions = log.recode(names)
+    rows = np.full(len(actions), -1)
+    rows[codes] = np.arange(len(names))
+    unlisted = [actions[code] for code in np.flatnonzero(rows < 0)]
     if len(unlisted) == len(log.names):
         raise TolmanError(
             f"No action of the log, such as {unlisted[0]!r:.60}, is among the items, such as "

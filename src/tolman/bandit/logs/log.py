@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tolman.bandit.logs.candidates import Candidates
-from tolman.bandit.tables.columns import Column, take
+from tolman.bandit.tables.columns import Column, take, text_key
 
 CHUNK_CELLS = 2**19
 
@@ -42,6 +42,18 @@ class Log(NamedTuple):
     def taken(self) -> np.ndarray:
         """For each name, whether any row took that action."""
         return np.bincount(self.actions, minlength=len(self.names)) > 0
+
+    def recode(self, actions: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+        """`actions` as indices into a list of `names`, followed by those that it lacks."""
+        names = list(self.names)
+        index = {text_key(name): code for code, name in enumerate(names)}
+        index |= {name: code for code, name in enumerate(names)}
+        for name in actions:
+            if name not in index and index.setdefault(text_key(name), len(names)) == len(names):
+                names.append(name)
+        return np.array(
+            [index.get(name, index[text_key(name)]) for name in actions], np.int32
+        ), names
 
     def take(self, rows: np.ndarray) -> "Log":
         contexts = {name: take(column, rows) for name, column in self.contexts.items()}

@@ -1,6 +1,5 @@
 """From a log as people have it to a `Log`."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
@@ -14,7 +13,7 @@ from tolman.bandit.logs.columns import NamedColumns
 from tolman.bandit.logs.items import read_items, with_items
 from tolman.bandit.logs.log import Log
 from tolman.bandit.logs.options import LogOptions
-from tolman.bandit.spelling import check_spellings, count_levels
+from tolman.bandit.logs.proofreading import check_text
 from tolman.bandit.tables import cells
 from tolman.bandit.tables.columns import Categories, Column, column_key
 from tolman.bandit.tables.opening import Tables, open_table
@@ -49,28 +48,25 @@ def open_log(
         is_decision_log = join.holds_events(table)
         available = join.context_fields(table) if is_decision_log else table.columns
         columns = NamedColumns(table, available, names, layout.get("decimal_comma", False))
-        context, categorical = (
+        context, declared = (
             columns.split(layout.get("context")),
             columns.split(layout.get("categorical")),
         )
         if for_fitting and is_decision_log and layout.get("context") is None:
             context = columns.usable
-        given = layout.get("items")
-        items = None if given is None else read_items(given, categorical, layout)
-        if items:
-            of_items = set(map(column_key, items[1]))
-            categorical = [
-                name
-                for name in categorical
-                if columns.offers(name) or column_key(name) not in of_items
-            ]
+        items = read_items(layout, declared)
+        of_items = set(map(column_key, items[1] if items else ()))
+        categorical = [
+            name for name in declared if columns.offers(name) or column_key(name) not in of_items
+        ]
         columns.request(
             [*context, *categorical, *(name for need in needs for name in need(columns))]
         )
         warnings = _load(table, roles | columns.fields, layout)
         log = _read(table, roles, columns.features(context, categorical), layout)
-        log = log._replace(warnings=(*warnings, *_check_spellings(log, names["action"])))
-        yield OpenLog(with_items(log, *items) if items else log, columns, table)
+        log = with_items(log, *items) if items else log
+        warnings += [*log.warnings, *check_text(log, names["action"], declared)]
+        yield OpenLog(log._replace(warnings=tuple(warnings)), columns, table)
 
 
 def read_log(data: Tables, layout: LogOptions, *, for_fitting: bool = False) -> Log:
@@ -119,14 +115,6 @@ def _read(
     rewards = cells.numbers(table, "reward", roles["reward"].name, comma)
     propensities = _propensities(table, roles["propensity"].name, comma)
     return Log(names, actions, rewards, propensities, candidates, contexts)
-
-
-def _check_spellings(log: Log, action: str) -> Iterator[str]:
-    taken = np.bincount(log.actions, minlength=len(log.names)).tolist()
-    yield from check_spellings(action, Counter(dict(zip(log.names, taken, strict=True))))
-    for name, column in log.contexts.items():
-        if isinstance(column, Categories):
-            yield from check_spellings(name, count_levels(column))
 
 
 def _propensities(table: Table, name: str, decimal_comma: bool) -> np.ndarray | None:

@@ -15,6 +15,7 @@ from tolman.bandit.logs.log import Log
 from tolman.bandit.offline.encoder import Encoder
 from tolman.bandit.offline.reward_model import RewardModel, Trees
 from tolman.bandit.saving import write_bandit
+from tolman.bandit.tables.columns import text_key
 from tolman.runtime import Categorical, Decision, EpsilonGreedy
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import leaves
@@ -56,7 +57,7 @@ class FittedPolicy:
         self.epsilon = require("epsilon", epsilon, 0, 1, ends=True)
         self._encoder, self._model, self._items = encoder, model, items
         self._training_log, self._random = training_log, ForkSafeRandom(seed)
-        self._index = {name: index for index, name in enumerate(self.actions)}
+        self._index = {text_key(name): index for index, name in enumerate(self.actions)}
 
     @cached_property
     def version(self) -> str:
@@ -119,7 +120,7 @@ class FittedPolicy:
         """From encoded contexts to the rewards of its own actions, or of items with `features`."""
         if features is None or self._items is None:
             return self._model.predict
-        known = np.array([self._index.get(name, -1) for name in names])
+        known = np.array([self._index.get(text_key(name), -1) for name in names])
         changes = features - (known >= 0)[:, None] * self._items.features[known]
         return lambda contexts: self._model.predict_items(contexts, known, changes)
 

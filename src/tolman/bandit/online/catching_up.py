@@ -9,6 +9,7 @@ import numpy as np
 from tolman.bandit.checks import Action
 from tolman.bandit.contexts import vector_names
 from tolman.bandit.online.model import Encoder
+from tolman.bandit.tables.columns import text_key
 from tolman.runtime.errors import TolmanError, warn
 
 
@@ -24,12 +25,12 @@ def usable(
     decisions: Sequence[dict[str, Any]], encoder: Encoder, actions: Collection[Action]
 ) -> Usable:
     """Those that fit the bandit. One that does not is warned of, and cannot hold up the rest."""
-    known = {str(action).strip(): action for action in actions}  # A fitted policy logs 7 as "7".
+    known = {text_key(action): action for action in actions}  # A fitted policy logs 7 as "7".
     given = [_as_served(each["context"], encoder.names) for each in decisions]
     encoder, rows, contexts, faults = _with_kinds(encoder, given), [], [], []
     for row, (decision, context) in enumerate(zip(decisions, given, strict=True)):
         try:
-            if str(decision["action"]).strip() not in known:
+            if text_key(decision["action"]) not in known:
                 raise TolmanError(f"The bandit has no action {decision['action']!r:.60}.")
             contexts.append(encoder.read(context))
             rows.append(row)
@@ -37,7 +38,7 @@ def usable(
             faults.append(f"{decision['id']!r:.60}. {error}")
     if faults:
         warn(f"Decisions that the bandit cannot learn from: {len(faults):,}, such as {faults[0]}")
-    taken = [known[str(decisions[row]["action"]).strip()] for row in rows]
+    taken = [known[text_key(decisions[row]["action"])] for row in rows]
     return Usable(rows, contexts, taken, np.array([decisions[row]["reward"] for row in rows]))
 
 

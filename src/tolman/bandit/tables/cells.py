@@ -13,6 +13,7 @@ from tolman.bandit.tables.columns import (
     Column,
     as_values,
     is_numeric,
+    text_key,
 )
 from tolman.bandit.tables.nested import flatten, parse
 from tolman.bandit.tables.table import Table
@@ -66,7 +67,10 @@ def values(
     if isinstance(found, Categories):
         truths = numeric is None and not declared_text
         truths = truths and {text.lower() for text in found.names} <= {"true", "false"}
-        cells = [text.lower() == "true" if truths else parse(text) for text in found.names]
+        cells = [
+            text.lower() == "true" if truths else parse(text_key(text) or text)
+            for text in found.names
+        ]
         return [None if code < 0 else cells[code] for code in found.codes.tolist()]
     return as_values(found)
 

@@ -1,6 +1,7 @@
 """A column of numbers or of categories, and how names and missing values are spelled."""
 
 import math
+import unicodedata
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,7 +31,12 @@ Column: TypeAlias = np.ndarray | Categories
 
 def column_key(name: object) -> str:
     """What must agree for two spellings to name one column."""
-    return str(name).strip().casefold()
+    return text_key(name).casefold()
+
+
+def text_key(name: object) -> str:
+    """What must agree for two spellings to be one value: é may be one character or two."""
+    return unicodedata.normalize("NFC", str(name)).strip()
 
 
 def is_numeric(cells: int, numerals: int, codes: int) -> bool:

@@ -61,7 +61,7 @@ class Stochastic:
         self, log: Log, actions: Sequence[str], probabilities: Callable[[np.ndarray], np.ndarray],
         row_size: int = 0,
     ) -> None:  # fmt: skip
-        self._codes, self._names = recode(log, actions)
+        self._codes, self._names = log.recode(actions)
         self._probabilities, self._row_size = probabilities, row_size + 2 * len(self._names)
         self._logged, self._lacking = np.zeros(len(log.actions)), np.zeros(len(actions))
         untaken = ~np.pad(log.taken, (0, len(self._names) - len(log.names)))[self._codes]
@@ -106,14 +106,7 @@ Modelled: TypeAlias = Uniform | Deterministic | Stochastic
 Target: TypeAlias = Modelled | Weighted
 
 
-def recode(log: Log, actions: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-    """Each of `actions` as an index into the log's actions, followed by those that it lacks."""
-    index = {name: code for code, name in enumerate(log.names)}
-    codes = np.array([index.setdefault(name, len(index)) for name in actions], np.int32)
-    return codes, list(index)
-
-
 def choosing(log: Log, actions: Sequence[str], choices: np.ndarray) -> Deterministic:
     """The target that takes `actions[choices[row]]`."""
-    codes, names = recode(log, actions)
+    codes, names = log.recode(actions)
     return Deterministic(codes[choices], names)

@@ -9,7 +9,7 @@ from tolman.bandit.contexts import read_column, vector_names
 from tolman.bandit.logs.columns import NamedColumns
 from tolman.bandit.logs.log import Log, chunks
 from tolman.bandit.offline.policy import FittedPolicy
-from tolman.bandit.offline.targets.kinds import Modelled, Stochastic, choosing, recode
+from tolman.bandit.offline.targets.kinds import Modelled, Stochastic, choosing
 from tolman.bandit.online.exploration import greedy
 from tolman.bandit.online.linear import LinearBandit
 from tolman.bandit.online.model import Encoder
@@ -30,7 +30,7 @@ class Chooser(NamedTuple):
 
     def target(self, log: Log, explore: bool) -> Modelled:
         """It chooses among a row's candidates, if the row lists any that it knows."""
-        codes, names = recode(log, self.actions)
+        codes, names = log.recode(self.actions)
 
         def allowed(rows: np.ndarray) -> np.ndarray:
             mask = log.candidates.mask(rows, len(names))[:, codes]

@@ -14,7 +14,7 @@ from tolman.bandit.logs.options import LogOptions
 from tolman.bandit.offline.targets.kinds import Stochastic
 from tolman.bandit.spelling import level
 from tolman.bandit.tables import cells
-from tolman.bandit.tables.columns import as_values
+from tolman.bandit.tables.columns import as_values, column_key
 from tolman.bandit.tables.opening import open_table
 from tolman.bandit.tables.table import Field
 from tolman.runtime.errors import TolmanError
@@ -46,19 +46,30 @@ def from_array(log: Log, array: object) -> tuple[Stochastic, list[str]]:
 
 
 def from_file(log: Log, path: Path, layout: LogOptions) -> tuple[Stochastic, list[str]]:
-    """A table whose header names the actions, and warnings on what reading it left out."""
+    """A table whose header names the actions, and warnings on what reading it left out.
+
+    A column of text that is no action is left out: the probabilities must still sum to 1.
+    """
+    comma, known = (
+        layout.get("decimal_comma", False),
+        {column_key(name): name for name in log.names},
+    )
     with open_table(path, layout.get("encoding", "utf-8"), log.names) as table:
         names = [name for name in table.columns if name.strip()]
-        if not {name.strip() for name in names} & set(log.names):
+        if not any(column_key(name) in known for name in names):
             raise TolmanError(
                 f"{path} has no column for any action of the log, such as {log.names[0]!r:.60}. "
                 "Give it a header that names the actions, and their probabilities below."
             )
-        table.load(fields := {f"c{i}": Field(name, numeric=True) for i, name in enumerate(names)})
-        comma = layout.get("decimal_comma", False)
-        columns: dict[object, Any] = {
-            each.name: cells.numbers(table, key, each.name, comma) for key, each in fields.items()
-        }
+        table.load({f"c{index}": Field(name) for index, name in enumerate(names)})
+        columns: dict[object, Any] = {}
+        for index, name in enumerate(names):
+            given = table, f"c{index}", name
+            if column_key(name) in known or isinstance(
+                cells.numbers_or_categories(*given, None, comma), np.ndarray
+            ):
+                action = name if name in log.names else known.get(column_key(name), name)
+                columns[action] = cells.numbers(*given, comma)
     return from_columns(log, columns), [
         each for source in table.sources for each in source.warnings
     ]
