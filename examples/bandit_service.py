@@ -4,7 +4,7 @@
     python examples/bandit_service.py runs/offers
 
 The visitors are simulated. In a real service, `serve` is two request handlers: one that chooses
-and records, and one that hears of a click.
+and records, and one that hears of a click. A scheduled job calls `learn` and `save`.
 """
 
 import sys
@@ -17,37 +17,38 @@ import tolman
 from tolman.bandit import DecisionLog, LinUCB, evaluate, fit
 
 OFFERS = ["coupon", "free-shipping", "gift-wrap"]
-VISITS = 6000
+DAYS, VISITS_A_DAY = 5, 1000
 rng = np.random.default_rng(0)
 
 
 def visitor():
-    return {"basket": rng.uniform(0, 1), "mobile": int(rng.random() < 0.5)}
+    """A context as it comes: a number in its own unit, and text under a nested key."""
+    return {"basket": rng.uniform(0, 200), "user": {"device": rng.choice(["desktop", "phone"])}}
 
 
 def click_rate(context, offer):
     """Unknown to the bandit. Free shipping works on middling baskets, which no line can say."""
+    on_phone = context["user"]["device"] == "phone"
     return {
-        "coupon": 0.1 + 0.3 * context["mobile"],
-        "free-shipping": 0.7 if 0.35 < context["basket"] < 0.65 else 0.05,
-        "gift-wrap": 0.4 - 0.3 * context["mobile"],
+        "coupon": 0.1 + 0.3 * on_phone,
+        "free-shipping": 0.7 if 70 < context["basket"] < 130 else 0.05,
+        "gift-wrap": 0.4 - 0.3 * on_phone,
     }[offer]
 
 
-def serve(bandit, log):
-    """Yesterday's traffic. Only clicks are reported: silence becomes a reward of 0."""
-    now, settled = datetime.now(UTC) - timedelta(days=1), []
-    for _ in range(VISITS):
-        now += timedelta(seconds=10)
-        context = visitor()
+def serve(bandit, log, day):
+    """One day's traffic. Only clicks are reported: silence becomes a reward of 0."""
+    for visit in range(VISITS_A_DAY):
+        now, context = day + timedelta(minutes=visit), visitor()
         decision = bandit.choose(context)
         decision_id = log.record(context, decision, time=now)
-        if clicked := rng.random() < click_rate(context, decision.action):
+        if rng.random() < click_rate(context, decision.action):
             log.reward(decision_id, 1.0, time=now + timedelta(seconds=rng.uniform(1, 300)))
-        settled.append((context, decision.action, clicked))
-        if len(settled) == 100:
-            bandit.update(*zip(*settled, strict=True))
-            settled.clear()
+
+
+def rule(row):
+    """An idea to try on the log before it is tried on visitors."""
+    return "free-shipping" if row["basket"] > 70 else {"coupon": 0.5, "gift-wrap": 0.5}
 
 
 def report(name, estimate):
@@ -55,16 +56,19 @@ def report(name, estimate):
 
 
 def main(folder):
-    bandit = LinUCB(OFFERS, features=["basket", "mobile"], epsilon=0.3, seed=0)
-    serve(bandit, DecisionLog(folder / "log", wait=600))
-    bandit.save(folder / "bandit.npz")
+    bandit = LinUCB(OFFERS, features=["basket", "user"], epsilon=0.3, seed=0)
+    log = DecisionLog(folder / "log", wait=600)
+    for days_ago in range(DAYS, 0, -1):
+        serve(bandit, log, datetime.now(UTC) - timedelta(days=days_ago))
+        bandit.learn(log)
+        bandit.save(folder / "bandit.npz")
 
-    for target in "uniform", "constant:coupon":
-        evaluation = evaluate(folder / "log", target, context=["basket", "mobile"])
-        report(target, evaluation.estimates["dr"])
+    for name, target in ("uniform", "uniform"), ("the rule", rule):
+        evaluation = evaluate(log.folder, target, context="*")
+        report(name, evaluation.estimates["dr"])
     report("the bandit", evaluation.logged)
 
-    policy, held_out = fit(folder / "log", context=["basket", "mobile"])
+    policy, held_out = fit(log.folder, split="latest")
     policy.save(folder / "policy.npz")
     report("fitted, held out", held_out.estimates["dr"])
 
@@ -72,6 +76,7 @@ def main(folder):
     visitors = [visitor() for _ in range(2000)]
     live = np.mean([click_rate(context, deployed.act(context)) for context in visitors])
     print(f"{'fitted, deployed':24}{live:.3f}")
+    print(held_out.summary)
 
 
 if __name__ == "__main__":

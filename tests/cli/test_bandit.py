@@ -130,7 +130,7 @@ def test_names_stay_text_in_the_terminal_and_the_picture(run, tmp_path):
         ("evaluate two.csv --target uniform", "has no column 'action'. Choose from: Item, Click"),
         ("evaluate long.csv --target uniform --plot x.bmp", "Give a file ending in .png"),
         ("evaluate long.csv --target long.csv", "is not a Tolman bandit file"),
-        ("evaluate long.csv --target constnt:a", "begins with one of constant:"),
+        ("evaluate long.csv --target constnt:a", "with one of 'constant:'"),
         ("fit long.csv --out p.npz --time age", "Give it with --split latest"),
         ("fit long.csv --out long.csv", "Give a file ending in .npz"),
         ("fit long.csv --out p.npz --held-out 25", "held_out is 25"),

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -175,10 +176,10 @@ def _resolved(target: str) -> Any:
     try:
         return resolve(target)
     except TolmanError as error:
-        kinds = ", ".join(f"{kind}:" for kind in KINDS)
-        raise TolmanError(
-            f"{error} Any other target with a colon begins with one of {kinds}"
-        ) from None
+        if target.partition(":")[0] in sys.modules:
+            raise
+        kinds = ", ".join(f"'{kind}:'" for kind in KINDS)
+        raise TolmanError(f"{error} Or begin the target with one of {kinds}.") from None
 
 
 def _report(

@@ -247,7 +247,9 @@ def test_serving_needs_only_numpy(fitted, tmp_path):
 
 def test_the_example_ends_with_a_better_policy_than_it_served(tmp_path, capsys):
     runpy.run_path(Path(__file__).parents[3] / "examples" / "bandit_service.py")["main"](tmp_path)
-    value = {line[:24].strip(): float(line[24:29]) for line in capsys.readouterr().out.splitlines()}
+    *lines, summary = capsys.readouterr().out.splitlines()
+    value = {line[:24].strip(): float(line[24:29]) for line in lines}
+    assert summary.startswith("The target is better")
     assert value["uniform"] == pytest.approx((0.25 + 0.245 + 0.25) / 3, abs=0.03)
     assert value["uniform"] < value["the bandit"] < value["fitted, deployed"]
     assert value["fitted, held out"] == pytest.approx(value["fitted, deployed"], abs=0.08)

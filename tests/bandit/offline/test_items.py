@@ -73,13 +73,16 @@ def test_a_policy_is_judged_among_the_items_given(policy):
     assert "Actions that the items do not list" in found.warnings[0]
 
 
-def test_an_items_numbers_may_be_declared_names():
+def test_an_items_numbers_may_be_declared_names_and_new_items_are_pointed_out():
     items = ITEMS.assign(style=[1, 2] * 20 + [1])
-    policy, _ = fit(LOG[:200], context="city", items=items, categorical="style", model="linear")
+    policy, held_out = fit(
+        LOG[:600], context="city", items=items, categorical="style", model="linear"
+    )
     assert (policy.features, policy._items.encoder.numeric) == (
         ("city",),
         {"price": True, "style": False},
     )
+    assert "never took: 1, such as 'i40'" in held_out.warnings[-1]
 
 
 @pytest.mark.parametrize(

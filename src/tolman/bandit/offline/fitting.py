@@ -70,6 +70,11 @@ def _check_options(opened: OpenLog, layout: LogOptions, needs_order: bool) -> It
         )
     if needs_order and not holds_events(opened.table):
         yield "The last rows are taken to be the latest. If they are not, give --time COL."
+    if log.items and (new := [log.names[index] for index in np.flatnonzero(~log.taken)]):
+        yield (
+            f"Items that the log never took: {len(new):,}, such as {new[0]!r:.60}. The policy "
+            "values them by their features alone, which the held-out rows cannot confirm."
+        )
     if log.items is None and not action_order(log.candidates, log.names)[1]:
         yield (
             "The logged candidates do not fix one order of the actions. Give the policy its "
