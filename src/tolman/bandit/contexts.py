@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def read_row(context: Any, names: Sequence[str], label: str = "context") -> dict
     """Every value under `names`, flattened, from a mapping or from a sequence in their order."""
     if hasattr(context, "keys"):
         return dict(flatten(pair for name in names for pair in _under(context, name, label)))
-    values = context.tolist() if isinstance(context, np.ndarray) else context
+    values = context.tolist() if hasattr(context, "tolist") else context
     if isinstance(values, str) or not isinstance(values, Collection) or len(values) != len(names):
         raise TolmanError(
             f"{label} is {context!r:.60}. Give a mapping with the keys {list(names)}, "
@@ -73,13 +73,13 @@ def read_row(context: Any, names: Sequence[str], label: str = "context") -> dict
 
 def split_rows(contexts: Any, count: int, label: str) -> Sequence[Any]:
     """`count` contexts, from a sequence of them, a data frame or a mapping of columns."""
-    if hasattr(contexts, "keys"):
-        columns = dict(contexts.items())
+    if isinstance(contexts, Mapping) or hasattr(contexts, "columns"):
+        columns = {name: contexts[name] for name in getattr(contexts, "columns", contexts)}
         if all(isinstance(each, Sized) and len(each) == count for each in columns.values()):
             rows = zip(range(count), *columns.values(), strict=True)
             return [dict(zip(columns, row[1:], strict=True)) for row in rows]
-    elif isinstance(contexts, Collection) and len(contexts) == count:
-        return list(contexts)
+    elif isinstance(contexts, Sized) and len(contexts) == count:
+        return list(cast(Iterable[object], contexts))
     raise TolmanError(f"{label} is {contexts!r:.60}. Give one for each of the {count:,} rewards.")
 
 

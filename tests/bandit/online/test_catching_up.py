@@ -97,6 +97,7 @@ def test_a_saved_bandit_is_judged_on_its_own_log_and_told_that_it_flatters(tmp_p
     found = evaluate(log.folder, path, estimators="snips")
     assert found.estimates["snips"].value == 1
     assert "learned from these rows" in found.warnings[-1]
+    assert found.summary.endswith("looks better on them than it is.")
     serve(bandit, DecisionLog(tmp_path / "later"), 20, hours_ago=3)
     assert "learned from" not in " ".join(
         evaluate(tmp_path / "later", path, estimators="ips").warnings

@@ -31,7 +31,7 @@ def test_the_table_reader_imports_nothing_else_of_the_bandits():
     ("text", "expected"),
     [
         ("3\nNA\n4.0", [3, None, 4]),
-        ("TRUE\nfalse", [True, False]),
+        ("TRUE\nfalse\nNA", [True, False, None]),
         ("007\n8", ["007", "8"]),
         ('"{""a"": [1]}"\n{x}', [{"a": [1]}, "{x}"]),
     ],

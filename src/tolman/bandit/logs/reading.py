@@ -37,21 +37,15 @@ def open_log(
     data: Tables, layout: LogOptions, needs: Sequence[Needs] = (), *, for_fitting: bool = False
 ) -> Iterator[OpenLog]:
     """Fitting needs no propensities, and by default takes the context of a `DecisionLog`."""
-    if unknown := layout.keys() - LogOptions.__annotations__.keys():
-        name = min(unknown)
-        raise TolmanError(
-            f"There is no option {name!r}. {suggest(name, LogOptions.__annotations__)}"
-        )
+    _require_known(layout)
     roles = _roles(layout, needs_propensity=not for_fitting)
     names = {role: field.name for role, field in roles.items()}
     with open_table(data, layout.get("encoding", "utf-8"), [*names.values()], "context") as table:
         is_decision_log = join.holds_events(table)
         available = join.context_fields(table) if is_decision_log else table.columns
         columns = NamedColumns(table, available, names, layout.get("decimal_comma", False))
-        context, declared = (
-            columns.split(layout.get("context")),
-            columns.split(layout.get("categorical")),
-        )
+        context = columns.split(layout.get("context"))
+        declared = columns.split(layout.get("categorical"))
         if for_fitting and is_decision_log and layout.get("context") is None:
             context = columns.usable
         items = read_items(layout, declared)
@@ -72,6 +66,12 @@ def open_log(
 def read_log(data: Tables, layout: LogOptions, *, for_fitting: bool = False) -> Log:
     with open_log(data, layout, for_fitting=for_fitting) as opened:
         return opened.log
+
+
+def _require_known(layout: LogOptions) -> None:
+    known = LogOptions.__annotations__
+    if unknown := layout.keys() - known.keys():
+        raise TolmanError(f"There is no option {min(unknown)!r}. {suggest(min(unknown), known)}")
 
 
 def _roles(layout: LogOptions, needs_propensity: bool) -> dict[str, Field]:
@@ -139,8 +139,8 @@ def _actions(table: Table, roles: dict[str, Field]) -> tuple[list[str], np.ndarr
         if absent
         else table.categories("candidates")
     )
-    offers = read_candidates(listed, index)
-    if listed.names and not (sound := offers.contain(actions.codes, len(index))).all():
+    candidates = read_candidates(listed, index)
+    if listed.names and not (sound := candidates.contain(actions.codes, len(index))).all():
         cure = 'It must list the action taken, as in ["a", "b"] or a|b. See --candidates.'
         cells.refuse(table, "candidates", roles["candidates"].name, sound, cure)
-    return list(index), actions.codes, offers
+    return list(index), actions.codes, candidates

@@ -104,7 +104,7 @@ def evaluate_targets(
     ]
     return replace(
         first, difference=difference, against=others[0], warnings=first.warnings + theirs,
-        summary=_summary(difference, "the other target", settings.confidence),
+        summary=_summary(difference, "the other target", settings.confidence, targets),
     )  # fmt: skip
 
 
@@ -114,7 +114,7 @@ def _against_log(log: Log, target: ReadTarget, found: Estimation, confidence: fl
     return Evaluation(
         len(log.rewards), found.estimates, _mean_reward(log.rewards, confidence),
         found.effective_size, confidence, warnings, difference,
-        _summary(difference, "the logging policy", confidence),
+        _summary(difference, "the logging policy", confidence, [target]),
         observed=target.own_log and _mean_reward(target.own_log.rewards, confidence),
     )  # fmt: skip
 
@@ -136,7 +136,9 @@ def _difference(
     return interval(first.statistic(name).minus(other), log.rewards, confidence, bounds)
 
 
-def _summary(difference: Estimate, other: str, confidence: float) -> str:
+def _summary(
+    difference: Estimate, other: str, confidence: float, targets: Sequence[ReadTarget]
+) -> str:
     value, low, high = difference
     if math.isnan(low):
         return f"These estimates cannot compare the target with {other}."
@@ -145,4 +147,6 @@ def _summary(difference: Estimate, other: str, confidence: float) -> str:
     else:
         verdict = f"This log cannot tell whether the target is better or worse than {other}"
     span = f"{100 * confidence:g}% interval {low:+.3g} to {high:+.3g}"
-    return f"{verdict}: the mean reward changes by {value:+.3g} ({span})."
+    caution = " But a policy that learned from these rows looks better on them than it is."
+    sentence = f"{verdict}: the mean reward changes by {value:+.3g} ({span})."
+    return sentence + caution * any(target.is_flattered for target in targets)

@@ -56,7 +56,8 @@ def fit(
     is_held_out = _held_out(order, held_out, split, times)
     policy = _learn_policy(rows, order[~is_held_out], model, epsilon, seed)
     testing = rows.take(order[is_held_out])
-    target = policy_chooser(policy, testing, testing.contexts).target(testing, explore=False)
+    chooser = policy_chooser(policy, None, testing.contexts)
+    target = chooser.target(testing, explore=False)
     evaluation = evaluate_targets(testing, [ReadTarget(target, warnings)], settings)
     return _learn_policy(rows, order, model, epsilon, seed) if refit else policy, evaluation
 

@@ -162,9 +162,8 @@ class AdaptiveEncoder:
 
     def _with_new_levels(self, known: Levels, rows: Sequence[Row]) -> Levels:
         values = [value for row in rows if not is_missing(value := row.get(known.name))]
-        if any(
-            type(each) is not bool and isinstance(each, Real) for each in values
-        ) and not self._is_declared(known.name):
+        has_numbers = any(type(each) is not bool and isinstance(each, Real) for each in values)
+        if has_numbers and not self._is_declared(known.name):
             warn(
                 f"{known.name!r} began with text, so each of its numbers counts as a category. "
                 "If it is a number, start again, and give None where it is unknown."

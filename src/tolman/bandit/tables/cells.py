@@ -21,6 +21,7 @@ from tolman.runtime.errors import TolmanError
 
 _MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
 
+_TRUTHS = {"true": True, "false": False}
 MOST_LEAVES = 2000
 
 
@@ -60,15 +61,13 @@ def values(
     table: Table, column: str, name: str, numeric: bool | None, decimal_comma: bool
 ) -> list[object]:
     """Each cell as Python would hold it: a number, text, a boolean, a nest or `None`."""
-    declared_text = numeric is None and table.declares_text(name)
-    found = numbers_or_categories(
-        table, column, name, False if declared_text else numeric, decimal_comma
-    )
+    numeric = False if numeric is None and table.declares_text(name) else numeric
+    found = numbers_or_categories(table, column, name, numeric, decimal_comma)
     if isinstance(found, Categories):
-        truths = numeric is None and not declared_text
-        truths = truths and {text.lower() for text in found.names} <= {"true", "false"}
+        words = {text.lower() for text in found.names} - MISSING
+        is_boolean = numeric is None and words <= _TRUTHS.keys()
         cells = [
-            text.lower() == "true" if truths else parse(text_key(text) or text)
+            _TRUTHS.get(text.lower()) if is_boolean else parse(text_key(text) or text)
             for text in found.names
         ]
         return [None if code < 0 else cells[code] for code in found.codes.tolist()]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tolman.bandit.contexts import is_within
 from tolman.bandit.logs.columns import NamedColumns
 from tolman.bandit.logs.log import Log
 from tolman.bandit.offline.targets.kinds import Stochastic
@@ -72,9 +73,8 @@ def _call(function: Function, row: Row, number: int) -> Mapping[object, float]:
         error.add_note(f"The target raised this on row {number + 1:,} of the log.")
         raise
     if hasattr(given, "items"):
-        if len(given) and all(
-            isinstance(each, (float, Real, np.bool_)) for _, each in given.items()
-        ):
+        are_numbers = [isinstance(each, (float, Real, np.bool_)) for _, each in given.items()]
+        if are_numbers and all(are_numbers):
             return given
     elif isinstance(given, (str, Real)):
         return {given: 1.0}
@@ -102,12 +102,8 @@ def _column_reader(
             return columns.values(spellings[key], numeric)
         if key == "candidates":
             return log.candidates.listed(log.names)
-        if key in (
-            column_key(leaf)
-            for root in spellings
-            if key.startswith(f"{root}.")
-            for leaf in columns.matches(spellings[root])
-        ):
+        roots = [root for root in columns.usable if is_within(key, root)]
+        if any(column_key(leaf) == key for root in roots for leaf in columns.matches(root)):
             return as_values(columns.read(name, numeric))
         hint = suggest(str(name), [*columns.usable, "candidates"])
         raise NoColumnError(

@@ -50,11 +50,11 @@ class Chooser(NamedTuple):
         return choosing(log, self.actions, np.concatenate(best))
 
 
-def policy_chooser(policy: FittedPolicy, log: Log, columns: Mapping[str, Column]) -> Chooser:
-    """With items on both sides, the policy chooses among the log's."""
+def policy_chooser(policy: FittedPolicy, log: Log | None, columns: Mapping[str, Column]) -> Chooser:
+    """If the policy knows items and a `log` has some, it chooses among those."""
     actions: Sequence[str] = policy.actions
     encoder, features = policy._encoder, None
-    if policy._items and log.items:
+    if policy._items and log and log.items:
         actions, given = _listed_items(log)
         reader = policy._items.encoder
         indexed = reader.index(_item_columns(given, reader.numeric))
@@ -73,9 +73,8 @@ def policy_chooser(policy: FittedPolicy, log: Log, columns: Mapping[str, Column]
 def bandit_columns(encoder: Encoder, columns: NamedColumns) -> dict[str, str]:
     """The log's column for each value that a bandit reads. Vectors are logged as `x0`, `x1`..."""
     numbered = dict(zip(encoder.names, vector_names(len(encoder.names)), strict=True))
-    by_place = not any(map(columns.offers, encoder.names)) and set(columns.usable) >= {
-        *numbered.values()
-    }
+    has_vectors = all(name in columns.usable for name in numbered.values())
+    by_place = has_vectors and not any(map(columns.offers, encoder.names))
     return {name: numbered.get(name, name) if by_place else name for name in encoder.numeric}
 
 
@@ -91,18 +90,15 @@ def bandit_chooser(bandit: LinearBandit, log: Log, columns: NamedColumns, seed: 
     def inputs(rows: np.ndarray) -> np.ndarray:
         return arms.inputs(_encode(model.contexts, contexts, rows), items)
 
+    def rewards(rows: np.ndarray) -> np.ndarray:
+        return arms.means(model.posterior, inputs(rows))
+
     def shares(rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         rng = np.random.default_rng([seed, rows[0]])
         return bandit._best_shares(model.posterior, inputs(rows), allowed, rng)
 
     size = len(actions) * (model.posterior.factor.shape[1] + getattr(bandit, "draws", 0))
-    return Chooser(
-        actions,
-        lambda rows: arms.means(model.posterior, inputs(rows)),
-        shares,
-        bandit.epsilon,
-        size,
-    )
+    return Chooser(actions, rewards, shares, bandit.epsilon, size)
 
 
 def _bandit_actions(
@@ -118,8 +114,9 @@ def _bandit_actions(
         )
     actions, given = _listed_items(log)
     names = encoder.names
-    if len(given) == len(names) and vector_names(len(names)) in (names, tuple(given)):
-        given = dict(zip(names, given.values(), strict=True)) if set(given) != set(names) else given
+    is_vector = len(given) == len(names) and vector_names(len(names)) in (names, tuple(given))
+    if is_vector and set(given) != set(names):  # One side has no names, so they pair by place.
+        given = dict(zip(names, given.values(), strict=True))
     columns = _item_columns(given, encoder.numeric)
     _require_complete(encoder, columns, "the items")
     return actions, _encode(encoder, columns, np.arange(len(actions)))

@@ -44,6 +44,8 @@ class ReadTarget(NamedTuple):
     """What a fitted policy reads, which the reward model may read too."""
     own_log: Log | None = None
     """A log that the target itself wrote."""
+    is_flattered: bool = False
+    """Whether it learned from the rows that judge it."""
 
 
 class TargetReader(NamedTuple):
@@ -144,9 +146,8 @@ def _policy(policy: FittedPolicy, opened: OpenLog, explore: bool) -> ReadTarget:
         "The policy was fitted on these rows, so the estimates flatter it. "
         "Trust the held-out value from fit, or evaluate on a later log."
     )
-    return ReadTarget(
-        target, [warning] if policy._training_log.is_start_of(opened.log) else [], contexts
-    )
+    is_flattered = policy._training_log.is_start_of(opened.log)
+    return ReadTarget(target, [warning] * is_flattered, contexts, is_flattered=is_flattered)
 
 
 def _bandit_reader(served: LinearBandit, explore: bool, seed: int) -> TargetReader:
@@ -160,7 +161,8 @@ def _bandit_reader(served: LinearBandit, explore: bool, seed: int) -> TargetRead
             "The bandit has probably learned from these rows, so the estimates flatter it. "
             "Its true past value is that of the log itself. For its value now, use a later log."
         )
-        return ReadTarget(target, [warning] if _has_learned_from(bandit, opened) else [])
+        is_flattered = _has_learned_from(bandit, opened)
+        return ReadTarget(target, [warning] * is_flattered, is_flattered=is_flattered)
 
     return TargetReader(
         read,
