@@ -19,6 +19,7 @@ ACTIONS, FEATURES, EPSILON = 20, 30, 0.05
 EVALUATE = """
 import sys, time, duckdb, sklearn.linear_model, tolman.bandit
 path, *estimators = sys.argv[1:]
+duckdb.execute("SET enable_progress_bar = false")
 start = time.process_time()
 query = "SELECT avg(reward / propensity), count(DISTINCT action) FROM query_table(?)"
 duckdb.execute(query, [path]).fetchall()
