@@ -7,7 +7,7 @@ import pytest
 import tolman
 from tolman import TolmanError, TolmanWarning
 from tolman.bandit import LinearEpsilonGreedy, LinearThompson, LinUCB
-from tolman.runtime.files import read_file, write_file
+from tolman.runtime.io.files import read_file, write_file
 
 pytestmark = pytest.mark.filterwarnings("error")
 OFFERS, FEATURES = ["voucher", "bundle"], ["basket", "city", "user"]

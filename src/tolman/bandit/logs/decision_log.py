@@ -19,7 +19,7 @@ from tolman.bandit.tables.columns import column_key
 from tolman.bandit.tables.nested import flatten
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import expanded
+from tolman.runtime.io.files import expanded
 from tolman.runtime.trees import leaves
 
 RESERVED = {"tolman", "action", "propensity", "candidates", "reward", "context"}

@@ -22,7 +22,7 @@ from tolman.bandit.online.linear import LinearBandit
 from tolman.bandit.storage import unpack
 from tolman.bandit.tables.columns import Categories, Column
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.files import expanded, read_file, reading
+from tolman.runtime.io.files import expanded, read_file, reading
 
 TargetLike: TypeAlias = (
     str
