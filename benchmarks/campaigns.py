@@ -70,6 +70,25 @@ def faults(results: Path) -> Tabled:
     ]
 
 
+def endings(results: Path) -> Tabled:
+    found = store.load(results / "faults" / "endings.json")
+    columns = ["endings", "kept_its_iterations", "resumed_the_same", "lost_nothing"]
+    kinds = found["kinds"] | {
+        "all": {x: sum(y[x] for y in found["kinds"].values()) for x in columns}
+    }
+    headings = [
+        "ending",
+        "runs",
+        "kept every iteration",
+        "resumed to the same bits",
+        "lost nothing",
+    ]
+    return [found], [
+        headings,
+        *([k, *(str(x[name]) for name in columns)] for k, x in kinds.items()),
+    ]
+
+
 def ant(results: Path) -> Tabled:
     found = store.load(results / "ant-maze.json")
     names = ["eval_success", "success_16_16", "success_16_0", "success_8_0", "episode_success"]
@@ -83,7 +102,8 @@ def ant(results: Path) -> Tabled:
 
 
 TABLES: dict[str, Callable[[Path], Tabled]] = {
-    "floor": floors, "acting": acting, "tuning": tuning, "faults": faults, "ant": ant,
+    "floor": floors, "acting": acting, "tuning": tuning, "faults": faults, "endings": endings,
+    "ant": ant,
 }  # fmt: skip
 
 
