@@ -9,10 +9,10 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tolman.bandit.tables.columns import LARGEST, text_key
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.masks import read_mask
 from tolman.runtime.spaces import Choice, Spaces
+from tolman.tables.columns import LARGEST, text_key
 
 Action: TypeAlias = str | int
 Context: TypeAlias = Mapping[str, object] | ArrayLike

@@ -10,7 +10,8 @@ import numpy as np
 
 from tolman.bandit.checks import read_numbers
 from tolman.bandit.spelling import level
-from tolman.bandit.tables.columns import (
+from tolman.runtime.errors import TolmanError, warn
+from tolman.tables.columns import (
     AMOUNT,
     CODE,
     LARGEST,
@@ -20,8 +21,7 @@ from tolman.bandit.tables.columns import (
     column_key,
     is_numeric,
 )
-from tolman.bandit.tables.nested import children, flatten
-from tolman.runtime.errors import TolmanError, warn
+from tolman.tables.nested import children, flatten
 
 ABSENT = object()
 """What `find_field` gives for a name that the context lacks."""

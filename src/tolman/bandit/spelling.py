@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tolman.bandit.tables.columns import Categories, text_key
 from tolman.runtime.errors import warn
+from tolman.tables.columns import Categories, text_key
 
 MOST_LEVELS = 100
 """A category has an input for at most this many of its values. The rest are treated alike."""

@@ -7,7 +7,7 @@ import pytest
 from tolman import TolmanError
 from tolman.bandit import DecisionLog, LinUCB
 from tolman.bandit.logs.reading import read_log
-from tolman.bandit.tables.columns import as_values
+from tolman.tables.columns import as_values
 
 USERS = [{"age": 42, "home": {"city": "Oslo"}}, {"age": 7, "home": {"city": None}}, None]
 FRAME = pd.DataFrame({"action": "a", "reward": 1, "propensity": 1, "user": USERS})

@@ -7,7 +7,7 @@ import pytest
 
 from tolman import TolmanError
 from tolman.bandit.logs.reading import read_log
-from tolman.bandit.tables.columns import Categories
+from tolman.tables.columns import Categories
 
 CLEAN = "action,reward,propensity,town\n007,1,0.5,Zürich\n7,0,0.25,Oslo\n#1,2.5,0.125,Oslo\n"
 ROWS = [("007", 1, 0.5, "Zürich"), ("7", 0, 0.25, "Oslo"), ("#1", 2.5, 0.125, "Oslo")]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tolman.bandit.tables.columns import Categories
+from tolman.tables.columns import Categories
 
 
 class Candidates(NamedTuple):

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 
 from tolman.bandit.contexts import read_column
-from tolman.bandit.tables import cells
-from tolman.bandit.tables.columns import Column, column_key, take
-from tolman.bandit.tables.table import Field, Table
 from tolman.runtime.errors import TolmanError, suggest
+from tolman.tables import cells
+from tolman.tables.columns import Column, column_key, take
+from tolman.tables.table import Field, Table
 
 
 class NamedColumns:

@@ -15,12 +15,12 @@ from tolman.bandit.checks import Context, read_numbers, require
 from tolman.bandit.contexts import as_fields, is_missing
 from tolman.bandit.forking import ForkSafeLock
 from tolman.bandit.logs.join import read_settled
-from tolman.bandit.tables.columns import column_key
-from tolman.bandit.tables.nested import flatten
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import expanded
 from tolman.runtime.trees import leaves
+from tolman.tables.columns import column_key
+from tolman.tables.nested import flatten
 
 RESERVED = {"tolman", "action", "propensity", "candidates", "reward", "context"}
 """Names that a context may not use, because its fields are read back as columns beside these."""

@@ -10,12 +10,12 @@ from tolman.bandit.contexts import as_fields, read_column
 from tolman.bandit.logs.columns import NamedColumns
 from tolman.bandit.logs.log import ItemTable, Log
 from tolman.bandit.logs.options import LogOptions
-from tolman.bandit.tables import cells
-from tolman.bandit.tables.columns import Categories, Column, column_key, take
-from tolman.bandit.tables.nested import flatten
-from tolman.bandit.tables.opening import Tables, open_table
-from tolman.bandit.tables.table import Field
 from tolman.runtime.errors import TolmanError
+from tolman.tables import cells
+from tolman.tables.columns import Categories, Column, column_key, take
+from tolman.tables.nested import flatten
+from tolman.tables.opening import Tables, open_table
+from tolman.tables.table import Field
 
 
 def read_items(

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tolman.bandit.tables import cells
-from tolman.bandit.tables.opening import open_table
-from tolman.bandit.tables.sources import pointer
-from tolman.bandit.tables.table import Field, Table
 from tolman.runtime.errors import TolmanError, warn
+from tolman.tables import cells
+from tolman.tables.opening import open_table
+from tolman.tables.sources import pointer
+from tolman.tables.table import Field, Table
 
 EVENT_FIELDS = {
     f"event_{key}": Field(key, optional=True, pointer=pointer(key))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tolman.bandit.logs.candidates import Candidates
-from tolman.bandit.tables.columns import Column, take, text_key
+from tolman.tables.columns import Column, take, text_key
 
 CHUNK_CELLS = 2**19
 

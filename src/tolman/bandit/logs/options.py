@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from tolman.bandit.checks import Items
-from tolman.bandit.tables.opening import Tables
+from tolman.tables.opening import Tables
 
 
 class LogOptions(TypedDict, total=False):

@@ -14,11 +14,11 @@ from tolman.bandit.logs.items import read_items, with_items
 from tolman.bandit.logs.log import Log
 from tolman.bandit.logs.options import LogOptions
 from tolman.bandit.logs.proofreading import check_text
-from tolman.bandit.tables import cells
-from tolman.bandit.tables.columns import Categories, Column, column_key
-from tolman.bandit.tables.opening import Tables, open_table
-from tolman.bandit.tables.table import Field, Table
 from tolman.runtime.errors import TolmanError, suggest
+from tolman.tables import cells
+from tolman.tables.columns import Categories, Column, column_key
+from tolman.tables.opening import Tables, open_table
+from tolman.tables.table import Field, Table
 
 Needs: TypeAlias = Callable[[NamedColumns], Sequence[str]]
 """Which further columns a caller will read, once it knows those that the log has."""

@@ -9,7 +9,7 @@ import numpy as np
 from tolman.bandit.checks import Context
 from tolman.bandit.contexts import as_fields, read_fields, read_number
 from tolman.bandit.spelling import MOST_LEVELS, Levels, count_levels, level
-from tolman.bandit.tables.columns import Categories, Column
+from tolman.tables.columns import Categories, Column
 
 KNOTS = 6
 

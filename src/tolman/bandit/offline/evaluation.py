@@ -21,8 +21,8 @@ from tolman.bandit.offline.estimation import (
 from tolman.bandit.offline.estimators import on_policy
 from tolman.bandit.offline.intervals import UNKNOWN, Estimate, interval, reward_range
 from tolman.bandit.offline.targets.reading import ReadTarget, TargetLike, target_reader
-from tolman.bandit.tables.opening import Tables
 from tolman.runtime.errors import TolmanError
+from tolman.tables.opening import Tables
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from tolman.bandit.offline.policy import FittedPolicy, KnownItems, TrainingLog
 from tolman.bandit.offline.regression import encode_contexts, encode_items, learn
 from tolman.bandit.offline.targets.learned import policy_chooser
 from tolman.bandit.offline.targets.reading import ReadTarget
-from tolman.bandit.tables.columns import LARGEST
-from tolman.bandit.tables.opening import Tables
 from tolman.runtime.errors import TolmanError
+from tolman.tables.columns import LARGEST
+from tolman.tables.opening import Tables
 
 SPLITS = ("random", "latest")
 

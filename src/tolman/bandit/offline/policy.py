@@ -15,10 +15,10 @@ from tolman.bandit.logs.log import Log
 from tolman.bandit.offline.encoder import Encoder
 from tolman.bandit.offline.reward_model import RewardModel, Trees
 from tolman.bandit.saving import write_bandit
-from tolman.bandit.tables.columns import text_key
 from tolman.runtime import Categorical, Decision, EpsilonGreedy
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import leaves
+from tolman.tables.columns import text_key
 
 
 class TrainingLog(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from tolman.bandit.checks import Action
 from tolman.bandit.contexts import vector_names
 from tolman.bandit.online.model import Encoder
-from tolman.bandit.tables.columns import text_key
 from tolman.runtime.errors import TolmanError, warn
+from tolman.tables.columns import text_key
 
 
 class Usable(NamedTuple):

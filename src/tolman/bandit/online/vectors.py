@@ -7,8 +7,8 @@ import numpy as np
 
 from tolman.bandit.checks import Context, read_numbers
 from tolman.bandit.contexts import read_fields
-from tolman.bandit.tables.columns import LARGEST
 from tolman.runtime.trees import Tree
+from tolman.tables.columns import LARGEST
 
 
 class VectorEncoder:

@@ -12,8 +12,8 @@ from tolman.bandit.logs.columns import NamedColumns
 from tolman.bandit.logs.log import Log
 from tolman.bandit.offline.targets.kinds import Stochastic
 from tolman.bandit.offline.targets.matrices import action_name, require_distributions
-from tolman.bandit.tables.columns import as_values, column_key
 from tolman.runtime.errors import TolmanError, import_extra, suggest
+from tolman.tables.columns import as_values, column_key
 
 Function = Callable[[Mapping[str, Any]], object]
 """From a row to an action, or to a mapping of actions to their probabilities."""

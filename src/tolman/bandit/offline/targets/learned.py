@@ -13,8 +13,8 @@ from tolman.bandit.offline.targets.kinds import Modelled, Stochastic, choosing
 from tolman.bandit.online.exploration import greedy
 from tolman.bandit.online.linear import LinearBandit
 from tolman.bandit.online.model import Encoder
-from tolman.bandit.tables.columns import Categories, Column, as_values, column_key, take
 from tolman.runtime.errors import TolmanError
+from tolman.tables.columns import Categories, Column, as_values, column_key, take
 
 
 class Chooser(NamedTuple):

@@ -13,11 +13,11 @@ from tolman.bandit.logs.log import Log
 from tolman.bandit.logs.options import LogOptions
 from tolman.bandit.offline.targets.kinds import Stochastic
 from tolman.bandit.spelling import level
-from tolman.bandit.tables import cells
-from tolman.bandit.tables.columns import as_values, column_key
-from tolman.bandit.tables.opening import open_table
-from tolman.bandit.tables.table import Field
 from tolman.runtime.errors import TolmanError
+from tolman.tables import cells
+from tolman.tables.columns import as_values, column_key
+from tolman.tables.opening import open_table
+from tolman.tables.table import Field
 
 ROUNDING = 0.0201
 """How far from 1 the probabilities of a row may sum. They are then divided by their sum."""

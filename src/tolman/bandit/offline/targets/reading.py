@@ -20,9 +20,9 @@ from tolman.bandit.offline.targets.functions import Function, from_function
 from tolman.bandit.offline.targets.kinds import Target, Uniform, Weighted, choosing
 from tolman.bandit.online.linear import LinearBandit
 from tolman.bandit.storage import unpack
-from tolman.bandit.tables.columns import Categories, Column
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import expanded, read_file, reading
+from tolman.tables.columns import Categories, Column
 
 TargetLike: TypeAlias = (
     str

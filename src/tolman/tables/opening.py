@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tolman.bandit.tables.sources import SUFFIXES, Frame, open_file, open_frame, suffix
-from tolman.bandit.tables.table import Table, explained
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import expanded
+from tolman.tables.sources import SUFFIXES, Frame, open_file, open_frame, suffix
+from tolman.tables.table import Table, explained
 
 Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[str] | Frame]
 """A file, a folder, a data frame, or a list of those."""

@@ -4,7 +4,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from tolman.bandit.tables.columns import (
+from tolman.runtime.errors import TolmanError
+from tolman.tables.columns import (
     AMOUNT,
     CODE,
     LARGEST,
@@ -15,9 +16,8 @@ from tolman.bandit.tables.columns import (
     is_numeric,
     text_key,
 )
-from tolman.bandit.tables.nested import flatten, parse
-from tolman.bandit.tables.table import Table
-from tolman.runtime.errors import TolmanError
+from tolman.tables.nested import flatten, parse
+from tolman.tables.table import Table
 
 _MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
 

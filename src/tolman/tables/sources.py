@@ -15,8 +15,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-from tolman.bandit.tables.columns import column_key
 from tolman.runtime.errors import TolmanError
+from tolman.tables.columns import column_key
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tolman.bandit.tables.columns import Categories, column_key
-from tolman.bandit.tables.sources import (
+from tolman.runtime.errors import TolmanError, import_extra, suggest
+from tolman.tables.columns import Categories, column_key
+from tolman.tables.sources import (
     ABSENT,
     NESTED,
     NUMBER,
@@ -17,7 +18,6 @@ from tolman.bandit.tables.sources import (
     Database,
     Source,
 )
-from tolman.runtime.errors import TolmanError, import_extra, suggest
 
 
 class Field(NamedTuple):

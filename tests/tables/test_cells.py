@@ -6,10 +6,10 @@ import pytest
 
 from tolman import TolmanError
 from tolman.bandit import tables
-from tolman.bandit.tables import cells
-from tolman.bandit.tables.nested import flatten
-from tolman.bandit.tables.opening import open_table
-from tolman.bandit.tables.table import Field
+from tolman.tables import cells
+from tolman.tables.nested import flatten
+from tolman.tables.opening import open_table
+from tolman.tables.table import Field
 
 
 def read(reader, data, *options):
@@ -24,7 +24,7 @@ def test_the_table_reader_imports_nothing_else_of_the_bandits():
     ]
     nodes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     imported = {".".join(node.module.split(".")[:3]) for node in nodes}
-    assert {name for name in imported if "bandit" in name} == {"tolman.bandit.tables"}
+    assert {name for name in imported if "bandit" in name} == {"tolman.tables"}
 
 
 @pytest.mark.parametrize(
