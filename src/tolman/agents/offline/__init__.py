@@ -1,0 +1,1 @@
+"""Learning from recorded episodes alone: cloning, implicit Q-learning and fitted Q evaluation."""

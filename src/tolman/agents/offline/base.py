@@ -1,0 +1,46 @@
+"""What the agents that learn from recorded episodes alone have in common."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tolman.core.protocols import Key
+from tolman.core.schedules import Rate, Schedule
+from tolman.core.settings import Count, Few, Fraction, Positive
+from tolman.nets.initialisers import init_uniform
+from tolman.nets.policies import PolicySettings, Widths, init_policy
+from tolman.optim.optimiser import Optimiser, RuleSetting
+from tolman.runtime.policy import Policy
+from tolman.runtime.spaces import Spaces
+
+_FIRST_LOG_STD = -1.0
+
+
+class Offline(PolicySettings):
+    """A learner that never acts. A run of it counts updates, and not environment steps."""
+
+    hidden: Widths = (128, 128)
+    """The widths of the layers after the encoder, in the policy and in each critic."""
+    activation: Literal["tanh", "relu"] = "relu"
+    """The activation of those layers."""
+    gamma: Fraction = 0.99
+    """The discount on each later step's reward."""
+    batch_size: Count = 128
+    """The steps in one update."""
+    learning_rate: Rate = Schedule(1e-3, 2e-5)
+    """The optimiser's step size."""
+    optimiser: RuleSetting = "adam"
+    """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
+    max_grad_norm: Positive | None = None
+    """Longer gradients are scaled down to this length."""
+    sequence_length: Few = 16
+    """With `memory`, how many steps back a gradient reaches."""
+    burn_in: Annotated[int, Field(ge=0, le=1000)] = 16
+    """With `memory`, the steps before a sequence that only fill the memory."""
+
+    def _first_policy(self, key: Key, spaces: Spaces) -> Policy:
+        return init_policy(self, key, spaces, _FIRST_LOG_STD, init_hidden=init_uniform)
+
+    @property
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(self.optimiser, self.max_grad_norm)
