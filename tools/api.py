@@ -11,8 +11,8 @@ from tolman.core.settings import Settings
 
 PACKAGES = ["tolman", *(f"tolman.{name}" for name in tolman._PACKAGES)]
 ONLY_GIVEN = (
-    "Batch", "Clock", "Comparison", "Estimate", "Evaluation", "FittedPolicy", "Forward", "Policy",
-    "Progress", "ReturnScale", "Rollout", "Run", "Sizes", "Spaces", "Tuning", "Window",
+    "Batch", "Clock", "Comparison", "Episodes", "Estimate", "Evaluation", "FittedPolicy", "Forward",
+    "Policy", "Progress", "ReturnScale", "Rollout", "Run", "Sizes", "Spaces", "Tuning", "Window",
 )  # fmt: skip
 """The classes that users are handed, and never make."""
 

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from tolman.core.records import Window as Window
     from tolman.core.schedules import Rate as Rate
     from tolman.core.schedules import Schedule as Schedule
+    from tolman.data.episodes import Episodes as Episodes
+    from tolman.data.reading import read_episodes as read_episodes
     from tolman.experiment.compare.comparison import Comparison as Comparison
     from tolman.experiment.tune.tuning import Tuning as Tuning
     from tolman.loading import load as load
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from tolman.runtime.spaces import Spaces as Spaces
     from tolman.training.callback import Progress as Progress
     from tolman.training.evaluation.result import Evaluation as Evaluation
+    from tolman.training.recording import record as record
     from tolman.training.run import Run as Run
 
 __version__ = "0.1.0"
@@ -56,6 +59,8 @@ _HOMES = {
     "core.protocols": ["Agent", "Baseline", "Learner"],
     "core.records": ["BaselineState", "Clock", "Outcome", "Rollout", "Window"],
     "core.schedules": ["Rate", "Schedule"],
+    "data.episodes": ["Episodes"],
+    "data.reading": ["read_episodes"],
     "experiment.compare.comparison": ["Comparison"],
     "experiment.tune.tuning": ["Tuning"],
     "loading": ["load"],
@@ -67,6 +72,7 @@ _HOMES = {
     "runtime.spaces": ["Spaces"],
     "training.callback": ["Progress"],
     "training.evaluation.result": ["Evaluation"],
+    "training.recording": ["record"],
     "training.run": ["Run"],
 }
 _PACKAGES = ["bandit", "envs", "goals", "nets", "ops", "optim", "runtime"]

@@ -39,6 +39,8 @@ def numbers_or_categories(
     table: Table, column: str, name: str, numeric: bool | None, decimal_comma: bool
 ) -> Column:
     """Numbers with NaN where missing, or categories. Unless `numeric` says, the cells decide."""
+    if not _is_text(table, column):
+        return table.array(f"coalesce({column}, 'NaN'::DOUBLE)")
     missing = f"({column} IS NULL OR lower({column}) IN ({_MISSING}))"
     if numeric is None:
         numeral = f"{_number(column, False)} IS NOT NULL OR {column} SIMILAR TO '{AMOUNT}'"
@@ -55,6 +57,25 @@ def numbers_or_categories(
         cure = f"Write plain numbers, such as 1234.5, or for names give --categorical {name!r}."
         refuse(table, column, name, sound, _decimal_cure(table, column, decimal_comma) or cure)
     return values
+
+
+def holds_lists(table: Table, column: str) -> bool:
+    """Whether its first cell that is not empty is a list."""
+    first = f"SELECT {column}[1] = '[' FROM rows WHERE {column} IS NOT NULL LIMIT 1"
+    return _is_text(table, column) and table.one(first) == (True,)
+
+
+def vectors(table: Table, column: str, decimal_comma: bool) -> np.ndarray:
+    """`[rows, width]` numbers from lists, as JSON or NumPy prints them.
+
+    An entry that is no number is NaN, and so is all of a list that is not of the usual length.
+    """
+    entries = rf"regexp_extract_all({column}, '[^][\s;{'' if decimal_comma else ','}]+')"
+    width = max(1, table.one(f"SELECT mode(len({entries})) FROM rows")[0])
+    usual = f"list_resize(CASE WHEN len({entries}) = {width} THEN {entries} ELSE [] END, {width})"
+    number = f"coalesce({_number_or_truth('entry', decimal_comma)}, 'NaN'::DOUBLE)"
+    query = f"SELECT {number} AS x FROM (SELECT unnest({usual}) AS entry FROM rows)"
+    return table.database.execute(query).fetchnumpy()["x"].reshape(-1, width)
 
 
 def values(
@@ -95,6 +116,8 @@ def leaves(table: Table, column: str, name: str) -> tuple[np.ndarray, dict[str, 
 
 def times(table: Table, column: str, name: str, decimal_comma: bool) -> np.ndarray:
     """`[rows]` numbers that sort as the cells do in time. Those are all dates, or all numbers."""
+    if not _is_text(table, column):
+        return numbers(table, column, name, decimal_comma)
     dated = f"regexp_matches({column}, '^[0-9]{{4}}[-/][0-9]')"
     seconds = f"CASE WHEN {dated} THEN epoch(TRY_CAST({column} AS TIMESTAMPTZ)) END"
     (has_dates,) = table.one(f"SELECT bool_or({dated}) FROM rows")

@@ -19,11 +19,13 @@ Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[
 
 @contextmanager
 def open_table(
-    data: Tables, encoding: str, expected: Sequence[str], unpacked: str | None = None
-) -> Iterator[Table]:
+    data: Tables, encoding: str, expected: Sequence[str], unpacked: str | None = None,
+    memory: int | None = None,
+) -> Iterator[Table]:  # fmt: skip
     """The header of a CSV file is the line with most of the `expected` names.
 
-    In JSON Lines, the keys of an object under the key `unpacked` are columns too.
+    In JSON Lines, the keys of an object under the key `unpacked` are columns too. Past `memory`
+    bytes, the cells go to a temporary file.
     """
     duckdb = import_extra("duckdb", "bandit")
     _require_encoding(encoding)
@@ -32,6 +34,8 @@ def open_table(
             "autoinstall_known_extensions": False, "autoload_known_extensions": False,
             "python_enable_replacements": False, "temp_directory": scratch,
         }  # fmt: skip
+        if memory is not None:  # Each thread needs buffers of its own.
+            settings |= {"memory_limit": f"{memory}B", "threads": min(4, os.cpu_count() or 1)}
         with duckdb.connect(config=settings) as database:
             database.execute("SET enable_progress_bar = false")
             sources = []

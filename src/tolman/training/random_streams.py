@@ -15,6 +15,10 @@ class Stream(IntEnum):
     """The episodes that choose the best policy of a run."""
     TEST = 4
     """The episodes of `evaluate`, which that choice has never seen."""
+    RECORDING = 6
+    """The episodes of `record`, and their noise."""
+    ESTIMATION = 7
+    """Fitted Q evaluation."""
 
 
 def random_stream(seed: int, stream: Stream, number: int = 0) -> np.random.Generator:

@@ -1,0 +1,1 @@
+"""Recorded episodes: from tables and Minari's datasets, and into the spaces of an environment."""

@@ -1,0 +1,35 @@
+"""Which column of a table holds what."""
+
+from typing import Annotated, Any
+
+from gymnasium import Space
+from pydantic import BeforeValidator
+
+from tolman.core.references import resolve
+from tolman.core.settings import Settings
+
+Names = str | tuple[str, ...]
+SpaceSetting = Annotated[Any, BeforeValidator(resolve)]
+
+
+class Layout(Settings):
+    """The keywords of `read_episodes`, which describes them."""
+
+    observation: Names = ()
+    action: Names = "action"
+    reward: str | None = None
+    episode: Names = ()
+    terminated: str | None = None
+    truncated: str | None = None
+    time: str | None = None
+    split_at_gaps: bool = False
+    mask: Names = ()
+    costs: Names = ()
+    observation_space: SpaceSetting = None
+    action_space: SpaceSetting = None
+    categorical: Names | dict[str, tuple[str | int, ...]] = ()
+    encoding: str = "utf-8"
+    decimal_comma: bool = False
+
+    def space(self, part: str) -> Space[Any] | None:
+        return getattr(self, f"{part}_space")

@@ -1,0 +1,66 @@
+"""Episodes from wherever they are kept."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from gymnasium import Space
+
+from tolman.data.episodes import Episodes
+from tolman.data.layout import Layout
+from tolman.data.minari_format import dataset_folder, open_dataset, read_dataset
+from tolman.data.table import read_table
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.io.files import expanded
+from tolman.tables.opening import Tables
+
+if TYPE_CHECKING:
+    from minari import MinariDataset
+
+DataLike: TypeAlias = "Episodes | Tables | MinariDataset"
+"""Episodes, a table, or a Minari dataset or its folder."""
+
+
+def read_episodes(
+    data: DataLike, *, observation: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None, reward: str | None = None,
+    episode: str | Sequence[str] | None = None, terminated: str | None = None,
+    truncated: str | None = None, time: str | None = None, split_at_gaps: bool = False,
+    mask: str | Sequence[str] | None = None, costs: str | Sequence[str] | None = None,
+    observation_space: Space[Any] | None = None, action_space: Space[Any] | None = None,
+    categorical: Sequence[str] | Mapping[str, Sequence[str | int]] | None = None,
+    encoding: str | None = None, decimal_comma: bool = False,
+) -> Episodes:  # fmt: skip
+    """Episodes from a Minari dataset, or from a table: CSV, Parquet, JSON Lines or a data frame.
+
+    A row holds what was observed, the action that was then taken, and the reward that it earned.
+    The keywords up to `costs` name columns, and `*` in a name matches anything. A column that is
+    called `action`, `reward`, `episode`, `terminated` or `truncated` need not be named. `time`
+    orders each episode's rows, and a gap in it is an error unless you `split_at_gaps`.
+
+    Without the two spaces, an observation is a dictionary of its columns. An action of text, or of
+    a few whole numbers, is a choice, and any other is continuous within its logged range.
+    `categorical` names further columns that are choices, or maps each to its values in order.
+    A Minari dataset takes only `costs`, as keys of its infos.
+    """
+    given = {k: x for k, x in locals().items() if x is not None and x is not False and k != "data"}
+    return read_any(data, given)
+
+
+def read_any(data: DataLike, given: Mapping[str, Any]) -> Episodes:
+    """`given` are the keywords of `read_episodes` that the user gave."""
+    layout = Layout(**given)
+    costs = layout.costs.split(",") if isinstance(layout.costs, str) else layout.costs
+    if isinstance(data, Episodes):
+        _require_none(given.keys(), "these episodes are already read")
+        return data
+    folder = dataset_folder(expanded(data)) if isinstance(data, (str, os.PathLike)) else None
+    if folder is None and not hasattr(data, "iterate_episodes"):
+        return read_table(data, layout)
+    _require_none(given.keys() - {"costs"}, "this is a Minari dataset")
+    return open_dataset(folder, costs) if folder else read_dataset(data, costs)
+
+
+def _require_none(names: Collection[str], reason: str) -> None:
+    if names:
+        raise TolmanError(f"{min(names)} says how to read a table, and {reason}. Leave it out.")

@@ -1,0 +1,57 @@
+"""Episodes as the rollouts that a replay takes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tolman.core.records import Outcome, Rollout
+from tolman.data.episodes import Episodes
+from tolman.runtime.model.network import Decision
+from tolman.runtime.trees import Tree, tree_map
+
+_STEPS = 256
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """Each of `num_envs` columns gets an equal stretch of the steps, which ends with a cut.
+
+    A decision has only its `action`, as it is stored. There is no memory.
+    """
+
+    episodes: Episodes
+    num_envs: int
+
+    @property
+    def slots(self) -> int:
+        """The room that they take in a replay: in each column, that of the fullest."""
+        rows = np.diff(self.episodes._rows_of(self._edges)).max() + 2
+        return self.num_envs * _STEPS * (int(rows) // _STEPS + 3)
+
+    def __iter__(self) -> Iterator[Rollout]:
+        episodes, firsts, stops = self.episodes, self._edges[:-1], self._edges[1:]
+        ends = np.cumsum(episodes.lengths)
+        for offset in range(0, int((stops - firsts).max()), _STEPS):
+            wanted = firsts + offset + np.arange(_STEPS)[:, None]
+            steps = np.minimum(wanted, episodes.steps - 1)
+            within = np.searchsorted(ends, steps, side="right")
+            is_end, rows = steps + 1 == ends[within], steps + within
+            terminated = is_end & episodes.terminated[within]
+            truncated = (is_end | (steps + 1 == stops)) & ~terminated
+            seen = episodes._stored.obs, episodes.masks
+            (obs, mask), (next_obs, next_mask) = _at(seen, rows), _at(seen, rows + 1)
+            outcome = Outcome(
+                next_obs, next_mask, np.float32(episodes.rewards[steps]), terminated, truncated,
+                {name: np.float32(x[steps]) for name, x in episodes.costs.items()},
+            )  # fmt: skip
+            decision = Decision(_at(episodes._stored.actions, steps), None, None, {})
+            yield Rollout(obs, mask, None, decision, outcome, wanted < stops)
+
+    @property
+    def _edges(self) -> np.ndarray:
+        return np.arange(self.num_envs + 1) * self.episodes.steps // self.num_envs
+
+
+def _at(tree: Tree, rows: np.ndarray) -> Tree:
+    return tree_map(lambda x: x[rows], tree)

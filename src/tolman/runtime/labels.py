@@ -1,0 +1,45 @@
+"""A choice among words, or among numbers that do not follow each other."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tolman.runtime.arrays import Array, namespace
+from tolman.runtime.errors import SpaceError
+from tolman.runtime.spaces import Choice
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled(Choice):
+    """Its members are its `labels`. Experience holds their positions."""
+
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, labels: Any) -> Self:
+        return cls(np.array(len(labels), np.int64), np.array(0, np.int64), np.array(labels))
+
+    @property
+    def is_text(self) -> bool:
+        return self.labels.dtype.kind == "U"
+
+    def store(self, value: Any, name: str) -> np.ndarray:
+        given = np.asarray(value).astype(str if self.is_text else float)
+        matches = given[..., None] == self.labels
+        if not (is_known := matches.any(axis=-1)).all():
+            raise SpaceError(f"{name} is {given[~is_known][0].item()!r:.60}", f"Expected {self}.")
+        return np.asarray(matches.argmax(axis=-1), np.int32)
+
+    def restore(self, stored: Array) -> Array:
+        return self.labels[stored]
+
+    def decode(self, sample: Array) -> Array:
+        """Only NumPy has arrays of text, so elsewhere a word is given by its position."""
+        if (xp := namespace(sample)) is np:
+            return self.restore(sample)
+        return sample if self.is_text else xp.take(xp.asarray(self.labels), sample, axis=0)
+
+    def __str__(self) -> str:
+        shown = ", ".join(f"{x!r:.30}" for x in self.labels[:32].tolist())
+        return f"one of {shown}{', ...' * (len(self.labels) > 32)}"
