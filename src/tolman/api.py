@@ -1,31 +1,30 @@
 """The functions that `tolman` offers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 from tolman.core.protocols import Agent, Learner
 from tolman.envs.source import EnvSource
 from tolman.experiment.compare.comparison import Comparison, compare_runs
+from tolman.experiment.compare.rivals import Rival
 from tolman.experiment.tune.tuning import SearchBudget, Tuning
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.policy import Actor, Policy
 from tolman.training.callback import Callback
-from tolman.training.evaluation.play import EvaluationOptions, play
+from tolman.training.evaluation.play import EPISODES, EvaluationOptions, play
 from tolman.training.evaluation.result import Evaluation
 from tolman.training.run import Run
-from tolman.training.setup.options import Reduction, RunOptions
+from tolman.training.setup.options import Default, RunOptions
+from tolman.training.setup.players import PlayerLike
 from tolman.training.setup.presets import build_preset, is_auto
+from tolman.training.setup.scenarios import ScenariosLike
+from tolman.training.setup.tracking import Tracked
 from tolman.training.storage.folder import Folder
 from tolman.training.types import AgentLike, EnvLike, PathLike, WrapperLike
 
 
-class _Default(int):
-    """A default that can be told from the same number given on purpose."""
-
-
-_EVAL_EPISODES = _Default(10)
+_EVAL_EPISODES = Default(10)
 
 
 def train(
@@ -43,14 +42,16 @@ def train(
     worker_restarts: int = 0,
     drop_failed_episodes: bool = False,
     devices: int = 1,
-    start_from: PathLike | None = None,
+    start_from: PlayerLike | None = None,
+    against: PlayerLike | None = None,
+    scenarios: ScenariosLike | None = None,
     eval_env: EnvLike | None = None,
     eval_env_args: Mapping[str, Any] | None = None,
     eval_every: int | None = None,
     eval_episodes: int = _EVAL_EPISODES,
     eval_budget: float | None = None,
     eval_max_steps: int | None = None,
-    track: Mapping[str, Reduction] | None = None,
+    track: Tracked | None = None,
     best_by: str = "return",
     target_return: float | None = None,
     log_every: int | None = None,
@@ -127,18 +128,22 @@ def tune(
 
 def compare(
     *runs: PathLike | Sequence[Run], metric: str | None = None,
-    steps: float | None = None,
+    steps: float | None = None, against: PlayerLike | None = None,
+    scenarios: ScenariosLike | None = None, episodes: int = EPISODES,
 ) -> Comparison:  # fmt: skip
     """Statistics over seeds, for folders of runs or for lists that `train_seeds` returned.
 
     A run's score is its latest `metric`, or that nearest to `steps`; by default `eval_return`.
     With a minus sign, as in `-eval_cost`, lower is better. Runs whose `best_by` has a minus sign
     are compared by that score.
+
+    With `against`, each run's latest policy and that player also play the same fresh `episodes`,
+    or the `scenarios`, and each group is judged against the player.
     """
     paths: list[Any] = [
         x for run in runs for x in (run if isinstance(run, (list, tuple)) else [run])
     ]
-    return compare_runs(paths, metric, steps)
+    return compare_runs(paths, metric, steps, Rival.of(against, scenarios, episodes))
 
 
 def resume(
@@ -151,6 +156,8 @@ def resume(
     eval_env: EnvLike | None = None,
     eval_env_args: Mapping[str, Any] | None = None,
     agent: Agent | Learner | None = None,
+    against: PlayerLike | None = None,
+    scenarios: ScenariosLike | None = None,
     drop_failed_episodes: bool | None = None,
     callback: Callback | None = None,
     progress: bool = True,
@@ -217,15 +224,18 @@ def preset(
 
 
 def evaluate(
-    actor: Actor | Policy | Callable[..., Any],
+    actor: PlayerLike,
     env: EnvLike,
     *,
-    episodes: int = 100,
+    episodes: int = EPISODES,
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperLike] = (),
     ignore_keys: Sequence[str] = (),
-    track: Mapping[str, Reduction] | None = None,
+    against: PlayerLike | None = None,
+    scenarios: ScenariosLike | None = None,
+    track: Tracked | None = None,
+    trace: bool = False,
     max_steps: int | None = None,
     render: bool = False,
     paths: PathLike | None = None,
@@ -236,19 +246,23 @@ def evaluate(
     The same `seed` gives every player the same episodes, and the same as `Run.evaluate` does.
     A rule's `reset()`, if it has one, is called before each episode. `ignore_keys` leaves keys out
     of a rule's observations; an actor leaves out those that it was trained without.
+
+    `against` is another player for the same episodes; the result then has a `difference`. Either
+    player may also be a `module:name`, a policy file or a run. `scenarios` are the `options` of
+    each episode's `reset`, as a list or a table. `trace` keeps every step.
+
     On a maze, `paths` names a PNG file to draw the first episodes in. `video` names an MP4 or GIF
     file for all of them.
     """
-    files = {"paths": paths, "video": video}
-    options = EvaluationOptions(
-        episodes=episodes, seed=seed, track=track or {}, max_steps=max_steps, **files
-    )
-    player = actor.policy if isinstance(actor, Actor) else actor
+    options = EvaluationOptions.of(
+        episodes, seed=seed, against=against, scenarios=scenarios, track=track or {}, trace=trace,
+        max_steps=max_steps, paths=paths, video=video,
+    )  # fmt: skip
     source = EnvSource(env, env_args, wrappers, options.render_mode(render), None, ignore_keys)
-    return play(player, source, options)
+    return play(actor, source, options)
 
 
 def _options(env: EnvLike, **given: Any) -> RunOptions:
     """`None` means that an option was not given."""
-    kept = {k: x for k, x in given.items() if x is not None and not isinstance(x, _Default)}
+    kept = {k: x for k, x in given.items() if x is not None and not isinstance(x, Default)}
     return RunOptions(env=env, **kept)

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from tolman.charts.curves import AGAINST
 from tolman.charts.files import drawable
 
 Curves = Sequence[np.ndarray]
@@ -18,12 +19,15 @@ Curves = Sequence[np.ndarray]
 
 _POINTS = 200
 _DASHES = ["-", "--", ":", "-."]
+_AGAINST: dict[str, Any] = {"color": AGAINST, "linestyle": (0, (4, 2))}
+_AGAINST_LABEL = "against, on the evaluations' episodes"
 
 
 def band_chart(
-    panels: Mapping[str, Sequence[Curves]], names: Sequence[str], x_label: str
-) -> Figure:
-    """Each panel has the curves of each of `names`."""
+    panels: Mapping[str, Sequence[Curves]], names: Sequence[str], x_label: str,
+    against: Mapping[str, Sequence[Curves]] | None = None,
+) -> Figure:  # fmt: skip
+    """Each panel has the curves of each of `names`. `against` has those of a rule, by panel."""
     columns = min(len(panels), 3 if len(panels) != 4 else 2)
     rows = math.ceil(len(panels) / columns)
     size = (max(7.5, 4 * columns), (4 if rows == 1 else 2.7 * rows) + 0.22 * len(names) + 0.3)
@@ -35,15 +39,18 @@ def band_chart(
         axes = figure.add_subplot(rows, columns, number)
         for curves, style in zip(groups, styles, strict=True):
             _draw_band(axes, curves, style)
-        axes.set_title(
-            textwrap.shorten(drawable(title), 60), parse_math=False, loc="left", fontsize=11
-        )
+        for curves in (against or {}).get(title, ()):
+            _draw_band(axes, curves, _AGAINST, has_band=False)
+        parts = (textwrap.shorten(line, 60) for line in drawable(title).split("\n"))
+        axes.set_title("\n".join(parts), parse_math=False, loc="left", fontsize=11)
         axes.set(xlim=(0, None), xlabel=x_label if number > len(panels) - columns else None)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     lines = [Line2D([], [], **style) for style in styles]
     labels = [name if len(name) <= 80 else f"…{name[-79:]}" for name in map(drawable, names)]
+    if any(curves for groups in (against or {}).values() for curves in groups):
+        lines, labels = [*lines, Line2D([], [], **_AGAINST)], [*labels, _AGAINST_LABEL]
     key = "Lines are means over seeds, and bands run from the lowest to the highest."
     legend = figure.legend(lines, labels, loc="outside lower left", frameon=False, title=key)
     legend.set_alignment("left")
@@ -52,7 +59,7 @@ def band_chart(
     return figure
 
 
-def _draw_band(axes: Axes, curves: Curves, style: dict[str, Any]) -> None:
+def _draw_band(axes: Axes, curves: Curves, style: dict[str, Any], has_band: bool = True) -> None:
     """A seed that has not come so far keeps its last value: without it, the mean would jump."""
     if not curves:
         return
@@ -63,5 +70,6 @@ def _draw_band(axes: Axes, curves: Curves, style: dict[str, Any]) -> None:
     values = np.array([np.interp(grid, x[:, 0], x[:, 1]) for x in curves])
     marker = "o" if len(grid) == 1 else None
     axes.plot(grid, values.mean(axis=0), marker=marker, linewidth=1.4, **style)
-    low, high = values.min(axis=0), values.max(axis=0)
-    axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    if has_band:
+        low, high = values.min(axis=0), values.max(axis=0)
+        axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)

@@ -13,40 +13,64 @@ from matplotlib.ticker import EngFormatter
 from tolman.charts.files import drawable
 from tolman.runtime.io.files import replacing
 
+POLICY, AGAINST = "#c2491d", "#4a4f55"
+
 _LINES: dict[str, dict[str, Any]] = {
-    "episode_return": {"label": "training episodes", "color": "#7aa6d6"},
-    "eval_return": {"label": "evaluation", "color": "#c2491d", "marker": "o", "markersize": 4},
+    "episode": {"label": "training episodes", "color": "#7aa6d6"},
+    "eval": {"label": "evaluation", "color": POLICY, "marker": "o", "markersize": 4},
+    "against": {"label": "against, on the same episodes", "color": AGAINST, "linestyle": "--"},
 }
+_MOST_FIGURES = 4
 _EARLY_SHARE = 0.1
 _FLATTENING = 3
 """Early returns are cut off where they lie this many times the later range beyond it."""
 
 
-def draw_curve(rows: Sequence[Mapping[str, Any]], title: str, path: Path) -> None:
+def draw_curve(
+    rows: Sequence[Mapping[str, Any]], title: str, path: Path, meanings: Mapping[str, str]
+) -> None:
     with replacing(path) as file:
-        FigureCanvasAgg(curve_chart(rows, title)).print_png(file)
+        FigureCanvasAgg(curve_chart(rows, title, meanings)).print_png(file)
 
 
-def curve_chart(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
-    figure = Figure(figsize=(7, 4), dpi=110)
-    axes = figure.add_subplot(xlabel="environment steps", ylabel="return")
-    axes.set_title(drawable(title), parse_math=False, loc="left")
-    for name, style in _LINES.items():
-        if points := [(row["steps"], row[name]) for row in rows if name in row]:
-            marker: dict[str, Any] = {"marker": "."} if len(points) == 1 else {}
-            axes.plot(*zip(*points, strict=True), **marker | style)
+def curve_chart(
+    rows: Sequence[Mapping[str, Any]], title: str, meanings: Mapping[str, str] | None = None
+) -> Figure:
+    """The return, below a panel for each of the first few tracked figures in `meanings`."""
+    given = {name.partition("_")[2] for row in rows for name in row}
+    titles = {k: f"{k}: {x}" for k, x in (meanings or {}).items() if k in given}
+    names = list(titles)[:_MOST_FIGURES]
+    figure = Figure(figsize=(7, 4 + 2 * len(names)), dpi=110)
+    ratios = [1] * len(names) + [1.6]
+    *panels, axes = figure.subplots(len(ratios), 1, squeeze=False, height_ratios=ratios)[:, 0]
+    for name, panel in zip(names, panels, strict=True):
+        _draw_lines(panel, rows, name, titles[name])
+        panel.sharex(axes)
+    axes.set(xlabel="environment steps", ylabel="return")
+    _draw_lines(axes, rows, "return", title)
     if axes.lines:
         _zoom_past_early_returns(axes)
         axes.legend(frameon=False)
     else:
         axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)
     axes.set_xlim(left=0)
+    if panels:
+        figure.set_layout_engine("constrained")
+    else:
+        _fit_margins(figure, axes)
+    return figure
+
+
+def _draw_lines(axes: Axes, rows: Sequence[Mapping[str, Any]], name: str, title: str) -> None:
+    for kind, style in _LINES.items():
+        if points := [(x["steps"], x[key]) for x in rows if (key := f"{kind}_{name}") in x]:
+            marker: dict[str, Any] = {"marker": "."} if len(points) == 1 else {}
+            axes.plot(*zip(*points, strict=True), **marker | style)
+    axes.set_title(drawable(title), parse_math=False, loc="left")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    _fit_margins(figure, axes)
-    return figure
 
 
 def _fit_margins(figure: Figure, axes: Axes) -> None:

@@ -31,13 +31,18 @@ def plot(
     metric: Annotated[
         flags.Texts, pairs_option("--metric", "Draw this, and not every metric.", "NAME")
     ] = None,
+    against: flags.Against = None,
     html: Html = None,
 ) -> None:
-    """Draw returns and training diagnostics, with bands over seeds."""
+    """Draw tracked figures, returns and training diagnostics, with bands over seeds."""
     from tolman.experiment.compare.groups import find_groups
     from tolman.experiment.compare.plots import write_page, write_plot
+    from tolman.experiment.compare.rivals import with_rival
 
     groups = find_groups(runs)
+    if against is not None:
+        with only_results_on_stdout():
+            groups = [with_rival(group, against) for group in groups]
     if html is not None:
         write_page(groups, None, metric or (), html)
         show(f"Wrote {html}.")
@@ -55,16 +60,23 @@ def compare(
         ),
     ] = None,
     steps: Annotated[Text, number_option("Score each run here, and not at its latest.")] = None,
+    against: flags.Against = None,
+    scenarios: flags.Scenarios = None,
+    episodes: Annotated[Text, number_option("With --against, how many; by default 100.")] = None,
     html: Html = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Say which group of runs is better, and how sure that is."""
     from tolman.experiment.compare.comparison import compare_groups
     from tolman.experiment.compare.groups import find_groups
-    from tolman.experiment.compare.tables import heading, tables
+    from tolman.experiment.compare.rivals import Rival
+    from tolman.experiment.compare.tables import heading, tables, verdicts
+    from tolman.training.evaluation.play import EPISODES
 
-    groups = find_groups(runs)
-    comparison = compare_groups(groups, metric, None if steps is None else parse_value(steps))
+    groups, at = find_groups(runs), None if steps is None else parse_value(steps)
+    rival = Rival.of(against, scenarios, EPISODES if episodes is None else parse_value(episodes))
+    with only_results_on_stdout():
+        comparison = compare_groups(groups, metric, at, rival)
     if html is not None:
         from tolman.experiment.compare.plots import write_page
 
@@ -77,6 +89,9 @@ def compare(
         for columns, *lines in tables(comparison):
             show("")
             show_table(columns, lines)
+        for text in verdicts(comparison):
+            show("")
+            show(text)
     for text in comparison.warnings:
         say(f"Warning: {text}")
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from tolman.cli.values import pairs_option, parse_pairs, parse_value
+from tolman.cli.values import pairs_option, parse_pairs, parse_track, parse_value
 from tolman.training.setup.options import RunOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -28,6 +28,15 @@ Wrappers = Annotated[Texts, pairs_option("--wrapper", "A wrapper, innermost firs
 DropFailedEpisodes = Annotated[
     bool | None,
     typer.Option("--drop-failed-episodes", help="From now on, drop the episodes that fail."),
+]
+Against = Annotated[
+    Text,
+    typer.Option(
+        metavar="PLAYER", help="A rule as module:name, a policy or a run, for the same episodes."
+    ),
+]
+Scenarios = Annotated[
+    Text, typer.Option(metavar="TABLE", help="The options of each reset, one episode to a row.")
 ]
 Ray = Annotated[Text, typer.Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT, or auto.")]
 
@@ -88,5 +97,5 @@ def read_run(
 
 def _parse(name: str, typed: Any) -> Any:
     if (form := _form(name)) == "pairs":
-        return parse_pairs(_flag(name), typed)
+        return parse_track(typed) if name == "track" else parse_pairs(_flag(name), typed)
     return parse_value(typed) if form == "value" else typed

@@ -6,22 +6,33 @@ from typing import Annotated, Any
 import typer
 
 import tolman
-from tolman.cli import flags
-from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json
+from tolman.cli import flags, reports
+from tolman.cli.console import JsonFlag, only_results_on_stdout, say, show, show_json
 from tolman.cli.flags import Text
-from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_value
+from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_track, parse_value
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.io.files import expanded
 from tolman.runtime.io.policy_file import load_policy
+from tolman.training.setup.players import as_option, is_rule
 
 Best = Annotated[bool, typer.Option("--best", help="The best evaluated policy, not the latest.")]
-Player = Annotated[Path, typer.Argument(metavar="RUN_OR_POLICY", help="A folder or an .npz file.")]
+Player = Annotated[
+    str, typer.Argument(metavar="PLAYER", help="A run, an .npz file, or a rule as module:name.")
+]
 Elsewhere = Annotated[Text, typer.Option("--env", metavar="ENV", help="By default the run's.")]
 Wrappers = Annotated[
     flags.Texts, pairs_option("--wrapper", "A wrapper, in place of the run's.", "MODULE:NAME")
 ]
-Episodes = Annotated[str, number_option("How many episodes to play.")]
+Episodes = Annotated[Text, number_option("How many episodes to play, unless scenarios say.")]
 Seed = Annotated[str, number_option("Which episodes to play.", "S")]
 MaxSteps = Annotated[Text, number_option("Cut episodes here.")]
+Track = Annotated[
+    flags.Texts,
+    pairs_option("--track", "An info key, and its sum, mean, min, max or last.", "KEY=HOW"),
+]
+IgnoreKeys = Annotated[
+    flags.Texts, pairs_option("--ignore-key", "A key of the observation to leave out.", "KEY")
+]
 
 
 def evaluate(
@@ -29,24 +40,64 @@ def evaluate(
     env: Elsewhere = None,
     env_arg: flags.EnvArgs = None,
     wrapper: Wrappers = None,
-    episodes: Episodes = "100",
+    ignore_key: IgnoreKeys = None,
+    episodes: Episodes = None,
+    scenarios: flags.Scenarios = None,
+    against: flags.Against = None,
+    track: Track = None,
     seed: Seed = "0",
     max_steps: MaxSteps = None,
     best: Best = False,
     render: Annotated[bool, typer.Option("--render", help="Watch it play.")] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every step, as .csv or .parquet.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw one episode of each player.")
+    ] = None,
+    plot_key: Annotated[
+        flags.Texts, pairs_option("--plot-key", "What to draw: a column of the trace.", "KEY")
+    ] = None,
+    plot_episode: Annotated[int, typer.Option(min=0, metavar="N", help="Which one, from 0.")] = 0,
     paths: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="On a maze, draw where it went.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Play fresh episodes with a policy's best actions."""
-    result = _play(dict(locals()), render=render, paths=paths)
-    if not as_json:
-        show(f"{result}.")
-        return
-    summary = {"mean_return": result.mean_return, "returns": result.returns, "ci95": result.ci95}
-    success = {} if result.success_rate is None else {"success_rate": result.success_rate}
-    show_json({**summary, **success, "lengths": result.lengths, "tracked": result.tracked})
+    """Play fresh episodes (by default 100) with a policy's best actions, or with a rule."""
+    given = dict(locals())
+    _require_files(trace, plot, bool(plot_key or plot_episode))
+    rival = {} if against is None else {"against": against}
+    result = _play(given, render=render, paths=paths, trace=bool(trace or plot), **rival)
+    if as_json:
+        show_json(reports.as_json(result))
+    else:
+        reports.show_evaluation(result)
+    if trace is not None:
+        _write_traces(result, trace)
+    if plot is not None:
+        result.plot(plot, plot_key or (), plot_episode)
+        say(f"Wrote {plot}.")
+
+
+def _require_files(trace: Path | None, plot: Path | None, is_plot_described: bool) -> None:
+    """A wrong name is refused before any episode is played."""
+    from tolman.charts.files import require_picture
+    from tolman.training.evaluation.traces import require_table
+
+    if trace is not None:
+        require_table(trace)
+    if plot is not None:
+        require_picture(plot)
+    elif is_plot_described:
+        raise TolmanError("--plot-key and --plot-episode need a file. Add: --plot episode.png")
+
+
+def _write_traces(result: "tolman.Evaluation", path: Path) -> None:
+    for each, file in ((result, path), (result.against, path.with_stem(f"{path.stem}-against"))):
+        if each is not None:
+            each.save_trace(file)
+            say(f"Wrote {file}.")
 
 
 def video(
@@ -58,14 +109,19 @@ def video(
     env: Elsewhere = None,
     env_arg: flags.EnvArgs = None,
     wrapper: Wrappers = None,
-    episodes: Episodes = "1",
+    ignore_key: IgnoreKeys = None,
+    episodes: Episodes = None,
+    scenarios: flags.Scenarios = None,
+    track: Track = None,
     seed: Seed = "0",
     max_steps: MaxSteps = None,
     best: Best = False,
 ) -> None:
-    """Record a policy's best actions, with no window."""
-    out = out or (path / "video.mp4" if path.is_dir() else path.with_suffix(".mp4"))
-    result = _play(dict(locals()), video=out)
+    """Record a policy's best actions, or a rule's, with no window. By default it is one episode."""
+    episodes, named = episodes or (None if scenarios else "1"), Path(path)
+    beside = named.with_suffix(".mp4") if named.is_file() else Path("video.mp4")
+    out = out or (named / "video.mp4" if named.is_dir() else beside)
+    result = _play(dict(locals()), video=out, **{"against": False} if named.is_dir() else {})
     show(f"Wrote {out}. {result}.")
 
 
@@ -84,18 +140,21 @@ def export(
 
 def _play(given: dict[str, Any], **options: Any) -> "tolman.Evaluation":
     """`given` has the arguments that `eval` and `video` share."""
-    path, env, numbers = given["path"], given["env"], ("episodes", "seed", "max_steps")
+    player, env, numbers = as_option(given["path"]), given["env"], ("episodes", "seed", "max_steps")
     options |= {name: parse_value(given[name]) for name in numbers if given[name] is not None}
-    options["env_args"] = parse_pairs("--env-arg", given["env_arg"])
-    options |= {"wrappers": given["wrapper"]} if given["wrapper"] else {}
+    options |= {"env_args": parse_pairs("--env-arg", given["env_arg"])}
+    options |= {"track": parse_track(given["track"]), "scenarios": given["scenarios"]}
+    options |= {f"{name}s": given[name] for name in ("wrapper", "ignore_key") if given[name]}
+    path = expanded(given["path"])
     with only_results_on_stdout():
         if path.is_dir():
             which: Any = "best" if given["best"] else "latest"
             return tolman.open_run(path).evaluate(env=env, which=which, **options)
         if given["best"]:
             raise TolmanError(f"--best chooses within a run's folder, and {path} is not a folder.")
-        env = env or _trained_on(path)
-        return tolman.evaluate(tolman.load(path), env, **options)
+        if env is None and is_rule(player):
+            raise TolmanError(f"A rule has no environment of its own. Name one for {path}: --env ENV")
+        return tolman.evaluate(given["path"], env or _trained_on(path), **options)
 
 
 def _trained_on(path: Path) -> str:

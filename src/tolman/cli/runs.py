@@ -9,6 +9,7 @@ from tolman.cli import flags
 from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json
 from tolman.cli.flags import Text
 from tolman.cli.values import number_option, parse_value
+from tolman.training.setup.tracking import meanings
 
 if TYPE_CHECKING:
     from tolman.training.run import Run
@@ -47,6 +48,8 @@ def resume(
     env: Annotated[
         Text, typer.Option("--env", metavar="ENV", help="Where its code is now.")
     ] = None,
+    against: flags.Against = None,
+    scenarios: flags.Scenarios = None,
     drop_failed_episodes: flags.DropFailedEpisodes = None,
     ray: flags.Ray = None,
     as_json: JsonFlag = False,
@@ -55,8 +58,9 @@ def resume(
     total = None if steps is None else parse_value(steps)
     with only_results_on_stdout():
         resumed = tolman.resume(
-            run, steps=total, env=env, drop_failed_episodes=drop_failed_episodes, ray=ray
-        )
+            run, steps=total, env=env, against=against, scenarios=scenarios,
+            drop_failed_episodes=drop_failed_episodes, ray=ray,
+        )  # fmt: skip
     _report(resumed, as_json)
 
 
@@ -74,15 +78,23 @@ def _report(trained: "Run | list[Run]", as_json: bool) -> None:
 
 def _totals(run: "Run") -> dict[str, Any]:
     row = _last_row(run)
-    return {"run": str(run.path), "steps": row["steps"], "seconds": row["seconds"]}
+    judged = {k: x for k, x in row.items() if k.startswith(("against_", "difference"))}
+    return {"run": str(run.path), "steps": row["steps"], "seconds": row["seconds"], **judged}
 
 
 def _summary(run: "Run") -> str:
     row = _last_row(run)
-    means = [f"{k.removeprefix('eval_')} {x:.5g}" for k, x in row.items() if k.startswith("eval_")]
+    known = meanings(run._options(for_training=False).track)
+    means = [_figure(row, k.removeprefix("eval_"), known) for k in row if k.startswith("eval_")]
     last = f" Last evaluation: {', '.join(means)}." if means else ""
     more = f", and {run.evaluation_steps:,} for evaluation," if run.evaluation_steps else ""
     return f"{run.path}: {row['steps']:,} steps{more} in {row['seconds']:.1f} s.{last}"
+
+
+def _figure(row: dict[str, Any], name: str, known: dict[str, str]) -> str:
+    against = f" against {row[key]:.5g}" if (key := f"against_{name}") in row else ""
+    meaning = f" ({known[name]})" if name in known else ""
+    return f"{name} {row[f'eval_{name}']:.5g}{against}{meaning}"
 
 
 def _last_row(run: "Run") -> dict[str, Any]:

@@ -38,6 +38,15 @@ def parse_value(text: str) -> Any:
     return text
 
 
+def parse_track(pairs: Iterable[str] | None) -> dict[str, Any]:
+    """`--track level=min --track level=max` means `--track level=min,max`."""
+    parsed: dict[str, Any] = {}
+    for pair in pairs or ():
+        for key, how in parse_pairs("--track", [pair]).items():
+            parsed[key] = f"{parsed[key]},{how}" if parsed.get(key, how) != how else how
+    return parsed
+
+
 def parse_pairs(flag: str, pairs: Iterable[str] | None) -> dict[str, Any]:
     parsed = {}
     for pair in pairs or ():

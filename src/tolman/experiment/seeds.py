@@ -116,6 +116,7 @@ def _script_objects(spec: RunSpec) -> dict[str, Any]:
         return any(isinstance(x, str) and x.startswith("__main__:") for x in leaves(value))
 
     named = {name: x for name, x in spec.options if not isinstance(x, dict)}
+    named.pop("start_from", None)  # No process needs it once the runs are written.
     objects = {name: tree_map(resolve, x) for name, x in named.items() if is_in_script(x)}
     table = spec.to_config({})
     is_agent_in_script = is_in_script([table["algorithm"], table["agent"]])

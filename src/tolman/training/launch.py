@@ -73,5 +73,7 @@ def _train_to_end(trainer: Trainer, progress: bool) -> None:
         except BaseException:
             say(f"Stopped at step {trainer.saved_steps:,}. Go on with: {command}")
             raise
+        if progress and trainer.verdict is not None and not trainer.is_running:
+            say(trainer.verdict)
         if trainer.is_running:
             say(f"Stopped at step {trainer.saved_steps:,}. Go on with: {command}")

@@ -16,7 +16,12 @@ from tolman.training.terminal import SafeStream, is_terminal, say
 
 Show = Callable[[Mapping[str, Any]], None]
 
-_SHOWN = {"episode_return": "return", "eval_return": "evaluation", "eval_success": "success"}
+_SHOWN = {
+    "episode_return": "return",
+    "eval_return": "evaluation",
+    "against_return": "against",
+    "eval_success": "success",
+}
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_LINES = 40  # For evaluations, of which many seeds have hundreds.
 

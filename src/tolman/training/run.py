@@ -15,10 +15,15 @@ from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import expanded, newest
 from tolman.runtime.io.policy_file import load_policy, save_policy
 from tolman.runtime.policy import Actor, Policy
-from tolman.training.evaluation.play import EvaluationOptions, play
+from tolman.training.evaluation.play import EPISODES, EvaluationOptions, play
 from tolman.training.evaluation.result import Evaluation
+from tolman.training.evaluation.rules import find_player
+from tolman.training.random_streams import Stream
 from tolman.training.setup import config
-from tolman.training.setup.options import RunOptions
+from tolman.training.setup.options import Default, RunOptions
+from tolman.training.setup.players import PlayerLike
+from tolman.training.setup.scenarios import ScenariosLike
+from tolman.training.setup.tracking import Tracked
 from tolman.training.storage.folder import STOPPED, Folder
 from tolman.training.types import EnvLike, PathLike, WrapperLike
 
@@ -70,29 +75,37 @@ class Run:
         return Actor(self._with_torso(load_policy(self._policy_file(which))[0]), seed)
 
     def evaluate(
-        self, episodes: int = 100, *, seed: int = 0, which: Which = "latest",
+        self, episodes: int = EPISODES, *, seed: int = 0, which: Which = "latest",
         env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None,
-        wrappers: Sequence[WrapperLike] | None = None, max_steps: int | None = None,
+        wrappers: Sequence[WrapperLike] | None = None,
+        against: PlayerLike | Literal[False] | None = None,
+        scenarios: ScenariosLike | None = None, track: Tracked | None = None, trace: bool = False,
+        ignore_keys: Sequence[str] | None = None, max_steps: int | None = None,
         render: bool = False, paths: PathLike | None = None, video: PathLike | None = None,
     ) -> Evaluation:  # fmt: skip
-        """Play fresh episodes on the validation environment, or on `env`.
+        """Play fresh episodes on the validation environment, or on `env`, as `tolman.evaluate` does.
 
         `env_args` are laid over the validation environment's; with another `env`, they stand
-        alone. The run's wrappers apply unless `wrappers` says otherwise. On a maze, `paths` names
-        a PNG file to draw the first episodes in. `video` names an MP4 or GIF file for all of them.
+        alone. `track` is laid over the run's. The run's `wrappers`, `ignore_keys` and `against`
+        apply unless you give others, and so do its `scenarios` unless you give `episodes` or `env`.
+        `against=False` plays the policy alone.
         """
-        options = self._options(for_training=False).replace(drop_failed_episodes=False)
+        options = self._options(for_training=False)
         options = options if env is None else _with_eval_env(options, env, env_args)
         options = options.replace(
             eval_env_args=options.eval_env_args | {**(env_args or {})},
             wrappers=options.wrappers if wrappers is None else wrappers,
+            ignore_keys=options.ignore_keys if ignore_keys is None else ignore_keys,
         )
-        limit = options.eval_max_steps if max_steps is None else max_steps
-        files = {"paths": paths, "video": video}
-        how = EvaluationOptions(
-            episodes=episodes, seed=seed, track=options.track, max_steps=limit, **files
-        )
-        return play(self.actor(which).policy, _eval_source(options, how.render_mode(render)), how)
+        if scenarios is None and env is None and isinstance(episodes, Default):
+            config.require_given("scenarios", scenarios := options.scenarios)
+        how = EvaluationOptions.of(
+            episodes, seed=seed, track=track or {}, scenarios=scenarios, trace=trace, paths=paths,
+            video=video, max_steps=options.eval_max_steps if max_steps is None else max_steps,
+            against=_own_rival(options.against) if against is None else against or None,
+        )  # fmt: skip
+        how = how.replace(track=options.track | how.track)
+        return play(self.actor(which), _eval_source(options, how.render_mode(render)), how)
 
     def export(self, path: PathLike, which: Which = "latest", *, bundle: bool = False) -> Path:
         """Write the policy: as `.npz`, which `tolman.load` opens with NumPy alone; as `.onnx`; or
@@ -117,6 +130,16 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def _validate(self, player: PlayerLike) -> Evaluation:
+        """Have another player play the episodes that this run's evaluations do."""
+        options = self._options(for_training=False)
+        config.require_given("scenarios", options.scenarios)
+        how = EvaluationOptions(
+            episodes=options.eval_episodes, seed=options.seed, stream=Stream.VALIDATION,
+            track=options.track, scenarios=options.scenarios, max_steps=options.eval_max_steps,
+        )  # fmt: skip
+        return play(player, _eval_source(options, None), how)
 
     def _has_stopped(self) -> bool:
         """Whether its callback or its `target_return` has ended it, and it was saved there."""
@@ -153,7 +176,8 @@ class Run:
         table = {k: x for k, x in self.config.items() if k not in ("algorithm", "agent", "record")}
         options = config.options_from(table, {k: x for k, x in self._given.items() if k != "agent"})
         for name, value in options if for_training else ():
-            config.require_given(name, value)
+            if name != "start_from":  # The first checkpoint holds all that came of it.
+                config.require_given(name, value)
         return options
 
     def _record(self) -> dict[str, Any]:
@@ -168,6 +192,18 @@ class Run:
         if "agent" in self._given:
             return self._given["agent"]
         return config.stored_agent(self.config | {"agent": self._table("agent")}, {})
+
+
+def _own_rival(recorded: object) -> object:
+    """The run's `against`, if it can still be found. The policy can be evaluated without it."""
+    try:
+        config.require_given("against", recorded)
+        if recorded is not None:
+            find_player(recorded)
+    except TolmanError as error:
+        warn(f"The policy is not judged against what the run was: {error}")
+        return None
+    return recorded
 
 
 def _with_eval_env(
@@ -207,4 +243,4 @@ def _eval_source(options: RunOptions, render_mode: str | None) -> EnvSource:
         "env_args", ({} if is_separate else options.env_args) | options.eval_env_args
     )
     config.require_given("wrappers", options.wrappers)
-    return options.eval_source(render_mode)
+    return options.replace(drop_failed_episodes=False).eval_source(render_mode)

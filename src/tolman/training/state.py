@@ -22,6 +22,7 @@ from tolman.training.evaluation.episodes import Episodes
 from tolman.training.loops.loop import Loop, diverged, on_host
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.setup.options import RunOptions
+from tolman.training.setup.tracking import statistics
 from tolman.training.storage.checkpoints import from_arrays, to_arrays
 from tolman.training.storage.folder import Checkpoint
 from tolman.training.storage.metrics import Row
@@ -61,6 +62,13 @@ class Counters:
     unlogged: list[dict[str, int | float]] = field(default_factory=list)
     """An even sample of the rows since the last one that was logged, for a run that ends early."""
     dropped_episodes: Total = 0
+    against_episodes: Total = 0
+    """The most validation episodes that `against` has played."""
+
+    @property
+    def is_evaluated(self) -> bool:
+        """Whether the latest evaluation is of the policy as it is now."""
+        return bool(self.evaluation) and self.evaluated_steps == self.steps
 
     def keep_unlogged(self, row: Row) -> None:
         stride = 1 << (self.iteration // _UNLOGGED_ROWS).bit_length()
@@ -129,7 +137,8 @@ class TrainState:
         if self._options.drop_failed_episodes:
             row["dropped_episodes"] = counters.dropped_episodes
         if counters.episodes and not had_episodes:
-            for key in (key for key in self._options.track if f"episode_{key}" not in row):
+            tracked = statistics(self._options.track).items()
+            for key in dict.fromkeys(x.key for name, x in tracked if f"episode_{name}" not in row):
                 warn(f"track names {key!r}, but the first episodes' info never had that key.")
         return row
 

@@ -20,10 +20,12 @@ from tolman.training.auto.diagnosis import diagnose
 from tolman.training.callback import Callback, Progress, with_global_callback
 from tolman.training.dropped_episodes import column_without_failed, means_without_failed
 from tolman.training.evaluation.evaluator import Evaluator
+from tolman.training.evaluation.judgement import judgement
 from tolman.training.evaluation.result import Evaluation, is_no_worse
 from tolman.training.interrupts import interruptible
 from tolman.training.loops.memory import explaining_lack_of_memory, frozen_heap
 from tolman.training.setup.spec import RunSpec
+from tolman.training.setup.tracking import meanings
 from tolman.training.state import TrainState
 from tolman.training.storage.folder import STOPPED, Folder
 from tolman.training.storage.metrics import Row
@@ -45,6 +47,8 @@ class Trainer:
         self.counters, self.is_running, self._restarts = state.counters, True, 0
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
         self._started_at = self._saved_at - self.counters.seconds
+        self.verdict: str | None = None
+        """What the latest evaluation says about the policy and `against`."""
 
     def iterations(self, stop: Sized) -> Generator[Row, None, None]:
         """Train, and give each iteration's metrics, until the run is over or `stop` is not empty.
@@ -66,7 +70,7 @@ class Trainer:
         finally:
             self._log_unfinished()
             self.folder.restore_set_aside()
-            self.folder.save_curve()
+            self.folder.save_curve(meanings(self.options.track))
 
     def save(self) -> None:
         """Write a checkpoint and the latest policy."""
@@ -94,11 +98,13 @@ class Trainer:
         """Evaluate, call the callback and log the row, whichever are due."""
         options, counters = self.options, self.counters
         goes_on, logged = counters.steps < options.steps, {}
-        is_due = self._has_passed(options.eval_every) and not self._evaluator.only_at_end
+        is_start = not counters.iteration  # A run that starts from something reports that first.
+        is_due = self._has_passed(options.eval_every) or (is_start and bool(options.eval_every))
+        is_due &= not self._evaluator.only_at_end
         is_evaluated = is_due and (not goes_on or self._evaluator.is_affordable(counters))
         if is_evaluated:
             goes_on &= not self._evaluate(is_last=not goes_on)
-        if self._callback is not None:
+        if self._callback is not None and not is_start:
             progress = self._call(self._callback, self._with_seconds(row) | counters.evaluation)
             goes_on, logged = goes_on and not progress._stopped, progress._logged
         if not goes_on and not is_evaluated and options.eval_every:
@@ -106,7 +112,7 @@ class Trainer:
             self._evaluate(is_last=True)
         is_early = not goes_on and counters.steps < options.steps
         row = self._with_seconds(row) | logged | ({STOPPED: 1} if is_early else {})
-        if is_evaluated or logged or not goes_on or self._has_passed(options.log_every):
+        if is_evaluated or is_start or logged or not goes_on or self._has_passed(options.log_every):
             cost = {"evaluation_steps": counters.evaluation_steps}
             self._log(row | counters.evaluation | cost if is_evaluated else row)
             counters.unlogged = []
@@ -126,11 +132,14 @@ class Trainer:
         A report that an error cut short is begun again, but its evaluation is not repeated.
         """
         options, counters = self.options, self.counters
-        if counters.evaluated_steps != counters.steps:
+        if not counters.is_evaluated:
             with interruptible():
                 result = self._evaluator.evaluate(self.state.deployed_policy(), counters, is_last)
             means = means_without_failed(result)
             counters.evaluation = {f"eval_{name}": value for name, value in means.items()}
+            if result.against is not None:
+                metrics, self.verdict = judgement(result, options.ranking)
+                counters.evaluation |= metrics
             self._keep_if_best(result, means)
             counters.evaluated_steps = counters.steps
             if self.spec.auto is not None and counters.steps >= options.steps and "return" in means:

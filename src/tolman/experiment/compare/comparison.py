@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ import numpy as np
 from tolman.core.settings import Settings
 from tolman.experiment.compare.groups import RunGroup, find_groups, metric_names, require_metric
 from tolman.experiment.compare.methods import common_tasks, differing_settings, methods_of
+from tolman.experiment.compare.rivals import Judgement, Rival
 from tolman.experiment.compare.statistics import interquartile_mean, probability_of_improvement
 from tolman.runtime.errors import TolmanError
 from tolman.training.setup.options import Ranking, Steps
 from tolman.training.types import PathLike
 
 ENOUGH_SEEDS = 5
-_CHANGE_THE_TASK = ("env_args", "eval_env_args", "wrappers")
+_CHANGE_THE_TASK = ("env_args", "eval_env_args", "wrappers", "scenarios")
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,28 @@ class Comparison:
     warnings: list[str]
     lower_is_better: bool = False
     """Whether `improvement` counts a lower score as a win."""
+    against: list[Judgement] = field(default_factory=list)
+    """With `against`, for each group on each task: its `name`, the two players' `mean` and
+    `against_mean`, their paired `difference`, and a `sentence` that says whether it is a win."""
+    meaning: str | None = None
+    """What the metric is, if it is a tracked figure."""
 
 
 class _ScoredAt(Settings):
     steps: Steps | None
 
 
-def compare_runs(paths: Iterable[PathLike], metric: str | None, steps: float | None) -> Comparison:
-    return compare_groups(find_groups(paths), metric, steps)
+def compare_runs(
+    paths: Iterable[PathLike], metric: str | None, steps: float | None, rival: Rival | None = None
+) -> Comparison:
+    return compare_groups(find_groups(paths), metric, steps, rival)
 
 
-def compare_groups(groups: list[RunGroup], metric: str | None, steps: float | None) -> Comparison:
+def compare_groups(
+    groups: list[RunGroup], metric: str | None, steps: float | None, rival: Rival | None = None
+) -> Comparison:
+    if rival is not None and steps is not None:
+        raise TolmanError("against plays each run's latest policy. Leave steps out.")
     methods, at = methods_of(groups), _ScoredAt(steps=steps).steps
     tasks = common_tasks(methods)
     metric, sign = _ranking(groups, metric)
@@ -68,7 +80,10 @@ def compare_groups(groups: list[RunGroup], metric: str | None, steps: float | No
             points.items(), shown, ranked, differing_settings(list(methods.values())), strict=True
         )
     ]
-    return Comparison(metric, tasks, rows, list(_warnings(groups, points, rows, metric)), sign < 0)
+    warnings = list(_warnings(groups, points, rows, metric))
+    meaning = groups[0].meanings.get(re.sub("^(eval|episode)_", "", metric))
+    against = [] if rival is None else [rival.judge(x, Ranking(metric, sign)) for x in groups]
+    return Comparison(metric, tasks, rows, warnings, sign < 0, against, meaning)
 
 
 def _ranking(groups: list[RunGroup], asked: str | None) -> Ranking:

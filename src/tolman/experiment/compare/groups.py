@@ -12,6 +12,7 @@ from tolman.runtime.io.files import expanded
 from tolman.training.run import Run
 from tolman.training.setup.config import differences, with_defaults
 from tolman.training.setup.options import Ranking, RunOptions
+from tolman.training.setup.tracking import meanings
 from tolman.training.storage.folder import SEED, Folder
 from tolman.training.storage.metrics import Row
 from tolman.training.types import PathLike
@@ -37,6 +38,8 @@ class RunGroup:
     curves: list[list[Row]]
     seeds: list[Any]
     unfinished: int
+    runs: list[Run]
+    """One for each of `curves`."""
 
     @property
     def task(self) -> str:
@@ -48,8 +51,13 @@ class RunGroup:
     @property
     def minimised(self) -> str | None:
         """The metric that its `best_by` names with a minus sign, if any."""
-        key, sign = Ranking.parse(str(self.settings["best_by"]), self.settings["track"])
+        key, sign = Ranking.parse(str(self.settings["best_by"]), self.meanings)
         return f"eval_{key}" if sign < 0 else None
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """The names of its tracked figures, and what each is."""
+        return meanings(self.settings["track"])
 
     def has(self, metric: str) -> bool:
         return any(metric in row for curve in self.curves for row in curve)
@@ -123,4 +131,4 @@ def _read_group(root: Path, parent: Path | None, runs: list[Run]) -> RunGroup:
     unfinished = sum(not run._has_stopped() for run in short)
     name = first if len(runs) == 1 else parent or f"{first} and {len(runs) - 1} more"
     seeds = [run.config.get("seed") for run in curves]
-    return RunGroup(str(name), root, settings, list(curves.values()), seeds, unfinished)
+    return RunGroup(str(name), root, settings, list(curves.values()), seeds, unfinished, [*curves])

@@ -13,7 +13,7 @@ from tolman.charts.bands import band_chart
 from tolman.charts.files import require_picture, save_figure
 from tolman.experiment.compare.comparison import Comparison
 from tolman.experiment.compare.groups import RunGroup, metric_names, require_metric
-from tolman.experiment.compare.tables import Table, heading, tables
+from tolman.experiment.compare.tables import Table, heading, tables, verdicts
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
 from tolman.training.storage.folder import STOPPED
@@ -21,8 +21,9 @@ from tolman.training.storage.folder import STOPPED
 Axis = Literal["steps", "seconds"]
 
 _LABELS = {"steps": "environment steps", "seconds": "seconds"}
-_RETURNS = ["eval_return", "episode_return", "eval_success"]
+_RETURNS = ["eval_return", "difference", "episode_return", "eval_success"]
 _COUNTS = ("steps", "seconds", "iteration", "episodes", "updates", STOPPED)
+_UNDRAWN = ("against_", "difference_", "clone_")
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -51,7 +52,7 @@ _KEY = (
 
 
 def write_plot(groups: list[RunGroup], metrics: Sequence[str], axis: Axis, path: Path) -> None:
-    """By default, the returns and then every other metric."""
+    """By default, the tracked figures, the returns, and then every other metric."""
     require_picture(path)
     returns, diagnostics = _split(groups, metrics)
     save_figure(_chart(groups, returns + diagnostics, axis), path)
@@ -66,7 +67,8 @@ def write_page(
     if comparison is not None:
         parts += [f'<p class="warning">{escape(text)}</p>' for text in comparison.warnings]
         scores, *others = map(_table, tables(comparison))
-        parts += [scores, _KEY, *(f"<h2>Settings that differ</h2>{x}" for x in others)]
+        parts += [scores, _KEY, *(f"<p>{escape(x)}</p>" for x in verdicts(comparison))]
+        parts += [f"<h2>Settings that differ</h2>{x}" for x in others]
     returns, diagnostics = _split(groups, metrics)
     sections: list[tuple[str, list[str], Axis]] = [
         ("By steps", returns, "steps"),
@@ -85,18 +87,36 @@ def _split(groups: list[RunGroup], metrics: Sequence[str]) -> tuple[list[str], l
         require_metric(metric, groups)
     if metrics:
         return list(dict.fromkeys(metrics)), []
-    known = [name for name in metric_names(groups) if name not in _COUNTS]
-    returns = [name for name in _RETURNS if name in known]
+    known = [x for x in metric_names(groups) if x not in _COUNTS and not x.startswith(_UNDRAWN)]
+    evaluated, trained = ([f"{x}_{y}" for y in _meanings(groups)] for x in ("eval", "episode"))
+    ordered = dict.fromkeys([*evaluated, *_RETURNS, *trained])
+    returns = [name for name in ordered if name in known]
     if not known:
         raise TolmanError("These runs have nothing to draw yet. Wait for an episode to end.")
     return returns, [name for name in known if name not in returns]
 
 
 def _chart(groups: list[RunGroup], metrics: list[str], axis: Axis) -> Figure:
-    panels = {metric: [group.series(metric, axis) for group in groups] for metric in metrics}
+    panels, against = {}, {}
+    for metric in metrics:
+        kind, _, name = metric.partition("_")
+        meaning = _meanings(groups).get(name) if kind in ("eval", "episode") else None
+        meaning = "eval_return minus against's" if metric == "difference" else meaning
+        title = metric if meaning is None else f"{metric}\n{meaning}"
+        panels[title] = [group.series(metric, axis) for group in groups]
+        if kind in ("eval", "episode"):
+            against[title] = [group.series(f"against_{name}", axis) for group in groups]
     counts = [len(group.curves) for group in groups]
     names = [f"{x.name} ({n} seed{'s' * (n > 1)})" for x, n in zip(groups, counts, strict=True)]
-    return band_chart(panels, names, _LABELS[axis])
+    return band_chart(panels, names, _LABELS[axis], against)
+
+
+def _meanings(groups: list[RunGroup]) -> dict[str, str]:
+    """Where the groups reduce one key in different ways, all of them are named."""
+    found: dict[str, dict[str, None]] = {}
+    for name, meaning in (pair for group in groups for pair in group.meanings.items()):
+        found.setdefault(name, {})[meaning] = None
+    return {name: ", or ".join(each) for name, each in found.items()}
 
 
 def _image(figure: Figure, description: str) -> str:

@@ -9,11 +9,14 @@ from tolman.experiment.compare.statistics import Estimate
 
 Table = list[list[str]]
 
+_WIDEST = 300  # A list of scenarios can fill many pages.
+
 
 def heading(comparison: Comparison) -> str:
     scaled = ", each scaled from its worst run to its best" * (len(comparison.tasks) > 1)
     lower = f" (a lower {comparison.metric} is better)" * comparison.lower_is_better
-    return f"{comparison.metric} on {', '.join(comparison.tasks)}{scaled}{lower}"
+    meaning = f", the {comparison.meaning}," if comparison.meaning else ""
+    return f"{comparison.metric}{meaning} on {', '.join(comparison.tasks)}{scaled}{lower}"
 
 
 def tables(comparison: Comparison) -> list[Table]:
@@ -28,6 +31,10 @@ def tables(comparison: Comparison) -> list[Table]:
     return [scores, [["setting", *(row["name"] for row in rows)], *lines]] if lines else [scores]
 
 
+def verdicts(comparison: Comparison) -> list[str]:
+    return [f"{judgement['name']}: {judgement['sentence']}" for judgement in comparison.against]
+
+
 def _cells(estimate: dict[str, float] | None, style: str) -> list[str]:
     if estimate is None:
         return ["", ""]
@@ -38,4 +45,5 @@ def _cells(estimate: dict[str, float] | None, style: str) -> list[str]:
 def _text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return "–" if value is None else value
-    return json.dumps(value, default=str, ensure_ascii=False)
+    text = json.dumps(value, default=str, ensure_ascii=False)
+    return text if len(text) <= _WIDEST else f"{text[:_WIDEST]}…"

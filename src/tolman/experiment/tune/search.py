@@ -20,7 +20,8 @@ from tolman.training.interrupts import deferred_signals, last_line
 from tolman.training.run import Run
 from tolman.training.setup import config
 from tolman.training.setup.build import dry_run
-from tolman.training.setup.options import RunOptions, absolute
+from tolman.training.setup.options import RunOptions
+from tolman.training.setup.players import absolute
 from tolman.training.setup.spec import RunSpec
 from tolman.training.storage.folder import STUDY, Folder, folder_chooser
 from tolman.training.terminal import say

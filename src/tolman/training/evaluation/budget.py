@@ -18,6 +18,10 @@ class Budget:
     longest: float
     """How long one can be, as far as is known."""
 
+    def for_first(self) -> tuple[int, float]:
+        """The episodes and steps of an evaluation before any learning, which is never skipped."""
+        return self.episodes, self.total / _LEAST_EVALUATIONS
+
     def for_last(self) -> tuple[int, float]:
         """The episodes and steps of the last evaluation, which may use all that is left."""
         return self.episodes, self.total - self.spent

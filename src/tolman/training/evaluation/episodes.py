@@ -1,6 +1,5 @@
 """From steps to episodes: returns, lengths and tracked values, in any stretch of `[T, N]` steps."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from tolman.envs.pools.validation import SUCCESS
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import same_form, tree_map
-from tolman.training.setup.options import Reduction
+from tolman.training.setup.tracking import Reduction, Tracked, statistics
 
 
 class Steps(NamedTuple):
@@ -23,13 +22,9 @@ class Steps(NamedTuple):
 class Episodes:
     """Holds, for each of `size` environments, the part of an episode that has been seen so far."""
 
-    def __init__(self, size: int, track: Mapping[str, Reduction]) -> None:
-        self._how: dict[str, Reduction] = {
-            "return": "sum",
-            "length": "sum",
-            SUCCESS: "last",
-            **track,
-        }
+    def __init__(self, size: int, track: Tracked) -> None:
+        always = statistics({"return": "sum", "length": "sum", SUCCESS: "last"})
+        self._how = always | statistics(track)
         self.open = {name: np.zeros((2, size)) for name in self._how}
         """For each name, the value so far and how many steps it covers."""
 
@@ -50,9 +45,9 @@ class Episodes:
         is_open = last_rows % len(ended) == len(ended) - 1
         series = {**steps.tracked, "return": steps.reward, "length": steps.valid}
         finished = {}
-        for name, how in self._how.items():
-            counted = steps.valid & ~np.isnan(series[name])
-            values = np.vstack([self.open[name][0], series[name], np.zeros(size)]).T.ravel()
+        for name, (key, how) in self._how.items():
+            counted = steps.valid & ~np.isnan(series[key])
+            values = np.vstack([self.open[name][0], series[key], np.zeros(size)]).T.ravel()
             counts = np.vstack([self.open[name][1], counted, np.zeros(size)]).T.ravel()
             value, count = _reduce(how, values, counts > 0, starts), np.add.reduceat(counts, starts)
             self.open[name] = np.stack([value[is_open], count[is_open]])

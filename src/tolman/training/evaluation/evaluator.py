@@ -11,8 +11,8 @@ from tolman.runtime.errors import warn
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree
 from tolman.training.evaluation.budget import Budget
-from tolman.training.evaluation.result import Evaluation
-from tolman.training.evaluation.rules import Rule
+from tolman.training.evaluation.result import Evaluation, judged
+from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.evaluation.runner import SIDE_BY_SIDE, STEP_LIMIT, EpisodeRunner
 from tolman.training.random_streams import Stream, first_episode_seed
 from tolman.training.setup.copies import trial_of
@@ -38,11 +38,15 @@ class Evaluator:
         self.only_at_end = is_one_instance or (is_one_simulator and not options.workers)
         """Whether evaluating would disturb training, because both use the one simulator."""
         self._runner: EpisodeRunner | None = None
+        self._rival = None if options.against is None else find_player(options.against)
+        self._against: Evaluation | None = None
         self._own_share = 1 - 2 * _BASELINE_SHARE * plays_baselines
         if options.eval_every:
             if not is_shared:
                 self._source.read_like(training.spaces)
             require_same_spaces(training.spaces, self._source.spaces, "the validation environment")
+            if isinstance(self._rival, Policy):
+                require_same_spaces(self._rival.network.spaces, training.spaces, "against's policy")
             if is_one_instance:
                 cure = "Give a factory, or an eval_env."
                 warn(f"{training.name} is evaluated only at the end. {cure}")
@@ -50,12 +54,30 @@ class Evaluator:
 
     def is_affordable(self, counters: "Counters") -> bool:
         """Whether the budget leaves room for an evaluation now, before the run's last one."""
-        is_done = counters.evaluated_steps == counters.steps
-        return is_done or self._plan(counters, is_last=False) is not None
+        return counters.is_evaluated or self._plan(counters, is_last=False) is not None
 
     def evaluate(self, policy: Policy, counters: "Counters", is_last: bool) -> Evaluation:
         """Its steps are added to `counters`, with those of the trial of the copies."""
-        return self._play(policy, counters, *self._plan(counters, is_last) or (1, 0))
+        episodes, allowance = self._plan(counters, is_last) or (1, 0)
+        if self._rival is None:
+            return self._play(policy, counters, episodes, allowance)
+        shares = 2 if counters.against_episodes < episodes else 1
+        result = self._play(policy, counters, episodes, allowance / shares)
+        return judged(result, self._play_against(self._rival, counters, len(result.returns)))
+
+    def _play_against(self, rival: Policy | Rule, counters: "Counters", count: int) -> Evaluation:
+        """The episodes never change, so they are played again only to add more.
+
+        No checkpoint holds the result, because a resume may be given another rule. Playing them
+        again after a resume is not counted, so the budget goes on as in an unbroken run.
+        """
+        if self._against is None or len(self._against.returns) < count:
+            spent = counters.evaluation_steps
+            self._against = self._play(rival, counters, count, math.inf)
+            if count <= counters.against_episodes:
+                counters.evaluation_steps = spent
+            counters.against_episodes = max(count, counters.against_episodes)
+        return self._against
 
     def baseline(
         self, rule: Callable[..., Tree], counters: "Counters", last: Evaluation
@@ -99,7 +121,7 @@ class Evaluator:
         return EpisodeRunner(
             source, first_episode_seed(options.seed, Stream.VALIDATION),
             max(1, min(size, options.eval_episodes)), options.tracked, options.eval_max_steps,
-            workers, options.worker_timeout,
+            workers, options.worker_timeout, options.scenarios,
         )  # fmt: skip
 
     def _plan(self, counters: "Counters", is_last: bool) -> tuple[int, float] | None:
@@ -119,7 +141,9 @@ class Evaluator:
             int(self._own_share * options.eval_budget * steps),
             self._spent(counters), options.eval_episodes, usual, width * min(limits, default=usual),
         )  # fmt: skip
-        return budget.for_last() if is_last else budget.at(counters.steps / options.steps)
+        if is_last or not counters.iteration:
+            return budget.for_last() if is_last else budget.for_first()
+        return budget.at(counters.steps / options.steps)
 
     def _spent(self, counters: "Counters") -> int:
         return counters.evaluation_steps or self._trial_steps

@@ -1,23 +1,28 @@
 """Evaluating a policy's best actions, or a hand-written rule, on episodes that seeds fix."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator
 
 from tolman.core.settings import Count, Seed, Settings
 from tolman.envs.source import EnvSource
+from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import warn
 from tolman.runtime.policy import Policy
 from tolman.training.evaluation.paths import Paths
-from tolman.training.evaluation.result import Evaluation
-from tolman.training.evaluation.rules import Rule
+from tolman.training.evaluation.result import Evaluation, judged
+from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.evaluation.runner import SIDE_BY_SIDE, EpisodeRunner
 from tolman.training.evaluation.video import VideoWriter
 from tolman.training.random_streams import Stream, first_episode_seed
-from tolman.training.setup.options import Track, absolute
+from tolman.training.setup.options import Default
+from tolman.training.setup.players import PlayerLike, absolute, as_option
+from tolman.training.setup.scenarios import episodes_with, read_scenarios
+from tolman.training.setup.tracking import Track, statistics
+
+EPISODES = Default(100)
 
 
 class EvaluationOptions(Settings):
@@ -27,35 +32,71 @@ class EvaluationOptions(Settings):
     seed: Seed
     max_steps: Count | None = None
     track: Track = {}  # noqa: RUF012
+    against: Annotated[Any, BeforeValidator(as_option)] = None
+    scenarios: Annotated[Any, BeforeValidator(read_scenarios)] = None
+    trace: bool = False
     paths: Annotated[Path | None, BeforeValidator(absolute)] = None
     video: Annotated[Path | None, BeforeValidator(absolute)] = None
+    stream: Stream = Stream.TEST
+
+    @classmethod
+    def of(cls, episodes: int, **others: object) -> Self:
+        """Scenarios decide the number of episodes, unless that was given too."""
+        options = cls(episodes=episodes, **others)
+        if options.scenarios is None:
+            return options
+        asked = None if isinstance(episodes, Default) else options.episodes
+        return options.replace(episodes=episodes_with(options.scenarios, asked, "episodes"))
 
     def render_mode(self, in_window: bool) -> str | None:
         return "rgb_array" if self.video else "human" if in_window else None
 
 
-def play(
-    player: Policy | Callable[..., Any], source: EnvSource, options: EvaluationOptions
-) -> Evaluation:
-    """Episode number `i` is the same whoever plays it, so results can be paired.
+def play(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -> Evaluation:
+    """Episode number `i` is the same whoever plays it, so results can be paired."""
+    with closing(source):
+        player = find_player(as_option(given))
+        if options.against is None:
+            result = _play(player, source, options)
+        else:
+            result = _judge(player, find_player(options.against), source, options)
+    missing = [x.key for name, x in statistics(options.track).items() if name not in result.tracked]
+    for key in dict.fromkeys(missing):
+        warn(f"track names {key!r}, but the episodes' info never had that key.")
+    return result
 
-    An environment may keep state across resets, such as the next day of a data set. So one copy
-    plays all the episodes in order, unless the environment is known to keep none.
-    """
-    with closing(source), ExitStack() as stack:
+
+def _judge(
+    player: Policy | Rule, other: Policy | Rule, source: EnvSource, options: EvaluationOptions
+) -> Evaluation:
+    """Each player gets a new copy of the environment. Only the judged one is filmed or drawn."""
+    spaces = source.spaces
+    if isinstance(player, Policy):  # So that a mistake is found before the other has played.
+        source.read_like(player.network.spaces)
+        require_same_spaces(player.network.spaces, source.spaces, source.name)
+    source.spaces = spaces  # A rule sees the keys that a policy leaves out.
+    against = _play(other, source, options.replace(paths=None, video=None))
+    source.forget_first_env()
+    source.spaces = spaces
+    return judged(_play(player, source, options), against)
+
+
+def _play(player: Policy | Rule, source: EnvSource, options: EvaluationOptions) -> Evaluation:
+    """An environment may keep state across resets, such as the next day of a data set. So one copy
+    plays all the episodes in order, unless the environment is known to keep none."""
+    with ExitStack() as stack:
         if isinstance(player, Policy):
             source.read_like(player.network.spaces)
         is_batched = isinstance(player, Policy) and source.is_known_independent
         size = min(options.episodes, SIDE_BY_SIDE) if is_batched and not source.renders else 1
         asked: dict[Any, Path | None] = {Paths: options.paths, VideoWriter: options.video}
         recorders = [stack.enter_context(closing(x(source, y))) for x, y in asked.items() if y]
-        seed = first_episode_seed(options.seed, Stream.TEST)
-        runner = EpisodeRunner(source, seed, size, options.track, options.max_steps)
+        seed = first_episode_seed(options.seed, options.stream)
+        runner = EpisodeRunner(
+            source, seed, size, options.track, options.max_steps, scenarios=options.scenarios
+        )
         stack.enter_context(closing(runner))
-        player_or_rule = player if isinstance(player, Policy) else Rule(player)
-        result = runner.run(player_or_rule, options.episodes, recorders=recorders)
+        result = runner.run(player, options.episodes, recorders=recorders, trace=options.trace)
         for recorder in recorders:
             recorder.finish()
-    for key in options.track.keys() - result.tracked.keys():
-        warn(f"track names {key!r}, but the episodes' info never had that key.")
     return result

@@ -1,28 +1,37 @@
-"""A hand-written rule as a player."""
+"""A hand-written rule as a player, and finding the player that an option names."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from tolman.core.references import resolve
 from tolman.envs.inspection import accepts
 from tolman.envs.spaces import random_actions
 from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.io.files import newest
+from tolman.runtime.io.policy_file import load_policy
 from tolman.runtime.model.network import Proposal
+from tolman.runtime.policy import Actor, Policy
 from tolman.runtime.spaces import Spaces, member, read
 from tolman.runtime.trees import Tree, leaves, stack, tree_map
 from tolman.training.loops.acting import Stepper
+from tolman.training.setup.players import is_rule
+from tolman.training.storage.folder import Folder
 
 
 class Rule:
     """A rule sees one observation at a time, and the flat mask if it takes a second argument."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        if not callable(function):
-            cure = "Give an actor, or a function of obs."
+        if isinstance(function, type) and accepts(function, 0):  # From a command line.
+            function = function()
+        if not (accepts(function, 1) or accepts(function, 2)):
+            cure = "Give an actor, or a function of obs, or of obs and mask."
             raise TolmanError(f"Cannot evaluate {function!r:.60}. {cure}")
         parameters = list(inspect.signature(function).parameters.values())
         needed = [x.name for x in parameters[1:] if x.default is x.empty or x.name == "mask"]
@@ -57,6 +66,16 @@ class Rule:
         action = self._function(obs, mask) if self._takes_mask else self._function(obs)
         read(spaces.action, action, name="The rule's action")
         return tree_map(lambda leaf, x: np.asarray(x, leaf.dtype), spaces.action, action)
+
+
+def find_player(option: object) -> Policy | Rule:
+    """The player that `as_option` has named. A run's folder stands for its latest policy."""
+    if isinstance(option, (Actor, Policy)):
+        return option if isinstance(option, Policy) else option.policy
+    if isinstance(option, str) and not is_rule(option):
+        path = Path(option)
+        return load_policy(newest(Folder(path).policy) if path.is_dir() else path)[0]
+    return Rule(resolve(option))
 
 
 def _reset_of(function: object) -> Callable[[], object] | None:

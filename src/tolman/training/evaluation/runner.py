@@ -1,7 +1,8 @@
 """Plays whole episodes on a pool of environments, which it keeps for the next evaluation."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -13,12 +14,15 @@ from tolman.envs.spaces import require_same_spaces
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import SpaceError, warn
 from tolman.runtime.policy import Policy
-from tolman.runtime.trees import Tree, leaves, tree_map
+from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map
 from tolman.training.evaluation.episodes import Episodes, Steps
 from tolman.training.evaluation.result import Evaluation, from_columns
 from tolman.training.evaluation.rules import Rule
+from tolman.training.evaluation.scenarios import Scenarios, require_options
+from tolman.training.evaluation.traces import Tracer
 from tolman.training.loops.acting import stepper
-from tolman.training.setup.options import Reduction
+from tolman.training.setup.scenarios import Scenario
+from tolman.training.setup.tracking import Tracked, meanings
 
 if TYPE_CHECKING:
     from tolman.envs.pools.compiled import JaxPool
@@ -40,16 +44,20 @@ class Recorder(Protocol):
 
 
 class EpisodeRunner:
-    """Episode number `i` has the seed `seed + i`, in every evaluation.
+    """Episode number `i` has the seed `seed + i`, and any scenario `i`, in every evaluation.
 
     Each of `size` environments plays one episode in a round. Taking whichever episodes end first
     would favour the short ones.
     """
 
     def __init__(
-        self, source: EnvSource, seed: int, size: int, track: Mapping[str, Reduction],
+        self, source: EnvSource, seed: int, size: int, track: Tracked,
         max_steps: int | None, workers: int = 0, worker_timeout: float = WORKER_TIMEOUT,
+        scenarios: Sequence[Scenario] | None = None,
     ) -> None:  # fmt: skip
+        if scenarios:
+            require_options(source)
+        self._scenarios = Scenarios(scenarios, seed) if scenarios else None
         self._source, self._seed, self._track, self._max_steps = source, seed, track, max_steps
         self._opening = size, list(track), workers, worker_timeout
         self._pool: Pool | JaxPool | None = None
@@ -59,23 +67,33 @@ class EpisodeRunner:
 
     def run(
         self, player: Policy | Rule, episodes: int, allowance: float = math.inf,
-        recorders: Sequence[Recorder] = (),
+        recorders: Sequence[Recorder] = (), trace: bool = False,
     ) -> Evaluation:  # fmt: skip
         """Play `episodes`, or as many as fit in `allowance` steps, and at least one."""
         self._limit = _StepLimit(self._max_steps, self._source.time_limit)
         self.steps, rounds, played, cut = 0, [], 0, 0
-        pool = self._prepare(player)
+        pool, starts, self._tracer = self._prepare(player), [], Tracer() if trace else None
         while count := self._next_count(player, pool, episodes - played, allowance, played == 0):
             try:
                 pool, observations = self._reset(player, pool, played, count)
                 steps, unfinished = self._round(player, pool, observations, count, recorders)
             except SpaceError as error:
                 raise error.at(f"of {self._source.name}, in evaluation") from None
-            rounds.append(Episodes(count, self._track).add(self._limit.apply(steps, unfinished)))
+            steps = self._limit.apply(steps, unfinished)
+            rounds.append(Episodes(count, self._track).add(steps))
+            starts.append(self._sums(observations.obs, count))
+            if self._tracer is not None:
+                self._tracer.end_round(steps, played)
             played, cut = played + count, cut + int(unfinished.sum())
         if cut:
             self._limit.warn(cut, played)
-        return from_columns(tree_map(lambda *parts: np.concatenate(parts), *rounds))
+        if self._scenarios is not None:
+            self._scenarios.warn_of_unread(self._source.name)
+        return replace(
+            from_columns(_joined(rounds)), trace=self._tracer and self._tracer.trace(),
+            meanings=meanings(self._track), _is_rule=isinstance(player, Rule),
+            _starts=_joined(starts),
+        )  # fmt: skip
 
     def close(self) -> None:
         """Close the environments. Another `run` makes new ones."""
@@ -91,9 +109,20 @@ class EpisodeRunner:
                 require_same_spaces(player.network.spaces, self._source.spaces, self._source.name)
             for text in normalising.cautions(self._source.layers, is_policy and not statistics):
                 warn(text)
-            self._pool = self._source.open_pool(*self._opening)
+            self._pool = self._open_pool()
         self._pool.freeze_statistics(statistics)
         return self._pool
+
+    def _open_pool(self) -> "Pool | JaxPool":
+        if self._scenarios is None:
+            return self._source.open_pool(*self._opening)
+        return self._scenarios.open_pool(self._source, *self._opening)
+
+    def _sums(self, obs: Tree, count: int) -> dict[str, np.ndarray]:
+        """They show whether two players began alike, unless a wrapper rescales for each."""
+        if normalising.running(self._source.layers, normalising.OF_OBSERVATIONS):
+            return {}
+        return {k: x[:count].reshape(count, -1).sum(1, dtype=float) for k, x in named_leaves(obs)}
 
     def _next_count(
         self, player: Policy | Rule, pool: "Pool | JaxPool", left: int, allowance: float,
@@ -137,6 +166,8 @@ class EpisodeRunner:
             proposal, memory = act(*observations, memory, None)
             for recorder in recorders:
                 recorder.add(observations.obs, proposal.extras, playing)
+            if self._tracer is not None:
+                self._tracer.add(pool.spaces, observations.obs, proposal.action)
             observations, ends = pool.step(proposal.action)
             playing = playing if ends is None else playing & ~ends
             is_over = time == self._limit.steps or not playing.any()
@@ -182,6 +213,10 @@ class _StepLimit:
             f"{cut} of {played} evaluation episodes had not ended after {self.steps:,} steps, "
             f"and were cut.{'' if self._is_given else cure}"
         )
+
+
+def _joined(rounds: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return tree_map(lambda *parts: np.concatenate(parts), *rounds)
 
 
 def _first_episodes(steps: Steps) -> Steps:

@@ -35,6 +35,7 @@ from tolman.training.random_streams import Stream, first_episode_seed, random_st
 from tolman.training.run import Run
 from tolman.training.setup import config
 from tolman.training.setup.spec import RunSpec, read_like_stored
+from tolman.training.setup.tracking import meanings
 from tolman.training.state import TrainState
 from tolman.training.storage.folder import Folder
 from tolman.training.storage.logs import event_writer, metrics_log
@@ -79,7 +80,7 @@ def resumed_trainer(
         checkpoint = folder.load_checkpoint()
         if checkpoint is not None and checkpoint.steps >= options.steps:
             if not folder.curve.exists():
-                folder.save_curve()
+                folder.save_curve(meanings(options.track))
             yield None
             return
         source = source or stack.enter_context(closing(options.source(cluster)))

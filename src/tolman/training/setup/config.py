@@ -19,6 +19,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
 from tolman.runtime.trees import named_leaves, tree_map
 from tolman.training.setup.options import RunOptions
+from tolman.training.setup.players import OBJECT
 from tolman.training.setup.presets import agent_class, is_auto, make_agent
 from tolman.training.types import PathLike
 
@@ -26,9 +27,10 @@ FORMAT = 1
 SIZE_LIMIT = 2**20
 DEPTH_LIMIT = 32
 _LARGEST_ARGUMENT = 4000  # Past this many characters it is data, not a setting.
-_PYTHON = "$python"
+_LARGEST_SCENARIOS = SIZE_LIMIT // 4
 _FORMER_BEHAVIOUR = {"join_inputs": False}
 """The settings whose default is not what a run did that was stored before they existed."""
+_PLAYERS = ("start_from", "against")
 _ARGUMENTS = ("env_args", "eval_env_args")
 
 
@@ -82,11 +84,19 @@ def run_table(
     algorithm: str, options: RunOptions, agent: Any, record: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The whole of `config.toml`. `record` holds facts about the run that set nothing."""
-    table = {name: plain_setting(value) for name, value in options if value is not None}
+    table = {name: _plain_option(name, value) for name, value in options if value is not None}
     for name in _ARGUMENTS:
         table[name] = {key: _argument_or_name(x) for key, x in getattr(options, name).items()}
     settings = plain_setting(agent) if _has_fields(agent) else _by_name(agent)
     return {"algorithm": algorithm, **table, "agent": settings, "record": record}
+
+
+def _plain_option(name: str, value: Any) -> Any:
+    if name == "scenarios" and isinstance(value, tuple):
+        return _argument_or_name(list(value), _LARGEST_SCENARIOS)
+    if name in _PLAYERS and not isinstance(value, (str, dict)):  # A controller is no record.
+        return reference_to(value) or _by_name(value)
+    return plain_setting(value)
 
 
 def options_from(table: Mapping[str, Any], given: Mapping[str, Any]) -> RunOptions:
@@ -95,6 +105,8 @@ def options_from(table: Mapping[str, Any], given: Mapping[str, Any]) -> RunOptio
     for name in _ARGUMENTS:
         if isinstance(recorded := table.get(name, {}), dict):
             values[name] = {k: from_plain(x) for k, x in recorded.items()} | {**given.get(name, {})}
+    if isinstance(table.get("scenarios"), list) and "scenarios" not in given:
+        values["scenarios"] = from_plain(table["scenarios"])
     return RunOptions(**values)
 
 
@@ -166,7 +178,7 @@ def agree(first: Any, second: Any) -> bool:
 
 def require_given(name: str, recorded: Any) -> None:
     """Refuse a recorded option that still stands in for a Python object."""
-    marker = f"[{_PYTHON!r}]"
+    marker = f"[{OBJECT!r}]"
     for path, kind in named_leaves(recorded):
         if path.endswith(marker):
             raise TolmanError(
@@ -207,15 +219,15 @@ def _has_fields(value: Any) -> bool:
 
 
 def _by_name(value: Any) -> dict[str, str]:
-    return {_PYTHON: type(value).__name__}
+    return {OBJECT: type(value).__name__}
 
 
-def _argument_or_name(value: Any) -> Any:
+def _argument_or_name(value: Any, largest: int = _LARGEST_ARGUMENT) -> Any:
     try:
         plain = to_plain(value, for_toml=True)
     except (TypeError, RecursionError):
         return _by_name(value)
-    is_data = len(repr(plain)) > _LARGEST_ARGUMENT or _too_deep(plain, DEPTH_LIMIT - 2)
+    is_data = len(repr(plain)) > largest or _too_deep(plain, DEPTH_LIMIT - 2)
     is_text_lost = any(isinstance(x, str) and _encodable(x) != x for _, x in named_leaves(plain))
     return _by_name(value) if is_data or is_text_lost else plain
 

@@ -8,17 +8,18 @@ stored run that lacks an option takes its default, so the default must give the 
 `tolman --help` imports this module, so it imports neither JAX nor Gymnasium at its top.
 """
 
-import os
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tolman.core.settings import Count, Few, NonNegative, Positive, Seed, Settings, Total, Whole
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.runtime.io.files import expanded
+from tolman.training.setup.players import as_option
+from tolman.training.setup.scenarios import episodes_with, read_scenarios
+from tolman.training.setup.tracking import Track, Tracked, statistics
 
 if TYPE_CHECKING:
     from tolman.envs.source import EnvSource
@@ -32,17 +33,10 @@ ROWS = 500
 """How many rows of metrics a run writes by default."""
 
 Steps = Annotated[int, Field(ge=1, le=10**15)]
-Reduction = Literal["sum", "mean", "min", "max", "last"]
-"""How a tracked value's steps become one number for the episode."""
 
 
-def _check_track(track: dict[str, Reduction]) -> dict[str, Reduction]:
-    if taken := track.keys() & {"return", "length"}:
-        raise TolmanError(f"track cannot take {taken.pop()!r}, which is always reported.")
-    return track
-
-
-Track = Annotated[dict[str, Reduction], AfterValidator(_check_track)]
+class Default(int):
+    """A default that can be told from the same number given on purpose."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +71,6 @@ class Ranking(NamedTuple):
         return words + f" (for the lowest, set best_by to -{self.key})" * is_unclear
 
 
-def absolute(path: Any) -> Any:
-    """A path as an absolute one, in case an environment changes the working directory."""
-    return str(expanded(path).absolute()) if isinstance(path, (str, os.PathLike)) else path
-
-
 class RunOptions(Settings):
     """The options of `tolman.train`, which are also the top of `config.toml`."""
 
@@ -112,8 +101,15 @@ class RunOptions(Settings):
     """When the environment raises an error or gives NaN, drop that episode, count it and go on."""
     devices: Few = 1
     """How many of JAX's devices share out the environments, in the compiled loop."""
-    start_from: Annotated[str | None, BeforeValidator(absolute), Option("RUN_OR_POLICY")] = None
-    """A run's folder or a policy file to begin from, in place of fresh weights."""
+    start_from: Annotated[Any, BeforeValidator(as_option), Option("PLAYER")] = None
+    """What to begin from, in place of fresh weights: a run's folder, a policy file, or a rule,
+    which is cloned first. A rule is a function of the observation, or its `module:name`."""
+    against: Annotated[
+        Any, BeforeValidator(as_option), Option("PLAYER", affects_results=False)
+    ] = None
+    """A rule, a policy file or a run that plays the same episodes as each evaluation."""
+    scenarios: Annotated[Any, BeforeValidator(read_scenarios), Option("TABLE")] = None
+    """The `options` of each evaluation episode's `reset`: a list, or a table with one to a row."""
     eval_env: Annotated[Any, Option("ENV")] = None
     """The validation environment. By default it is another copy of `env`."""
     eval_env_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--eval-env-arg")] = Field(
@@ -126,12 +122,12 @@ class RunOptions(Settings):
     """Episodes in each evaluation."""
     eval_budget: Annotated[Positive | None, Option("SHARE", affects_results=False)] = None
     """The most that evaluation may cost, as a share of the training steps. Evaluations are skipped
-    or shortened to fit. It is 0.2 unless you set `eval_every` or `eval_episodes`."""
+    or shortened to fit. It is 0.2 unless you set `eval_every`, `eval_episodes` or `scenarios`."""
     eval_max_steps: Count | None = None
     """Where an evaluation episode is cut; by default only if it seems never to end."""
     track: Annotated[Track, Option("KEY=HOW")] = Field(default_factory=dict)
     """`info` keys to report, each with how to reduce it over an episode: `sum`, `mean`, `min`,
-    `max` or `last`."""
+    `max` or `last`. Several, as in `level=min,max`, give `level_min` and `level_max`."""
     best_by: Annotated[str, Option("KEY")] = "return"
     """The evaluation score that chooses `best.npz`: `return`, `length`, `success` or a tracked
     key. The highest is best. With a minus sign, as in `-cost`, the lowest is."""
@@ -151,10 +147,10 @@ class RunOptions(Settings):
 
     @property
     def ranking(self) -> Ranking:
-        return Ranking.parse(self.best_by, self.track)
+        return Ranking.parse(self.best_by, statistics(self.track))
 
     @property
-    def tracked(self) -> dict[str, Reduction]:
+    def tracked(self) -> Tracked:
         """`track`, and the keys that Tolman's own wrappers add."""
         from tolman.envs.adapters.failures import FAILED
 
@@ -185,7 +181,14 @@ class RunOptions(Settings):
     def default_budget(self) -> float | None:
         """A new run's `eval_budget`. A user who says when or how much to evaluate gets that."""
         is_set = self.model_fields_set & {"eval_every", "eval_episodes", "eval_budget"}
-        return self.eval_budget if is_set else EVAL_BUDGET
+        return self.eval_budget if is_set or self.scenarios else EVAL_BUDGET
+
+    def default_episodes(self) -> int:
+        """A new run's `eval_episodes`."""
+        if not isinstance(self.scenarios, tuple):
+            return self.eval_episodes
+        asked = self.eval_episodes if "eval_episodes" in self.model_fields_set else None
+        return episodes_with(self.scenarios, asked, "eval_episodes")
 
     def with_intervals(self) -> Self:
         """Fill in the defaults that depend on `steps`, so that a longer resume keeps them."""
@@ -196,11 +199,17 @@ class RunOptions(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        scores = ["return", "length", "success", *self.track]
+        scores = ["return", "length", "success", *statistics(self.track)]
         if self.ranking.key not in scores:
             signed = scores if self.ranking.sign > 0 else [f"-{score}" for score in scores]
             cure = f"Add it to track. {suggest(self.best_by, signed)}"
             raise TolmanError(f"best_by is {self.best_by!r}, which is not tracked. {cure}")
-        if self.target_return is not None and self.eval_every == 0:
-            raise TolmanError("target_return needs evaluations: set eval_every above 0.")
+        for name in ("target_return", "against", "scenarios") if self.eval_every == 0 else ():
+            if getattr(self, name) is not None:
+                raise TolmanError(f"{name} needs evaluations: set eval_every above 0.")
+        if self.scenarios is not None and self.eval_budget is not None:
+            raise TolmanError(
+                "Every evaluation plays all the scenarios, whatever that costs. Leave eval_budget "
+                "out, and set eval_every to evaluate less often."
+            )
         return self

@@ -44,6 +44,7 @@ class RunSpec:
     ) -> Iterator[Self]:  # fmt: skip
         """The spec of a new run. If `agent` is a name, `settings` override its preset."""
         budget = options.default_budget() if is_budgeted else None
+        episodes = options.default_episodes()
         with closing(options.source(cluster)) as source:
             if options.start_from is not None:
                 read_like_stored(source, Path(options.start_from))
@@ -55,7 +56,7 @@ class RunSpec:
             if "steps" not in options.model_fields_set and auto is None:
                 tuned = presets.tuned_for(presets.agent_name(agent), source)
                 options = options.replace(steps=tuned.get("steps", options.steps))
-            spec = cls.checked(options.replace(eval_budget=budget), agent, source)
+            spec = cls.checked(options.replace(eval_budget=budget, eval_episodes=episodes), agent, source)
             yield replace(spec, auto=auto)
 
     @classmethod

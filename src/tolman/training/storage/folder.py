@@ -5,7 +5,7 @@ import itertools
 import operator
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -184,13 +184,13 @@ class Folder:
     def delete_checkpoints(self) -> None:
         _delete(self._newest_first())
 
-    def save_curve(self) -> None:
+    def save_curve(self, meanings: Mapping[str, str]) -> None:
         """Draw `curve.png`. The run is saved by now, so a failure is only a warning."""
         try:
             if rows := self.metrics.rows():
                 from tolman.charts.curves import draw_curve
 
-                draw_curve(rows, self.path.name, self.curve)
+                draw_curve(rows, self.path.name, self.curve, meanings)
         except Exception as error:
             warn(f"{self.path / self.curve.name} was not drawn: {error}")
 

@@ -1,0 +1,43 @@
+"""An evaluation as the command line prints it."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from tolman.cli.console import show, show_table
+
+if TYPE_CHECKING:
+    from tolman.training.evaluation.result import Evaluation
+
+
+def show_evaluation(result: "Evaluation") -> None:
+    """With `against`, a table of both players' figures, the tracked ones first, and the verdict."""
+    from tolman.training.evaluation.result import player_names, verdict
+
+    if (against := result.against) is None:
+        show(f"{result}.")
+        return
+    differences, rows = result.differences, []
+    for name in sorted(result.means, key=lambda name: name not in result.meanings):
+        label = f"{name} ({result.meanings[name]})" if name in result.meanings else name
+        means = (f"{x.means[name]:.5g}" if name in x.means else "–" for x in (result, against))
+        gap = differences.get(name)
+        interval = f"{gap.low:+.4g} to {gap.high:+.4g}" if gap and gap.episodes > 1 else "–"
+        rows.append([label, *means, f"{gap.mean:+.4g}" if gap else "–", interval])
+    show_table(["", *player_names(result), "difference", "95% interval"], rows)
+    show("")
+    show(verdict(result))
+
+
+def as_json(result: "Evaluation") -> dict[str, object]:
+    from tolman.training.evaluation.result import verdict
+
+    table: dict[str, object] = {"mean_return": result.mean_return, "returns": result.returns}
+    table |= {"ci95": result.ci95, "lengths": result.lengths, "tracked": result.tracked}
+    table |= {"means": result.means, "meanings": result.meanings}
+    if result.success_rate is not None:
+        table["success_rate"] = result.success_rate
+    if result.against is not None:
+        differences = {name: asdict(x) for name, x in result.differences.items()}
+        table |= {"against": as_json(result.against), "difference": differences["return"]}
+        table |= {"differences": differences, "sentence": verdict(result)}
+    return table

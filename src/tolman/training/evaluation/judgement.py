@@ -1,0 +1,21 @@
+"""What a run reports of an evaluation that `against` has played too."""
+
+from tolman.training.dropped_episodes import column_without_failed, means_without_failed
+from tolman.training.evaluation.difference import Difference
+from tolman.training.evaluation.result import Evaluation, player_names
+from tolman.training.setup.options import Ranking
+
+
+def judgement(result: Evaluation, ranking: Ranking) -> tuple[dict[str, float], str]:
+    """The metrics, and a sentence about the score that the run ranks its policies by."""
+    against = result.against
+    assert against is not None
+
+    def difference(name: str, sign: int) -> Difference:
+        ours, theirs = (column_without_failed(x, name) for x in (result, against))
+        return Difference.of(ours, theirs, sign)
+
+    metrics = {f"against_{name}": x for name, x in means_without_failed(against).items()}
+    gain = difference("return", 1)
+    metrics |= {"difference": gain.mean, "difference_low": gain.low, "difference_high": gain.high}
+    return metrics, difference(*ranking).sentence(ranking.key, player_names(result))
