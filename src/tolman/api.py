@@ -23,7 +23,6 @@ from tolman.training.setup.tracking import Tracked
 from tolman.training.storage.folder import Folder
 from tolman.training.types import AgentLike, EnvLike, PathLike, WrapperLike
 
-
 _EVAL_EPISODES = Default(10)
 
 

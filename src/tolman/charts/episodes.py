@@ -22,13 +22,13 @@ def episode_chart(
     columns = math.ceil(len(names) / _MOST_ROWS)
     rows = math.ceil(len(names) / columns)
     figure = Figure(figsize=(3 + 5 * columns, 1.2 + 1.5 * rows), dpi=110, layout="constrained")
-    styles = [{"color": POLICY, "zorder": 3}, {"color": AGAINST, "zorder": 2}][: len(players)]
+    colours = [POLICY, AGAINST][: len(players)]
     longest = max(len(x) for series in players.values() for x in series.values())
     for number, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, number)
-        for series, style in zip(players.values(), styles, strict=True):
+        for series, colour in zip(players.values(), colours, strict=True):
             values = series.get(name, np.zeros(0)).astype(float)  # NaN leaves a gap.
-            axes.stairs(values, baseline=None, linewidth=1.4, **style)
+            axes.stairs(values, baseline=None, lw=1.4, color=colour, zorder=2 + (colour == POLICY))
         axes.set_title(textwrap.shorten(drawable(name), 60), parse_math=False, loc="left", size=11)
         axes.set(xlim=(0, longest), xlabel="step" if number > len(names) - columns else None)
         axes.use_sticky_edges = False
@@ -36,7 +36,7 @@ def episode_chart(
         axes.ticklabel_format(axis="y", useOffset=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-    lines = [Line2D([], [], color=style["color"]) for style in styles]
+    lines = [Line2D([], [], color=colour) for colour in colours]
     figure.legend(lines, list(players), loc="outside upper right", frameon=False, ncols=2)
     figure.suptitle(title, x=0.01, ha="left")
     return figure

@@ -153,7 +153,9 @@ def _play(given: dict[str, Any], **options: Any) -> "tolman.Evaluation":
         if given["best"]:
             raise TolmanError(f"--best chooses within a run's folder, and {path} is not a folder.")
         if env is None and is_rule(player):
-            raise TolmanError(f"A rule has no environment of its own. Name one for {path}: --env ENV")
+            raise TolmanError(
+                f"A rule has no environment of its own. Name one for {path}: --env ENV"
+            )
         return tolman.evaluate(given["path"], env or _trained_on(path), **options)
 
 

@@ -58,6 +58,11 @@ def _train_to_end(trainer: Trainer, progress: bool) -> None:
     options, command = trainer.options, trainer.folder.resume_command
     for line in trainer.spec.announcement if progress else ():
         say(line)
+    if progress and "clone_steps" in (row := trainer.counters.unreported or {}):
+        say(
+            f"Cloned the rule in {row['clone_steps']:,} steps. On new steps, the clone chose as "
+            f"the rule did {row['clone_agreement']:.0%} of the time."
+        )
     with deferred_signals() as signals:
         try:
             with (

@@ -15,6 +15,7 @@ class Stream(IntEnum):
     """The episodes that choose the best policy of a run."""
     TEST = 4
     """The episodes of `evaluate`, which that choice has never seen."""
+    CLONING = 5
     RECORDING = 6
     """The episodes of `record`, and their noise."""
     ESTIMATION = 7

@@ -83,7 +83,7 @@ class Run:
         ignore_keys: Sequence[str] | None = None, max_steps: int | None = None,
         render: bool = False, paths: PathLike | None = None, video: PathLike | None = None,
     ) -> Evaluation:  # fmt: skip
-        """Play fresh episodes on the validation environment, or on `env`, as `tolman.evaluate` does.
+        """Play fresh episodes on the validation environment, or on `env`. See `tolman.evaluate`.
 
         `env_args` are laid over the validation environment's; with another `env`, they stand
         alone. `track` is laid over the run's. The run's `wrappers`, `ignore_keys` and `against`

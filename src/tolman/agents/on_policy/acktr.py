@@ -58,8 +58,9 @@ class ACKTR(OnPolicy):
         self, model: ActorCritic, optimiser: Tree, batch: Batch, key: Key, clock: Clock
     ) -> tuple[ActorCritic, Tree, Metrics]:
         def loss(weights: Tree) -> tuple[Array, Metrics]:
-            actions = model.with_actor(weights).distribution(batch)
-            return policy_gradient_loss(actions, batch, clock.value(self.entropy_weight))
+            actions = (moved := model.with_actor(weights)).distribution(batch)
+            own, metrics = policy_gradient_loss(actions, batch, clock.value(self.entropy_weight))
+            return own + moved.anchor_loss(batch, clock), metrics
 
         grads, metrics = jax.grad(loss, has_aux=True)(model.weights.actor)
         actor, optimiser = self.kfac.update(

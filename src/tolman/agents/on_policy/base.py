@@ -125,6 +125,9 @@ class OnPolicy(PolicySettings):
     ) -> tuple[State, CriticBatch | None, Metrics]:
         (batch, normaliser), states, steps = prepared, state.optimisers, None
         model, optimiser, metrics = self.improve(state.model, states.actor, batch, key, clock)
+        if (anchor := clock.anchor) is not None:  # The actor waits for its critic.
+            actors = state.model.weights.actor, model.weights.actor
+            model = model.with_actor(where(anchor.holds, *actors))
         if states.critic is not None:
             steps = CriticBatch.of(batch, forward(model.policy, batch).features)
         model, states = model.with_params(normaliser=normaliser), states._replace(actor=optimiser)

@@ -45,10 +45,11 @@ class TRPO(OnPolicy):
         steps, before = batch.steps, model.distribution(batch)
 
         def measure(weights: Tree) -> tuple[Array, Array]:
-            actions = model.with_actor(weights).distribution(batch)
+            actions = (moved := model.with_actor(weights)).distribution(batch)
             surrogate = jnp.exp(actions.log_prob(steps.sample) - steps.log_prob) * steps.advantages
             objective = surrogate + clock.value(self.entropy_weight) * actions.entropy()
-            return -batch.mean(objective), batch.mean(before.kl(actions))
+            loss = moved.anchor_loss(batch, clock) - batch.mean(objective)
+            return loss, batch.mean(before.kl(actions))
 
         region = TrustRegion(self.cg_steps, self.damping, self.line_search_steps)
         actor, kl, share = region.step(measure, model.weights.actor, clock.value(self.max_kl))

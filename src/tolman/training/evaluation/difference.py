@@ -58,7 +58,9 @@ class Difference:
             return f"No episode gave a {score} for both {ours} and {theirs}."
         episodes = f"{self.episodes:,} episodes" if self.episodes > 1 else "episode"
         if self.mean == 0 and not self.high > 0:
-            return f"No difference: {ours} and {theirs} have the same {score} in the same {episodes}."
+            return (
+                f"No difference: {ours} and {theirs} have the same {score} in the same {episodes}."
+            )
         opening = {
             "win": f"A win: {ours} beats {theirs}.",
             "loss": f"A loss: {ours} is worse than {theirs}.",

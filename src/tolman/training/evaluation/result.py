@@ -146,7 +146,9 @@ def judged(result: Evaluation, against: Evaluation) -> Evaluation:
         )
     tracked = {k: x[:count] for k, x in against.tracked.items() if not np.isnan(x[:count]).all()}
     returns, lengths = against.returns[:count], against.lengths[:count]
-    return replace(result, against=replace(against, returns=returns, lengths=lengths, tracked=tracked))
+    return replace(
+        result, against=replace(against, returns=returns, lengths=lengths, tracked=tracked)
+    )
 
 
 def from_columns(columns: Mapping[str, np.ndarray]) -> Evaluation:

@@ -72,7 +72,7 @@ def find_player(option: object) -> Policy | Rule:
     """The player that `as_option` has named. A run's folder stands for its latest policy."""
     if isinstance(option, (Actor, Policy)):
         return option if isinstance(option, Policy) else option.policy
-    if isinstance(option, str) and not is_rule(option):
+    if isinstance(option, Path) or (isinstance(option, str) and not is_rule(option)):
         path = Path(option)
         return load_policy(newest(Folder(path).policy) if path.is_dir() else path)[0]
     return Rule(resolve(option))

@@ -90,7 +90,7 @@ class EpisodeRunner:
         if self._scenarios is not None:
             self._scenarios.warn_of_unread(self._source.name)
         return replace(
-            from_columns(_joined(rounds)), trace=self._tracer and self._tracer.trace(),
+            from_columns(_joined(rounds)), trace=self._tracer.trace() if self._tracer else None,
             meanings=meanings(self._track), _is_rule=isinstance(player, Rule),
             _starts=_joined(starts),
         )  # fmt: skip

@@ -42,10 +42,14 @@ class Tracer:
         """Of the `[T, count]` steps, the valid ones are kept."""
         episode, step = np.nonzero(steps.valid.T)
         arrays, self._steps = stack(self._steps), []
-        own = dict(zip(_OWN, (first_episode + episode, step, steps.reward[step, episode]), strict=True))
+        own = dict(
+            zip(_OWN, (first_episode + episode, step, steps.reward[step, episode]), strict=True)
+        )
         for path, array in arrays.items():
             own |= _columns(path, array[step, episode])
-        tracked = {f"info.{k}" if k in own else k: x[step, episode] for k, x in steps.tracked.items()}
+        tracked = {
+            f"info.{k}" if k in own else k: x[step, episode] for k, x in steps.tracked.items()
+        }
         self._rounds.append(own | tracked)
 
     def trace(self) -> Trace:

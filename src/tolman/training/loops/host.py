@@ -18,7 +18,7 @@ from tolman.runtime.trees import Tree, merge_steps, same_form, split_steps, stac
 from tolman.training.dropped_episodes import without_failed_steps
 from tolman.training.evaluation.episodes import Steps
 from tolman.training.interrupts import interruptible
-from tolman.training.loops.acting import stepper
+from tolman.training.loops.acting import Stepper, stepper
 from tolman.training.loops.jit import jit
 from tolman.training.loops.loop import Init, MetricArray, on_host, steps_of
 from tolman.training.storage.checkpoints import on_device
@@ -65,26 +65,15 @@ class HostLoop:
             self._pending = None
 
     def _collect(self, policy: Policy, clock: Clock, rng: np.random.Generator) -> Rollout:
-        """New arrays every time: JAX reads its NumPy arguments after the call has returned."""
-        pool, observations, history = self._pool, self._observations, []
+        pool, observations, length = self._pool, self._observations, self._agent.rollout_steps
         act = stepper(policy, observations, explores=True)
         memory = self._memory or policy.network.initial_memory(pool.size)
-        try:
-            with interruptible():
-                for _ in range(self._agent.rollout_steps):
-                    proposal, later = act(*observations, memory, rng)
-                    history.append((observations, memory, proposal))
-                    observations, ends = pool.step(proposal.action)
-                    memory = reset_memory(later, ends)
-        except SpaceError as error:
-            steps = int(clock.steps) + len(history) * pool.size
-            raise error.at(f"of {self._name} at step {steps:,}") from None
-        outcome, valid = pool.take_transitions()
-        self._observations, self._memory = observations, memory
+        rollout, self._observations, self._memory = collect(
+            pool, policy, act, observations, memory, rng, length,
+            lambda taken: f"of {self._name} at step {int(clock.steps) + taken:,}",
+        )  # fmt: skip
         self.version += 1
-        (obs, mask), memory, proposals = stack(history)
-        decisions = policy.network.score(policy.params, *merge_steps((proposals, mask)))
-        return Rollout(obs, mask, memory, split_steps(decisions, valid.shape), outcome, valid)
+        return rollout
 
     def set_env(self, attributes: Mapping[str, Any]) -> None:
         self._pool.set_attributes(attributes)
@@ -104,6 +93,32 @@ class HostLoop:
             self._observations = self._pool.reset(seed)
         except SpaceError as error:
             raise error.at(f"of {self._name} at its first reset") from None
+
+
+def collect(
+    pool: Pool, policy: Policy, act: Stepper, observations: Observations, memory: Tree,
+    rng: np.random.Generator, length: int, place: Callable[[int], str],
+) -> tuple[Rollout, Observations, Tree]:  # fmt: skip
+    """`length` steps of each environment, and the observations and memory that follow them.
+
+    `place` says, from the steps taken, where an error has happened. The arrays are new every time,
+    because JAX reads its NumPy arguments after a call has returned.
+    """
+    history = []
+    try:
+        with interruptible():
+            for _ in range(length):
+                proposal, later = act(*observations, memory, rng)
+                history.append((observations, memory, proposal))
+                observations, ends = pool.step(proposal.action)
+                memory = reset_memory(later, ends)
+    except SpaceError as error:
+        raise error.at(place(len(history) * pool.size)) from None
+    outcome, valid = pool.take_transitions()
+    (obs, mask), memories, proposals = stack(history)
+    decisions = policy.network.score(policy.params, *merge_steps((proposals, mask)))
+    rollout = Rollout(obs, mask, memories, split_steps(decisions, valid.shape), outcome, valid)
+    return rollout, observations, memory
 
 
 def _compile(stage: Stage) -> Callable[..., Any]:

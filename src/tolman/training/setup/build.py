@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from typing import Any
 
 import jax
 
-from tolman.agents.complete import CompleteAgent
+from tolman.agents.complete import CompleteAgent, complete
 from tolman.core.records import START
 from tolman.envs import normalising
 from tolman.envs.adapters.goal_check import RewardCheck, check_pure_rewards
@@ -25,11 +26,13 @@ from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
 from tolman.training.auto.choice import AutoRecord
 from tolman.training.callback import Callback
+from tolman.training.cloning.start import Start, start_from_rule
 from tolman.training.evaluation.evaluator import Evaluator
+from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.loops.compiled import CompiledLoop
 from tolman.training.loops.host import HostLoop
 from tolman.training.loops.jit import use_compile_cache
-from tolman.training.loops.loop import Loop, first_state
+from tolman.training.loops.loop import Init, Loop, first_state
 from tolman.training.loops.memory import explaining_lack_of_memory, require_room
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.run import Run
@@ -113,7 +116,9 @@ def create_run(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None
 
 def dry_run(spec: RunSpec, copies: int) -> None:
     """Raise any error that starting so many `copies` of this run at once would. Write nothing."""
-    with _state_and_evaluator(spec, copies=copies):
+    if spec.options.is_from_rule:
+        find_player(spec.options.start_from)
+    with _state_and_evaluator(spec, not spec.options.is_from_rule, copies):
         pass
 
 
@@ -129,33 +134,53 @@ def _state_and_evaluator(
     shared_out = max(1, agent.num_envs // options.devices)
     require_room(spec.agent, shared_out, agent.rollout_steps, spec.source.spaces, copies)
     opening = agent.num_envs, list(options.tracked), options.workers, options.worker_timeout
-    with (
-        closing(
-            Evaluator(options, spec.source, plays_baselines=spec.auto is not None)
-        ) as evaluator,
-        closing(spec.source.open_pool(*opening)) as pool,
-    ):
+    steps = 0 if spec.auto is None else spec.auto.trial_steps
+    with ExitStack() as stack:
+        evaluator = Evaluator(options, spec.source, plays_baselines=spec.auto is not None)
+        stack.enter_context(closing(evaluator))
         with explaining_lack_of_memory():
-            loop = _make_loop(spec, agent, pool, is_new)
+            start = _clone(spec, steps) if is_new and options.is_from_rule else None
+            pool = stack.enter_context(closing(spec.source.open_pool(*opening)))
+            loop = _make_loop(spec, agent, pool, _init(spec, is_new, start))
         _warn_of_limits(spec.source, agent, loop)
         is_normalised = normalising.running(spec.source.layers, normalising.OF_OBSERVATIONS)
         statistics = pool.observation_statistics if is_normalised else list
         state = TrainState(options, agent, loop, statistics)
-        if spec.auto is not None:
-            state.counters.steps = state.counters.reported_steps = spec.auto.trial_steps
+        counters = state.counters
+        counters.steps = counters.reported_steps = steps + (start.steps if start else 0)
+        if is_new and options.start_from is not None and (start or options.eval_every):
+            counters.unreported = counters.metrics() | (start.metrics if start else {})
         yield state, evaluator
 
 
-def _make_loop(spec: RunSpec, agent: CompleteAgent, pool: Pool | JaxPool, is_new: bool) -> Loop:
-    options, name = spec.options, spec.source.name
+def _blank_state(spec: RunSpec, agent: CompleteAgent, spaces: Spaces) -> Tree:
+    key = as_key(key_bits(random_stream(spec.options.seed, Stream.WEIGHTS)))
+    return first_state(agent, spec.source, key, spaces)
+
+
+def _clone(spec: RunSpec, earlier_steps: int) -> Start:
+    agent, rule = complete(spec.agent), find_player(spec.options.start_from)
+    assert isinstance(rule, Rule)
+    init = partial(_blank_state, spec, agent)
+    return start_from_rule(rule, agent, init, spec.source, spec.options, earlier_steps)
+
+
+def _init(spec: RunSpec, is_new: bool, start: Start | None) -> Init:
+    agent, start_from = spec.complete_agent, spec.options.start_from
 
     def init(spaces: Spaces) -> Tree:
-        key = as_key(key_bits(random_stream(options.seed, Stream.WEIGHTS)))
-        state = first_state(agent, spec.source, key, spaces)
-        if is_new and options.start_from is not None:
-            return warm_start(agent, state, options.start_from, name)
+        if start is not None:
+            return start.state
+        state = _blank_state(spec, agent, spaces)
+        if is_new and start_from is not None:
+            return warm_start(agent, state, start_from, spec.source.name)
         return state
 
+    return init
+
+
+def _make_loop(spec: RunSpec, agent: CompleteAgent, pool: Pool | JaxPool, init: Init) -> Loop:
+    options, name = spec.options, spec.source.name
     seed = first_episode_seed(options.seed, Stream.TRAINING)
     task = with_goals(pool.spaces, spec.source).goals if agent.needs_goals else None
     check = task and RewardCheck(task, name)

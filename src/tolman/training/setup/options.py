@@ -17,7 +17,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tolman.core.settings import Count, Few, NonNegative, Positive, Seed, Settings, Total, Whole
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.training.setup.players import as_option
+from tolman.training.setup.players import as_option, is_rule
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
 from tolman.training.setup.tracking import Track, Tracked, statistics
 
@@ -104,9 +104,9 @@ class RunOptions(Settings):
     start_from: Annotated[Any, BeforeValidator(as_option), Option("PLAYER")] = None
     """What to begin from, in place of fresh weights: a run's folder, a policy file, or a rule,
     which is cloned first. A rule is a function of the observation, or its `module:name`."""
-    against: Annotated[
-        Any, BeforeValidator(as_option), Option("PLAYER", affects_results=False)
-    ] = None
+    against: Annotated[Any, BeforeValidator(as_option), Option("PLAYER", affects_results=False)] = (
+        None
+    )
     """A rule, a policy file or a run that plays the same episodes as each evaluation."""
     scenarios: Annotated[Any, BeforeValidator(read_scenarios), Option("TABLE")] = None
     """The `options` of each evaluation episode's `reset`: a list, or a table with one to a row."""
@@ -148,6 +148,10 @@ class RunOptions(Settings):
     @property
     def ranking(self) -> Ranking:
         return Ranking.parse(self.best_by, statistics(self.track))
+
+    @property
+    def is_from_rule(self) -> bool:
+        return is_rule(self.start_from)
 
     @property
     def tracked(self) -> Tracked:

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from tolman.runtime.io.files import expanded
 from tolman.runtime.policy import Actor, Policy
 
 PlayerLike: TypeAlias = Callable[..., object] | Actor | Policy | str | os.PathLike[str]
+
+T = TypeVar("T")
 
 OBJECT = "$python"
 """The key under which `config.toml` records the type of an object that it cannot hold."""
@@ -16,7 +18,7 @@ OBJECT = "$python"
 _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
 
 
-def absolute(path: object) -> object:
+def absolute(path: T) -> T | str:
     """A path as an absolute one, in case an environment changes the working directory."""
     return str(expanded(path).absolute()) if isinstance(path, (str, os.PathLike)) else path
 

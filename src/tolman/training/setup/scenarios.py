@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from tolman.runtime.errors import TolmanError, warn
 from tolman.training.setup.players import OBJECT
 
 if TYPE_CHECKING:
+    from tolman.tables.opening import Tables
     from tolman.tables.table import Table
 
 Scenario: TypeAlias = dict[str, object]
@@ -26,7 +27,7 @@ def read_scenarios(given: object) -> object:
     if given is None or (isinstance(given, dict) and OBJECT in given):
         return given
     if isinstance(given, (str, os.PathLike)) or hasattr(given, "columns"):
-        given = _read_table(given)
+        given = _read_table(cast("Tables", given))
     if not isinstance(given, (list, tuple)) or not all(isinstance(x, Mapping) for x in given):
         raise TolmanError(
             f"it is {given!r:.60}; give a table, or a list of the options of reset, such as "
@@ -51,7 +52,7 @@ def _require_count(count: int) -> None:
         raise TolmanError(f"there are {count:,}; give from 1 to {MOST_SCENARIOS:,}.")
 
 
-def _read_table(data: object) -> list[Scenario]:
+def _read_table(data: "Tables") -> list[Scenario]:
     from tolman.tables.opening import open_table
 
     try:

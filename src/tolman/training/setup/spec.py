@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 from gymnasium.envs.registration import EnvSpec
@@ -18,8 +17,11 @@ from tolman.envs.factories import name_of
 from tolman.envs.source import EnvSource
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.io.policy_file import load_policy
+from tolman.runtime.policy import Policy
 from tolman.training.auto.choice import AutoRecord, choose
+from tolman.training.cloning.handover import handing_over
+from tolman.training.cloning.start import cautious
+from tolman.training.evaluation.rules import find_player
 from tolman.training.setup import config, presets
 from tolman.training.setup.copies import keep_apart
 from tolman.training.setup.options import RunOptions
@@ -46,17 +48,20 @@ class RunSpec:
         budget = options.default_budget() if is_budgeted else None
         episodes = options.default_episodes()
         with closing(options.source(cluster)) as source:
-            if options.start_from is not None:
-                read_like_stored(source, Path(options.start_from))
-            auto = None
+            if options.start_from is not None and not options.is_from_rule:
+                read_like_stored(source, options.start_from)
+            auto, chosen = None, {*settings, *getattr(agent, "model_fields_set", ())}
             if presets.is_auto(agent):
                 agent, auto = choose(source, options.steps, settings)
             elif isinstance(agent, str):
                 agent = presets.build_preset(agent, source, settings)
+            agent = cautious(agent, chosen) if options.is_from_rule else agent
             if "steps" not in options.model_fields_set and auto is None:
                 tuned = presets.tuned_for(presets.agent_name(agent), source)
                 options = options.replace(steps=tuned.get("steps", options.steps))
-            spec = cls.checked(options.replace(eval_budget=budget, eval_episodes=episodes), agent, source)
+            spec = cls.checked(
+                options.replace(eval_budget=budget, eval_episodes=episodes), agent, source
+            )
             yield replace(spec, auto=auto)
 
     @classmethod
@@ -80,7 +85,8 @@ class RunSpec:
     @cached_property
     def complete_agent(self) -> CompleteAgent:
         """The agent in the form that the loops use."""
-        return complete(self.agent)
+        agent = complete(self.agent)
+        return handing_over(agent) if self.options.is_from_rule else agent
 
     @property
     def folder_name(self) -> str:
@@ -139,11 +145,11 @@ class RunSpec:
         return config.run_table(presets.agent_name(self.agent), self.options, self.agent, record)
 
 
-def read_like_stored(source: EnvSource, path: Path) -> None:
+def read_like_stored(source: EnvSource, player: object) -> None:
     """Go on reading observations as the policy in a file or a run's folder does.
 
     It may come from a release that read them otherwise. A fault in the file is reported later.
     """
     with suppress(TolmanError):
-        policy = load_policy(path / "policy.npz" if path.is_dir() else path)[0]
-        source.read_like(policy.network.spaces, keeps_keys=True)
+        if isinstance(policy := find_player(player), Policy):
+            source.read_like(policy.network.spaces, keeps_keys=True)

@@ -4,6 +4,7 @@ An agent's first state holds the very arrays that its first policy does, and so 
 networks. Replacing those by identity suits any agent, with no knowledge of how it keeps them.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +15,49 @@ from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START
 from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.io.files import newest
-from tolman.runtime.io.policy_file import load_policy
 from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.trees import Tree, named_leaves
+from tolman.training.evaluation.rules import find_player
 from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
 from tolman.training.storage.migrations import rename_arrays
 
+_ANCHORED = ".anchored"
+"""Where a run that started from a rule keeps its agent's own state."""
 _RANGE = ("['low']", "['high']")
 
 
-def warm_start(agent: CompleteAgent, state: Tree, start_from: str, env_name: str) -> Tree:
-    """`state`, with the policy in a file or a run's folder, and with a run's critics too."""
-    path = Path(start_from)
-    trained, _ = load_policy(newest(Folder(path).policy) if path.is_dir() else path)
-    fresh = agent.policy(state, START)
+def warm_start(agent: CompleteAgent, state: Tree, start_from: object, env_name: str) -> Tree:
+    """`state`, with the policy of an actor, a file or a run's folder, and a run's critics too."""
+    trained, fresh = find_player(start_from), agent.policy(state, START)
+    assert isinstance(trained, Policy)
     require_same_spaces(trained.network.spaces, fresh.network.spaces, env_name)
     _require_same_network(trained, fresh)
-    theirs = _learned(trained)
-    given = {id(leaf): theirs[name] for name, leaf in _learned(fresh).items() if name in theirs}
+    is_run = isinstance(start_from, str) and Path(start_from).is_dir()
+    if is_run and jax.tree.leaves(wanted := agent.estimates(state)):
+        return with_policy(
+            agent, state, trained, _estimates(wanted, state, Folder(str(start_from)))
+        )
+    return with_policy(agent, state, trained)
+
+
+def with_policy(
+    agent: CompleteAgent, state: Tree, trained: Policy, others: Mapping[int, Any] | None = None
+) -> Tree:
+    """A first `state`, with what `trained` has learned. `others` replace more arrays, by id."""
+    fresh, theirs = _learned(agent.policy(state, START)), _learned(trained)
+    given = {id(leaf): theirs[name] for name, leaf in fresh.items() if name in theirs}
     if not given.keys() <= set(map(id, jax.tree.leaves(state))):
         raise TolmanError("start_from needs an agent whose state holds its policy's own arrays.")
-    if path.is_dir() and jax.tree.leaves(estimates := agent.estimates(state)):
-        given |= _estimates(estimates, state, Folder(path))
+    given |= others or {}
     return jax.tree.map(lambda leaf: given.get(id(leaf), leaf), state)
 
 
 def _estimates(wanted: Tree, state: Tree, folder: Folder) -> dict[int, Any]:
     checkpoint = folder.load_checkpoint()
     stored = {} if checkpoint is None else checkpoint.content["agent"]
+    stored = {name.removeprefix(_ANCHORED): x for name, x in stored.items()}
     # A trained network comes before its target, which began as the same arrays.
     names = {id(leaf): name for name, leaf in reversed(by_name(state).items())}
     rename_arrays(stored, names.values())

@@ -1,0 +1,1 @@
+"""Starting a run from a rule: cloning it, and handing over to learning from rewards."""

@@ -1,0 +1,149 @@
+"""Cloning a rule by DAgger (Ross et al. 2011).
+
+The rule plays most of the first round, and the clone all of the last. In every round the rule says
+what it would have done, so the clone learns to come back from its own mistakes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tolman.agents.offline.cloning import samples_of
+from tolman.core.records import Rollout
+from tolman.envs.pools.pool import Observations, Pool
+from tolman.ops.draws import key_bits
+from tolman.ops.precision import in_32_bits
+from tolman.runtime.arrays import Array
+from tolman.runtime.errors import SpaceError, warn
+from tolman.runtime.model.heads import Head, SquashedHead
+from tolman.runtime.model.network import Proposal
+from tolman.runtime.policy import Policy, network_of
+from tolman.runtime.spaces import Box, Spaces, read
+from tolman.runtime.trees import Tree, leaves, tree_map, where
+from tolman.training.cloning.fitting import Lesson, fit, narrowed
+from tolman.training.dropped_episodes import without_failed_steps
+from tolman.training.evaluation.rules import Rule
+from tolman.training.loops.acting import Stepper, stepper
+from tolman.training.loops.host import collect
+from tolman.training.loops.jit import jit
+from tolman.training.loops.loop import on_host
+from tolman.training.random_streams import Stream, random_stream
+from tolman.training.setup.options import RunOptions
+
+RULE_SHARES = (0.85, 0.6, 0.3, 0.0, 0.0)
+"""The chance that the rule's action is the one taken, in each round."""
+_MOST_STEPS, _MOST_BYTES = 20_000, 2**28
+_MOST_UPDATES = 2000
+
+
+class Clone(NamedTuple):
+    policy: Policy
+    steps: Rollout
+    """All that was played, with the actions that were really taken."""
+    agreement: float
+    """How often it chose as the rule did in the last round, before it had learned from that."""
+
+
+def steps_for(total: int, policy: Policy) -> int:
+    """How many of a run's steps go to cloning: an eighth, and up to a quarter of a short run."""
+    encoder = network_of(policy).encoder
+    size = sum(x.nbytes for x in leaves(encoder.example_observation()))
+    return min(max(total // 8, min(total // 4, 2000)), _MOST_STEPS, _MOST_BYTES // (3 * size))
+
+
+def clone_rule(
+    rule: Rule, explorer: Policy, pool: Pool, observations: Observations, options: RunOptions,
+    name: str,
+) -> Clone:  # fmt: skip
+    """`explorer` is an agent's first policy, as it explores. `pool` has just been reset."""
+    policy, rng, rounds = narrowed(explorer), random_stream(options.seed, Stream.CLONING), []
+    length = max(1, steps_for(options.steps, policy) // (len(RULE_SHARES) * pool.size))
+    teacher = _Teacher(rule, pool.spaces, network_of(policy).head, pool.size)
+    memory = policy.network.initial_memory(pool.size) | {_UNDER_WAY: np.zeros(pool.size, bool)}
+    fit_to, updates = jit(in_32_bits(fit)), min(length * pool.size, _MOST_UPDATES)
+    for number, share in enumerate(RULE_SHARES, 1):
+        act = teacher.beside(stepper(policy, observations, explores=True), share)
+        steps, observations, memory = collect(
+            pool, policy, act, observations, memory, rng, length, lambda _: f"of {name}, in cloning"
+        )
+        rounds.append(without_failed_steps(steps, observations.obs))
+        lesson = teacher.lesson(rounds, updates * (2 if number == len(RULE_SHARES) else 1))
+        params, agreement = fit_to(explorer, policy, lesson, key_bits(rng))
+        policy = on_host(policy.with_params(**params), 0)
+    teacher.warn_of_range()
+    return Clone(policy, _joined(rounds), float(agreement))
+
+
+_UNDER_WAY = "under_way"
+"""In the memory, which is cleared when an episode ends."""
+
+
+class _Teacher:
+    """The rule, which labels each step. One that has state follows the first environment alone."""
+
+    def __init__(self, rule: Rule, spaces: Spaces, head: Head, size: int) -> None:
+        self._rule, self._spaces, self._head, self._size = rule, spaces, head, size
+        self._count = 1 if rule.has_state else size
+        self._farthest = 0.0
+
+    def beside(self, learner: Stepper, share: float) -> Stepper:
+        """A player that takes the rule's action with the chance `share`, and always notes it."""
+
+        def step(
+            obs: Tree, mask: Array | None, memory: Tree, rng: np.random.Generator | None
+        ) -> tuple[Proposal, Tree]:
+            assert rng is not None
+            own, later = learner(
+                obs, mask, {k: x for k, x in memory.items() if k != _UNDER_WAY}, rng
+            )
+            action, label = self._label(Observations(obs, mask), not memory[_UNDER_WAY][0])
+            taken = where(rng.random(self._size) < share, (action, label), (own.action, own.sample))
+            action, sample = tree_map(lambda x, y: y.astype(x.dtype), own[:2], taken)
+            proposal = Proposal(action, sample, own.outputs, own.extras | {"label": label})
+            return proposal, {**later, _UNDER_WAY: np.ones(self._size, bool)}
+
+        return step
+
+    def _label(self, seen: Observations, is_first: bool) -> tuple[Tree, Tree]:
+        """The rule's actions, and the samples that stand for them."""
+        if is_first:
+            self._ask = self._rule.begin(self._spaces, self._count)
+        actions = self._ask(*seen, {}, None)[0].action
+        stored = read(self._spaces.action, actions, (self._size,))
+        label = samples_of(self._head, tree_map(self._within_bounds, self._spaces.action, stored))
+        if seen.mask is not None:
+            chosen = self._head.flatten(label)[:, -self._spaces.options :] > 0
+            if (chosen & ~seen.mask).any():
+                cure = "Give the rule a second argument, mask, and choose only where that is true."
+                raise SpaceError("The rule chose an action that the mask forbids", cure)
+        return self._head.decode(label), label
+
+    def _within_bounds(self, leaf: object, stored: Array) -> Array:
+        if not isinstance(leaf, Box):
+            return stored
+        free = abs(stored - np.clip(0, leaf.low, leaf.high))[:, ~leaf.bounded]
+        self._farthest = max(self._farthest, float(free.max(initial=0)))
+        return np.clip(stored, leaf.low, leaf.high).astype(np.float32)
+
+    def lesson(self, rounds: list[Rollout], updates: int) -> Lesson:
+        """Always as large as all the rounds, so that the fitting is compiled once."""
+        blank = rounds[0]._replace(valid=np.zeros_like(rounds[0].valid))
+        spare = [blank] * (len(RULE_SHARES) - len(rounds))
+        steps = tree_map(lambda x: x[:, : self._count], _joined(rounds + spare))
+        decision = steps.decision._replace(sample=steps.decision.extras["label"], extras={})
+        length = len(rounds[0].valid)
+        numbers = map(np.int32, (length * (len(rounds) - 1), length * len(rounds), updates))
+        return Lesson(steps._replace(decision=decision), *numbers)
+
+    def warn_of_range(self) -> None:
+        if isinstance(head := self._head, SquashedHead) and self._farthest > head.action_range:
+            warn(
+                f"The rule's actions reach {self._farthest:.3g}, and this agent keeps an action "
+                f"that has no bounds within ±{head.action_range:g}. Give the action space its "
+                f"real bounds, or set action_range={math.ceil(self._farthest)}."
+            )
+
+
+def _joined(rounds: list[Rollout]) -> Rollout:
+    return tree_map(lambda *parts: np.concatenate(parts), *rounds)

@@ -1,0 +1,126 @@
+"""The first state of a run that starts from a rule."""
+
+import threading
+from collections.abc import Collection
+from contextlib import closing
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from tolman.agents.complete import CompleteAgent
+from tolman.core.protocols import Agent, Learner
+from tolman.core.records import END, Clock, Rollout
+from tolman.core.schedules import Schedule
+from tolman.core.settings import changed
+from tolman.envs.pools.pool import Pool
+from tolman.envs.source import EnvSource
+from tolman.runtime.errors import SpaceError, warn
+from tolman.runtime.policy import Policy, network_of
+from tolman.runtime.trees import Tree, merge_steps, tree_map
+from tolman.training.cloning import handover
+from tolman.training.cloning.dagger import clone_rule
+from tolman.training.cloning.fitting import for_learning
+from tolman.training.evaluation.rules import Rule
+from tolman.training.loops.jit import jit
+from tolman.training.loops.loop import Init
+from tolman.training.random_streams import Stream, first_episode_seed
+from tolman.training.setup.options import RunOptions
+from tolman.training.setup.presets import agent_name
+from tolman.training.storage.checkpoints import on_device
+from tolman.training.storage.metrics import Row
+from tolman.training.storage.warm_start import with_policy
+
+_CAUTIOUS: dict[str, dict[str, object]] = {
+    "dqn": {"epsilon": Schedule(0.4, 0.05, 0.8)},
+    "sac": {"extra_entropy": 0.0},
+    "ppo": {"learning_rate": Schedule(5e-4)},
+}
+"""The settings that suit a policy which is good already, where the usual ones do not."""
+_POOR_AGREEMENT = 0.7
+_EXPLORING = Clock(END.iteration, END.steps, np.float32(0))
+"""Past any warm-up, and at the start of every schedule."""
+_CLONING = threading.Lock()
+"""A study makes its trials in threads, which share one rule and whatever state that has."""
+
+
+class Start(NamedTuple):
+    state: handover.State
+    steps: int
+    """Those that cloning took."""
+    metrics: Row
+
+
+def cautious(agent: Agent | Learner, chosen: Collection[str]) -> Agent | Learner:
+    """The agent for a run that starts from a rule. The settings in `chosen` are the user's own."""
+    settings = {k: x for k, x in _CAUTIOUS.get(agent_name(agent), {}).items() if k not in chosen}
+    return changed(agent, **settings) if settings else agent
+
+
+def start_from_rule(
+    rule: Rule, agent: CompleteAgent, init: Init, source: EnvSource, options: RunOptions,
+    earlier_steps: int,
+) -> Start:  # fmt: skip
+    """Clone `rule` into the agent's first state. A replay gets the steps that this takes."""
+    workers = min(1, options.workers) if rule.has_state else options.workers
+    opening = max(1, workers), list(options.tracked), workers, options.worker_timeout
+    with _CLONING, closing(source.open_pool(*opening)) as pool:
+        try:
+            observations = pool.reset(first_episode_seed(options.seed, Stream.CLONING, 1))
+        except SpaceError as error:
+            raise error.at(f"of {source.name} at its first reset") from None
+        state = init(pool.spaces)
+        explorer = _explorer(agent, state)
+        clone = clone_rule(rule, explorer, cast(Pool, pool), observations, options, source.name)
+    steps = int(clone.steps.valid.sum())
+    state = with_policy(agent, state, for_learning(clone.policy))
+    first = handover.first_state(agent, state, earlier_steps + steps)
+    if agent.remember is not None:
+        state, remember = on_device(state), jit(agent.remember, donate=(0,))
+        for rollout in _as_rollouts(clone.steps, agent.rollout_steps, agent.num_envs):
+            state = remember(state, rollout)
+    if clone.agreement < _POOR_AGREEMENT:
+        warn(_poor_clone(rule, clone.policy, clone.agreement))
+    metrics = {"clone_steps": steps, "clone_agreement": clone.agreement}
+    return Start(first._replace(anchored=state), steps, metrics)
+
+
+def _explorer(agent: CompleteAgent, state: Tree) -> Policy:
+    """Cloning has its own number of environments, so they all explore by the mean amount."""
+    policy = handover.require_one_network(agent.policy(state, _EXPLORING))
+    if "exploration" not in policy.params:
+        return policy
+    return policy.with_params(exploration=np.mean(policy.params["exploration"]))
+
+
+def _as_rollouts(steps: Rollout, length: int, size: int) -> list[Rollout]:
+    """The steps, in order, shared out over `size` environments. A cut episode is truncated."""
+
+    def cut(steps: Rollout) -> Rollout:
+        truncated = steps.outcome.truncated.copy()
+        truncated[-1] = ~steps.outcome.terminated[-1]
+        return steps._replace(outcome=steps.outcome._replace(truncated=truncated))
+
+    stream = merge_steps(tree_map(lambda x: x.swapaxes(0, 1), cut(steps)))
+    if not (rows := len(stream.valid) // (size * length) * length):
+        return []
+    shared = cut(
+        tree_map(
+            lambda x: x[-rows * size :].reshape(size, rows, *x.shape[1:]).swapaxes(0, 1), stream
+        )
+    )
+    parts = range(0, rows, length)
+    return [tree_map(lambda x, at=at: x[at : at + length], shared) for at in parts]
+
+
+def _poor_clone(rule: Rule, policy: Policy, agreement: float) -> str:
+    encoder = network_of(policy).encoder
+    is_forgetful = rule.has_state and not encoder.memory and encoder.frame_stack == 1
+    cure = (
+        "The rule has state, and the policy sees one step: set memory=gru or frame_stack."
+        if is_forgetful
+        else "Give more steps, and check that the rule reads nothing but the observation."
+    )
+    return (
+        f"On new steps, the clone chose as the rule did only {agreement:.0%} of the time, so the "
+        f"run may start well below the rule. {cure}"
+    )
