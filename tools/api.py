@@ -11,8 +11,9 @@ from tolman.core.settings import Settings
 
 PACKAGES = ["tolman", *(f"tolman.{name}" for name in tolman._PACKAGES)]
 ONLY_GIVEN = (
-    "Batch", "Clock", "Comparison", "Episodes", "Estimate", "Evaluation", "FittedPolicy", "Forward",
-    "Policy", "Progress", "ReturnScale", "Rollout", "Run", "Sizes", "Spaces", "Tuning", "Window",
+    "Batch", "Clock", "Comparison", "Difference", "Episodes", "Estimate", "Evaluation",
+    "FittedPolicy", "Forward", "Policy", "Progress", "ReturnScale", "Rollout", "Run", "Sizes",
+    "Spaces", "Tuning", "Window",
 )  # fmt: skip
 """The classes that users are handed, and never make."""
 
@@ -20,7 +21,8 @@ _ALIASES = {"Rate": "The type of a setting that is a number or a `Schedule`. See
 _INTERNAL = {
     ("Policy", "network"), ("Window", "sequences"), ("ReturnScale", "running"),
     ("ReturnScale", "moments"), ("Spaces", "goals"), ("Spaces", "choices"),
-    ("Spaces", "mask_in_observation"),
+    ("Spaces", "mask_in_observation"), ("Clock", "anchor"), ("Difference", "of"),
+    ("Difference", "sentence"),
 }  # fmt: skip
 
 SETTINGS_METHODS = (

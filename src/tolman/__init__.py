@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tolman.runtime.errors import TolmanWarning as TolmanWarning
     from tolman.runtime.spaces import Spaces as Spaces
     from tolman.training.callback import Progress as Progress
+    from tolman.training.evaluation.difference import Difference as Difference
     from tolman.training.evaluation.result import Evaluation as Evaluation
     from tolman.training.recording import record as record
     from tolman.training.run import Run as Run
@@ -71,6 +72,7 @@ _HOMES = {
     "runtime.errors": ["TolmanError", "TolmanWarning"],
     "runtime.spaces": ["Spaces"],
     "training.callback": ["Progress"],
+    "training.evaluation.difference": ["Difference"],
     "training.evaluation.result": ["Evaluation"],
     "training.recording": ["record"],
     "training.run": ["Run"],

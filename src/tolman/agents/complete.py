@@ -26,7 +26,7 @@ Learn = Callable[[Tree, Rollout, Key, Clock], tuple[Tree, Metrics]]
 Stage = Callable[[Tree, Tree, Key, Clock], tuple[Tree, Tree, Metrics]]
 """From (state, data, key, clock) to (state, data, metrics). The first one's data is the rollout."""
 
-_BEFORE_UPDATES = START._replace(steps=np.float32(-np.inf))
+_BEFORE_UPDATES = START._replace(steps=np.float32(-1e9))
 
 
 @dataclass(frozen=True)

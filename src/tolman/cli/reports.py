@@ -18,12 +18,13 @@ def show_evaluation(result: "Evaluation") -> None:
         return
     differences, rows = result.differences, []
     for name in sorted(result.means, key=lambda name: name not in result.meanings):
-        label = f"{name} ({result.meanings[name]})" if name in result.meanings else name
         means = (f"{x.means[name]:.5g}" if name in x.means else "–" for x in (result, against))
         gap = differences.get(name)
         interval = f"{gap.low:+.4g} to {gap.high:+.4g}" if gap and gap.episodes > 1 else "–"
-        rows.append([label, *means, f"{gap.mean:+.4g}" if gap else "–", interval])
+        rows.append([name, *means, f"{gap.mean:+.4g}" if gap else "–", interval])
     show_table(["", *player_names(result), "difference", "95% interval"], rows)
+    for name in (x for x in result.meanings if x in result.means):
+        show(f"{name} is the {result.meanings[name]}.")
     show("")
     show(verdict(result))
 

@@ -67,7 +67,8 @@ class Difference:
             "unclear": f"No clear difference between {ours} and {theirs}.",
         }[self.verdict]
         size = f"{abs(self.mean):.4g} {'higher' if self.mean > 0 else 'lower'}"
-        evidence = f"On the same {episodes}, its {score} is {size} ({self})."
+        interval = f" (95% interval {self.low:+.4g} to {self.high:+.4g})" * (self.episodes > 1)
+        evidence = f"On the same {episodes}, its {score} is {size}{interval}."
         return " ".join([opening, evidence, *self._cautions()])
 
     def _cautions(self) -> list[str]:
@@ -82,11 +83,6 @@ class Difference:
             often = math.ceil(1 / (1 - 0.05 ** (1 / self.episodes)))
             return [f"So few could miss a failure that comes once in {often} episodes."]
         return []
-
-    def __str__(self) -> str:
-        if math.isnan(self.low):
-            return f"{self.mean:+.4g}, with no interval"
-        return f"{self.mean:+.4g}, 95% interval {self.low:+.4g} to {self.high:+.4g}"
 
 
 def half_width(values: Sequence[float] | np.ndarray) -> float:

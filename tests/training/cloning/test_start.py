@@ -1,0 +1,164 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete
+
+import tolman
+from tests.markets import Market, always, late
+from tests.tasks import TINY, Counter, curve, policy_bytes, vector_of
+
+REPLAY = {"hidden": (16,), "batch_size": 16, "warmup_steps": 32, "replay_size": 4096}
+
+
+class Valve(gymnasium.Env):
+    """Ten levels in litres, drawn afresh at each step. The best flow is 30, with the pump on."""
+
+    observation_space = Box(0, 5000, (1,))
+
+    def __init__(self, is_mixed=False):
+        flow = Box(0, 40, (1,))
+        self.action_space = Dict(pump=Discrete(2, start=1), flow=flow) if is_mixed else flow
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.np_random.uniform(1000, 3000, 1), {}
+
+    def step(self, action):
+        self.time += 1
+        flow = action["flow"] if isinstance(action, dict) else action
+        obs = self.np_random.uniform(1000, 3000, 1)
+        return obs, -abs(float(flow[0]) - 30), False, self.time == 10, {}
+
+
+def proportional(obs):
+    return obs / 100
+
+
+def mixed(obs):
+    return {"pump": 1 + int(obs[0] > 2000), "flow": proportional(obs)}
+
+
+def stop(progress):
+    progress.stop()
+
+
+def test_the_first_evaluation_is_of_the_clone_and_a_resume_needs_no_rule(train, tmp_path):
+    options = {"steps": 2048, "eval_every": 512, "against": late}
+    whole = train(Market, start_from=late, **options)
+    first = whole.metrics[0]
+    assert (first["iteration"], first["steps"], first["clone_steps"]) == (0, 510, 510)
+    assert (first["difference"], first["clone_agreement"]) == (0, 1)
+    assert 2048 <= whole.steps < 2048 + 64
+    with pytest.raises(ZeroDivisionError):
+        train(
+            Market, start_from=lambda obs: late(obs), **options, out=tmp_path / "a",
+            callback=lambda progress: progress.steps > 1000 and 1 / 0,
+        )  # fmt: skip
+    resumed = tolman.resume(tmp_path / "a", callback=lambda _: None, progress=False)
+    assert (policy_bytes(resumed), curve(resumed)) == (policy_bytes(whole), curve(whole))
+    assert train(Market, steps=64, start_from=whole).steps == 64
+
+
+def test_a_run_from_an_actor_is_evaluated_before_it_learns(train):
+    old = train(Market, eval_every=256)
+    first = train(Market, start_from=old.actor(), eval_every=256).metrics[0]
+    assert (first["steps"], first["eval_return"]) == (0, old.metrics[-1]["eval_return"])
+
+
+def test_a_rule_that_chooses_a_forbidden_action_is_refused_before_a_folder_is_made(train, tmp_path):
+    class Masked(Counter):
+        def action_masks(self):
+            return [True, False]
+
+    with pytest.raises(tolman.TolmanError, match=r"mask forbids.*in cloning"):
+        train(Masked, start_from=always, out=tmp_path / "a")
+    assert not (tmp_path / "a").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "rule"),
+    [
+        (tolman.SAC(**REPLAY), mixed),
+        (tolman.TD3(**REPLAY, num_envs=2, noise=[0.1, 0.3]), proportional),
+        (tolman.TRPO(**TINY), mixed),
+        (tolman.ACKTR(hidden=(8,), num_envs=2), proportional),
+    ],
+    ids=["sac", "td3", "trpo", "acktr"],
+)
+def test_any_agent_clones_a_rule_in_raw_units_and_then_beats_it(train, agent, rule):
+    seen = []
+
+    def look(progress):
+        seen.extend([] if seen else [progress.actor.act(np.array([x])) for x in (1200, 2800)])
+
+    args = {"is_mixed": rule is mixed}
+    run = train(Valve, agent, env_args=args, steps=8000, start_from=rule, callback=look)
+    flows = [(x["flow"] if rule is mixed else x)[0] for x in seen]
+    assert flows == pytest.approx([12, 28], abs=1)
+    assert rule is not mixed or [x["pump"] for x in seen] == [1, 2]
+    assert run.evaluate(20, against=rule).difference.verdict == "win"
+
+
+@pytest.mark.slow
+def test_dqn_keeps_the_rules_good_choices_and_resumes_exactly(train, tmp_path):
+    options = {"steps": 3000, "start_from": late, "eval_every": 300, "against": late}
+    whole = train(Market, tolman.DQN(**REPLAY), **options)
+    gains = [row["difference"] for row in whole.metrics if "difference" in row]
+    assert min(gains) == 0
+    assert gains[-1] == pytest.approx(whole.metrics[-1]["against_return"])  # It always sells.
+    with pytest.raises(ZeroDivisionError):
+        train(
+            Market, tolman.DQN(**REPLAY), **options, out=tmp_path / "a",
+            callback=lambda progress: progress.steps > 1500 and 1 / 0,
+        )  # fmt: skip
+    resumed = tolman.resume(tmp_path / "a", callback=lambda _: None, progress=False)
+    assert (policy_bytes(resumed), curve(resumed)) == (policy_bytes(whole), curve(whole))
+
+
+class Alternating:
+    """It has state that the observation does not show."""
+
+    def reset(self):
+        self.last = 0
+
+    def __call__(self, obs):
+        self.last = 1 - self.last
+        return self.last
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_rule_with_state_is_cloned_into_a_policy_with_memory(train, mode):
+    class Blind(Counter):
+        def show(self):
+            return np.zeros(4, np.float32)
+
+    agent, env = tolman.PPO(**TINY, memory="gru", memory_size=8), vector_of(lambda: Blind(5), mode)
+    run = train(env, agent, steps=4000, start_from=Alternating(), callback=stop)
+    actor = run.actor()
+    assert [actor.act(np.zeros(4)) for _ in range(5)] == [1, 0, 1, 0, 1]
+    with pytest.warns(tolman.TolmanWarning, match="set memory=gru"):
+        train(Blind, steps=2000, start_from=Alternating(), callback=stop)
+
+
+def balance(obs):
+    return int(obs[2] + 0.5 * obs[3] > 0)
+
+
+@pytest.mark.slow
+def test_compiled_seeds_and_workers_start_from_a_rule(train, tmp_path):
+    options = {"steps": 4000, "start_from": balance, "against": balance, "eval_every": 4000}
+    runs = tolman.train_seeds(
+        tolman.PPO(**TINY), "tolman/CartPole-v1", seeds=2, out=tmp_path, progress=False, **options
+    )
+    for run in [*runs, train("CartPole-v1", workers=2, **options)]:
+        assert run.metrics[0]["eval_return"] > 0.8 * run.metrics[0]["against_return"] > 200
+        assert run.metrics[-1]["eval_return"] > 200
+
+
+@pytest.mark.slow
+def test_hiro_says_that_it_cannot(train):
+    with pytest.raises(tolman.TolmanError, match="subgoals"):
+        train("tolman/PointMaze-v0", "hiro", start_from=lambda obs: np.zeros(2))
