@@ -69,7 +69,7 @@ def test_an_option_that_the_environment_never_reads_is_reported():
         (Market, {"against": 3}, "Cannot evaluate 3"),
         ("tolman/CartPole-v1", {"scenarios": PRICES}, "a JAX environment"),
         (vector_of(Market, "NextStep"), {"scenarios": PRICES}, "a reset of its own"),
-        (Market, {"track": {"time": ["min", "mx"]}}, "Did you mean 'max'"),
+        (Market, {"track": {"time": ["min", "mx"]}}, "has 'mx'; give"),
         (Market, {"track": {"time": ["min"], "time_min": "sum"}}, "named 'time_min'"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, BeforeValidator
 
-from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.errors import TolmanError
 
 Reduction = Literal["sum", "mean", "min", "max", "last"]
 """How a tracked value's steps become one number for the episode."""
@@ -59,7 +59,8 @@ def _read(track: object) -> object:
     for key, how in read.items():
         for each in how if isinstance(how, (list, tuple)) and how else [how]:
             if each not in (known := get_args(Reduction)):
-                raise TolmanError(f"{key!r} has {each!r:.60}. {suggest(str(each), known)}")
+                allowed = " or ".join(map(repr, known))
+                raise TolmanError(f"{key!r} has {each!r:.60}; give {allowed}, or a list of those.")
     return read
 
 
