@@ -155,7 +155,7 @@ def test_a_folder_of_seeds_is_never_overwritten_nor_taken_for_one_run(tmp_path):
     [
         ({"seeds": 0}, "seeds is 0"),
         ({"stpes": 10}, "Did you mean 'steps'"),
-        ({"agent": "sac"}, "only continuous"),
+        ({"agent": "td3"}, "only continuous"),
         ({"env": gymnasium.make_vec("CartPole-v1", 2)}, "cannot serve several"),
         ({"callback": lambda _, pending=(x for x in ()): None}, "cannot be sent"),
     ],

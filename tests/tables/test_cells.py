@@ -4,8 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tolman import TolmanError
-from tolman.bandit import tables
+from tolman import TolmanError, tables
 from tolman.tables import cells
 from tolman.tables.nested import flatten
 from tolman.tables.opening import open_table

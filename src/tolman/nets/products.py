@@ -2,13 +2,17 @@
 
 import jax
 
+from tolman.kernels.dense import dense_layers
 from tolman.runtime.arrays import Array
-from tolman.runtime.layers import affine
+from tolman.runtime.layers import FusingProduct, affine
 
 
-def device_product(x: Array, weight: Array, bias: Array | None, window: int | None = None) -> Array:
+def _by_device(x: Array, weight: Array, bias: Array | None, window: int | None = None) -> Array:
     product = cpu_product if jax.default_backend() == "cpu" else native_product
     return product(x, weight, bias, window)
+
+
+device_product = FusingProduct(_by_device, dense_layers)
 
 
 def native_product(x: Array, weight: Array, bias: Array | None, window: int | None = None) -> Array:

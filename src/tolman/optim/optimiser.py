@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import jax
@@ -13,6 +14,8 @@ from pydantic import AfterValidator
 
 from tolman.core.protocols import Key, Metrics
 from tolman.core.references import resolve
+from tolman.kernels import calls
+from tolman.kernels.optimiser import LARGE, adam
 from tolman.ops.draws import shuffled_minibatches
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
@@ -26,7 +29,6 @@ _BUILT_IN = {
     "adam": lambda epsilon: optax.scale_by_adam(eps=epsilon),
     "rmsprop": lambda x: optax.scale_by_rms(0.99, x, eps_in_sqrt=False, bias_correction=True),
 }
-_LARGE = 2**13  # From this many numbers, copying a leaf costs more than a kernel of its own.
 
 
 class _Loop(NamedTuple):
@@ -61,7 +63,15 @@ class Optimiser:
         self, weights: Tree, grads: Tree, state: Tree, learning_rate: Array
     ) -> tuple[Tree, Tree]:
         """The weights and the state after one update."""
-        transform = self._transform(learning_rate)
+        if self.rule != "adam" or not calls.suit((weights, grads)):
+            return self._plain_step(weights, grads, state, learning_rate)
+        kernel = partial(adam, epsilon=self.epsilon, max_grad_norm=self.max_grad_norm)
+        return calls.differentiable(kernel, self._plain_step)(weights, grads, state, learning_rate)
+
+    def _plain_step(
+        self, weights: Tree, grads: Tree, state: Tree, rate: Array
+    ) -> tuple[Tree, Tree]:
+        transform = self._transform(rate)
         structure = jax.tree.structure(jax.eval_shape(transform.init, weights))
         updates, state = transform.update(grads, jax.tree.unflatten(structure, state), weights)
         return optax.apply_updates(weights, updates), jax.tree.leaves(state)
@@ -164,10 +174,10 @@ def _fused(transform: optax.GradientTransformation) -> optax.GradientTransformat
 def _in_pieces(tree: Tree) -> tuple[list[Array], Callable[[list[Array]], Tree]]:
     """The small leaves as one vector and the large ones uncopied, and the inverse of that."""
     parts = jax.tree.leaves(tree)
-    vector, unravel = ravel_pytree([x for x in parts if x.size < _LARGE])
+    vector, unravel = ravel_pytree([x for x in parts if x.size < LARGE])
 
     def restore(pieces: list[Array]) -> Tree:
         small, large = iter(unravel(pieces[0])), iter(pieces[1:])
-        return jax.tree.map(lambda x: next(small if x.size < _LARGE else large), tree)
+        return jax.tree.map(lambda x: next(small if x.size < LARGE else large), tree)
 
-    return [vector, *(x for x in parts if x.size >= _LARGE)], restore
+    return [vector, *(x for x in parts if x.size >= LARGE)], restore

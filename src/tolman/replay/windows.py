@@ -111,13 +111,19 @@ def read_window(reader: Reader, starts: Array, shape: WindowShape, weights: Arra
         reward=reward,
         discount=discount,
         next_obs=reader.stacked(successors, shape.frame_stack),
-        next_mask=reader.read(reader.ring.observations.mask, successors),
+        next_mask=_masks(reader, successors, valid),
         weight=valid * jnp.reshape(weights, (-1, 1)) / jnp.maximum(valid.sum(), 1),
         reward_size=None,
-        mask=reader.read(reader.ring.observations.mask, positions),
+        mask=_masks(reader, positions, valid),
     )
     sequences = _sequences(reader, starts, successors, shape) if shape.length else None
     return merge_steps(steps)._replace(reward_size=1.0, sequences=sequences)
+
+
+def _masks(reader: Reader, positions: Array, valid: Array) -> Array | None:
+    """Padding allows everything. A slot that was never written allows nothing, which gives NaN."""
+    masks = reader.read(reader.ring.observations.mask, positions)
+    return None if masks is None else masks | ~valid[..., None]
 
 
 def _sequences(reader: Reader, starts: Array, successors: Array, shape: WindowShape) -> Sequences:

@@ -5,6 +5,7 @@ which is where K-FAC reads a layer's inputs and a GPU's own convolution comes in
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -170,15 +171,35 @@ def mlp(
     With `layer_norm`, each hidden layer is standardised before its activation.
     """
     layers = [tree_map(as_array, dict(layer)) for layer in layers]
-    x = hidden_layers(as_array(x), layers[:-1], activation, layer_norm, product)
-    return product(x, layers[-1]["weight"], layers[-1]["bias"])
+    return Stack(activation, layer_norm).apply(as_array(x), layers, product)
 
 
-def hidden_layers(
-    x: Array, layers: Sequence[Layer], activation: str, normalised: bool, product: Product
-) -> Array:
-    activate = ACTIVATIONS[activation]
-    for layer in layers:
-        x = product(x, layer["weight"], layer["bias"])
-        x = activate(layer_norm(x) if normalised else x)
-    return x
+@dataclass(frozen=True)
+class Stack:
+    """The form of some dense layers that follow one another."""
+
+    activation: str
+    layer_norm: bool
+    activates_last: bool = False
+
+    def apply(self, x: Array, layers: Sequence[Layer], product: Product = affine) -> Array:
+        if isinstance(product, FusingProduct) and (y := product.fuse(self, x, layers)) is not None:
+            return y
+        for number, layer in enumerate(layers, 1):
+            x = product(x, layer["weight"], layer["bias"])
+            if number < len(layers) or self.activates_last:
+                x = ACTIVATIONS[self.activation](layer_norm(x) if self.layer_norm else x)
+        return x
+
+
+@dataclass(frozen=True)
+class FusingProduct:
+    """A `Product` that can compute some stacks in one piece. `fuse` gives `None` for the others."""
+
+    product: Product
+    fuse: Callable[[Stack, Array, Sequence[Layer]], Array | None]
+
+    def __call__(
+        self, x: Array, weight: Array, bias: Array | None, window: int | None = None, /
+    ) -> Array:
+        return self.product(x, weight, bias, window)

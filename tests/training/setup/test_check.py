@@ -13,7 +13,7 @@ def test_a_sound_environment_is_described_without_warnings():
     report = check_up("Taxi-v4", {}, [])
     assert report["observation"] == {"": "Discrete(500)"}
     assert (report["masks"], report["seeding_repeats"], report["warnings"]) == (True, True, [])
-    assert report["agents"] == ["ppo", "a2c", "trpo", "acktr", "dqn"]
+    assert report["agents"] == ["ppo", "a2c", "trpo", "acktr", "dqn", "sac"]
 
 
 def test_each_fault_of_an_unsound_one_is_named():

@@ -13,10 +13,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from tolman.agents.off_policy.settings import OffPolicy
-from tolman.core.protocols import Key, Metrics
+from tolman.core.protocols import UNMEASURED, Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.schedules import Rate
-from tolman.core.settings import Few, Fraction
+from tolman.core.settings import Count, Few, Fraction
 from tolman.nets.critics import Critic, TwoHotCritic
 from tolman.ops.draws import as_key, generator, key_bits
 from tolman.runtime.arrays import Array
@@ -79,6 +79,8 @@ class CriticReport(NamedTuple):
 class ActorCritic(OffPolicy):
     actor_learning_rate: Rate | None = None
     """The actor's own step size; by default `learning_rate`."""
+    actor_period: Count = 1
+    """The critics' updates for each one of the actor."""
     critics: Few = 2
     """How many critics there are. A target takes the lowest of their values."""
     value_bins: Annotated[int, Field(ge=11, le=1001)] | None = None
@@ -122,6 +124,16 @@ class ActorCritic(OffPolicy):
         rate = clock.value(self.learning_rate if own_rate is None else own_rate)
         weights, optimiser = self._optimiser.step(weights, grads, state.actor_optimiser, rate)
         return state._replace(model=model.with_actor(weights), actor_optimiser=optimiser), metrics
+
+    def when_actor_is_due(
+        self, step: Callable[[Tree], tuple[Tree, Metrics]], state: Tree, updates: Array
+    ) -> tuple[Tree, Metrics]:
+        """`step(state)` after every `actor_period` updates of the critics, and else no change."""
+        if self.actor_period == 1:
+            return step(state)
+        step = jax.jit(step)  # So that finding the metrics' names does not trace it a second time.
+        skipped = dict.fromkeys(step.eval_shape(state)[1], jnp.float32(UNMEASURED))
+        return jax.lax.cond(updates % self.actor_period == 0, step, lambda x: (x, skipped), state)
 
     def report(
         self, window: Window, features: Array, predictions: Array, targets: Array, loss: Array

@@ -171,14 +171,16 @@ def updates_due(
 def repeat(
     update: Callable[[Tree, Key], tuple[Tree, Metrics]], state: Tree, count: Array, key: Key
 ) -> tuple[Tree, Metrics]:
-    """`count` updates as one loop, and the means of their metrics."""
+    """`count` updates as one loop, and the means of their metrics where those were measured."""
     update = jax.jit(update)  # So that finding the metrics' names does not trace it a second time.
     names = list(jax.eval_shape(update, state, key)[1])
 
     def step(number: Array, carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
         state, metrics = update(carry[0], another_key(key, number))
-        return state, carry[1] + jnp.array([metrics[name] for name in names], jnp.float32)
+        values = jnp.array([metrics[name] for name in names], jnp.float32)
+        sums = jnp.stack([values, jnp.ones_like(values)])
+        return state, carry[1] + jnp.where(values == UNMEASURED, 0, sums)
 
-    state, totals = jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(names))))
-    means = jnp.where(count > 0, totals / jnp.maximum(count, 1), UNMEASURED)
+    state, (totals, counts) = jax.lax.fori_loop(0, count, step, (state, jnp.zeros((2, len(names)))))
+    means = jnp.where(counts == 0, UNMEASURED, totals / jnp.maximum(counts, 1))
     return state, {**dict(zip(names, means, strict=True)), "updates": count}

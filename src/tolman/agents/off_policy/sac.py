@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from tolman.agents.off_policy import actor_critic
 from tolman.agents.off_policy.actor_critic import ActorCritic, CriticReport, Networks
@@ -17,6 +16,7 @@ from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.schedules import Rate, Schedule
 from tolman.core.settings import Positive
+from tolman.kernels.optimiser import polyak
 from tolman.nets.forward_pass import Forward, forward
 from tolman.ops.draws import KeyStream
 from tolman.optim.optimiser import Optimiser
@@ -73,11 +73,18 @@ class SAC(ActorCritic):
         networks, rng, temperature = state.networks, KeyStream(key), jnp.exp(state.log_temperature)
         critic_loss = partial(self._critic_loss, networks.target, window, temperature, rng)
         networks, report = self.step_critics(networks, critic_loss, clock)
-        actor_loss = partial(self._actor_loss, report.features, window, temperature, rng)
-        networks, metrics = self.step_actor(networks, actor_loss, clock)
-        target = optax.incremental_update(networks.model, networks.target, self.tau)  # Polyak.
-        state = state._replace(networks=networks._replace(target=target))
-        state = self._update_temperature(state, metrics, clock)
+        state = state._replace(networks=networks)
+
+        def improve(state: State) -> tuple[State, Metrics]:
+            actor_loss = partial(self._actor_loss, report.features, window, temperature, rng)
+            networks, metrics = self.step_actor(state.networks, actor_loss, clock)
+            return self._update_temperature(
+                state._replace(networks=networks), metrics, clock
+            ), metrics
+
+        state, metrics = self.when_actor_is_due(improve, state, networks.updates)
+        target = polyak(state.networks.model, networks.target, self.tau)
+        state = state._replace(networks=state.networks._replace(target=target))
         metrics |= report.metrics | {"temperature": temperature.ravel()[0]}
         return state, report.errors, metrics
 

@@ -3,9 +3,7 @@
 from functools import partial
 from typing import Self
 
-import jax
 import jax.numpy as jnp
-import optax
 from pydantic import model_validator
 
 from tolman.agents.off_policy.actor_critic import ActorCritic, CriticReport, Networks, State
@@ -13,6 +11,7 @@ from tolman.agents.off_policy.settings import MIN_SPREAD, Exploration
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.settings import Count, NonNegative
+from tolman.kernels.optimiser import polyak
 from tolman.nets.forward_pass import Forward, forward
 from tolman.ops.draws import KeyStream
 from tolman.runtime.arrays import Array
@@ -53,14 +52,13 @@ class TD3(ActorCritic):
         targets = self._bellman_targets(state.target, window, KeyStream(key))
         state, report = self.step_critics(state, partial(self._critic_loss, targets, window), clock)
 
-        def delayed(state: State) -> State:
+        def improve(state: State) -> tuple[State, Metrics]:
             actor_loss = partial(self._actor_loss, report.features, window)
-            state, _ = self.step_actor(state, actor_loss, clock)
-            target = optax.incremental_update(state.model, state.target, self.tau)  # Polyak.
-            return state._replace(target=target)
+            state, metrics = self.step_actor(state, actor_loss, clock)
+            return state._replace(target=polyak(state.model, state.target, self.tau)), metrics
 
-        is_due = state.updates % self.actor_period == 0
-        return jax.lax.cond(is_due, delayed, lambda x: x, state), report.errors, report.metrics
+        state, _ = self.when_actor_is_due(improve, state, state.updates)
+        return state, report.errors, report.metrics
 
     def _bellman_targets(self, target: Networks, window: Window, rng: KeyStream) -> Array:
         """r + γ Q̄(s′, π̄(s′) + clipped noise)."""

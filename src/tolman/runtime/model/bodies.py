@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from tolman.runtime.arrays import Array
-from tolman.runtime.layers import Layer, Product, affine, hidden_layers
+from tolman.runtime.layers import Layer, Product, Stack, affine
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +25,11 @@ class MLP:
         return cls(sizes, activation, layer_norm)
 
     def apply(self, weights: Sequence[Layer], features: Array, product: Product = affine) -> Array:
-        last = self.output_layer(weights)
-        return product(self.hidden(weights, features, product), last["weight"], last["bias"])
+        return Stack(self.activation, self.layer_norm).apply(features, weights, product)
 
     def hidden(self, weights: Sequence[Layer], features: Array, product: Product = affine) -> Array:
         """The activations that the output layer reads."""
-        return hidden_layers(features, weights[:-1], self.activation, self.layer_norm, product)
+        return Stack(self.activation, self.layer_norm, True).apply(features, weights[:-1], product)
 
     def output_layer(self, weights: Sequence[Layer]) -> Layer:
         return weights[-1]

@@ -1,0 +1,51 @@
+// One call from XLA: its arrays, its attributes and its threads.
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <string_view>
+
+#include "arithmetic.h"
+#include "xla/ffi/api/c_api.h"
+
+namespace tolman {
+
+inline void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(what);
+}
+
+// An array of float32.
+struct Buffer {
+  float* data;
+  Size rank;
+  const Size* shape;
+
+  Size size() const;
+  Matrix matrix() const;
+};
+
+class Call {
+ public:
+  explicit Call(const XLA_FFI_CallFrame* frame) : frame_(frame) {}
+
+  Size arguments() const { return frame_->args.size; }
+  Size results() const { return frame_->rets.size; }
+  Buffer argument(Size index) const;
+  Buffer result(Size index) const;
+  bool flag(std::string_view name) const;
+  // Runs task(0) to task(count − 1). They are shared with XLA's threads if `work`, in
+  // multiplications, is worth waking one.
+  void for_each(Size count, Size work, const std::function<void(Size)>& task) const;
+
+ private:
+  const XLA_FFI_CallFrame* frame_;
+};
+
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(const Call&));
+
+void dense_forward(const Call& call);
+void dense_backward(const Call& call);
+void adam(const Call& call);
+void polyak(const Call& call);
+
+}  // namespace tolman

@@ -1,0 +1,44 @@
+"""Adam and the Polyak step, each as one kernel over all the weights."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from tolman.kernels import calls
+from tolman.runtime.arrays import Array
+from tolman.runtime.trees import Tree
+
+LARGE = 2**13
+"""From this many numbers, a leaf's moments are an array of their own. Smaller leaves share one."""
+
+
+def adam(
+    weights: Tree, grads: Tree, state: Sequence[Array], rate: Array, *, epsilon: float,
+    max_grad_norm: float | None,
+) -> tuple[Tree, list[Array]]:  # fmt: skip
+    """The state is the count of steps, the pieces of the first moment and those of the second."""
+    (leaves, structure), count = jax.tree.flatten(weights), optax.safe_increment(state[0])
+    longest = jnp.inf if max_grad_norm is None else max_grad_norm
+    settings = jnp.array([rate, count, epsilon, longest, LARGE], jnp.float32)
+    changed = [*leaves, *state[1:]]
+    arguments = settings, *jax.tree.leaves(grads), *changed
+    results = calls.call("adam", [x.shape for x in changed], *arguments, in_place=True)
+    return structure.unflatten(results[: len(leaves)]), [count, *results[len(leaves) :]]
+
+
+def polyak(source: Tree, target: Tree, share: float) -> Tree:
+    """`target`, moved by `share` of the way to `source`."""
+
+    def plain(source: Tree, target: Tree) -> Tree:
+        return optax.incremental_update(source, target, share)
+
+    def kernel(source: Tree, target: Tree) -> Tree:
+        leaves, structure = jax.tree.flatten(target)
+        arguments = jnp.float32(share), *jax.tree.leaves(source), *leaves
+        shapes = [x.shape for x in leaves]
+        return structure.unflatten(calls.call("polyak", shapes, *arguments, in_place=True))
+
+    step = calls.differentiable(kernel, plain) if calls.suit((source, target)) else plain
+    return step(source, target)
