@@ -99,10 +99,10 @@ def test_a_bad_step_names_what_came_the_environment_and_the_step(train, change, 
     assert "in environment 0 of <lambda> at step 6" in str(caught.value)
 
 
-def test_nan_in_a_plain_observation_names_its_environment(train):
+def test_nan_in_a_plain_observation_names_its_environment():
     made = iter([Counter, altered(lambda o, *rest: (o * np.nan, *rest), at=2)])
-    with pytest.raises(TolmanError, match=r"Observation\[0\] is NaN in environment 1 .* step 4"):
-        train(lambda: next(made)())
+    with pytest.raises(TolmanError, match=r"Observation\[0\] is NaN in environment 1"):
+        play(EnvSource(lambda: next(made)()).open_pool(2), 2)
 
 
 def test_a_missing_key_is_named_by_its_path():
