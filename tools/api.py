@@ -23,6 +23,9 @@ _INTERNAL = {
     ("ReturnScale", "moments"), ("Spaces", "goals"), ("Spaces", "choices"),
     ("Spaces", "mask_in_observation"), ("Clock", "anchor"), ("Difference", "of"),
     ("Difference", "sentence"),
+    ("Spaces", "masks_only_padding"), ("Spaces", "sets"),
+    ("Spaces", "picks"), ("Spaces", "needs_mask"), ("Spaces", "with_masks"),
+    ("Spaces", "with_room"), ("Spaces", "set_values"),
 }  # fmt: skip
 
 SETTINGS_METHODS = (

@@ -3,8 +3,9 @@
 import gymnasium
 
 from tolman.envs.adapters.goal_wrapper import GoalWrapper
+from tolman.envs.sets import Pick, as_set
 
-__all__ = ["GoalWrapper"]
+__all__ = ["GoalWrapper", "Pick", "as_set"]
 
 _PURE = {
     "CartPole-v1": "classic:CartPole",

@@ -17,7 +17,7 @@ from tolman.envs.inspection import layers_of
 from tolman.envs.pools import validation
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import random_actions
-from tolman.runtime.spaces import Spaces, member
+from tolman.runtime.spaces import Spaces, member, read
 
 # Gymnasium's advice on these is for libraries that neither rescale actions nor normalise.
 _BESIDE_THE_POINT = re.compile("infinity|symmetric|unconventional shape|render modes|unwrapped")
@@ -69,5 +69,9 @@ class _AsTolmanUsesIt(gymnasium.Wrapper[Any, Any, Any, Any]):
         return (*copy.deepcopy(result[:4]), {})
 
     def _read_mask(self, obs: Any, info: dict[str, Any]) -> None:
-        if (getter := self._getter) is not None:
-            self._mask = validation.checked_mask(self._spaces, lambda: getter(obs, info), True)
+        spaces, getter = self._spaces, self._getter
+        if getter is not None or spaces.picks:
+            stored = read(spaces.observation, obs) if spaces.picks else None
+            self._mask = validation.checked_mask(
+                spaces, lambda: getter and getter(obs, info), True, stored
+            )

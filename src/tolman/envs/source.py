@@ -21,6 +21,7 @@ from tolman.envs.pools.serial import SerialPool
 from tolman.envs.pools.validation import SUCCESS
 from tolman.envs.pools.vector import VectorEnvPool
 from tolman.envs.pools.workers import WorkerPool
+from tolman.envs.set_spaces import with_sets_of
 from tolman.envs.spaces import convert_spaces, keys_unknown_to, random_actions, with_images_of
 from tolman.remote.cluster import Cluster
 from tolman.remote.host import WORKER_TIMEOUT
@@ -157,7 +158,8 @@ class EnvSource:
         observation, action = self._gymnasium_spaces
         unknown = keys_unknown_to(trained.observation, observation)
         ignored = self.ignore_keys if keeps_keys else list(unknown)
-        self.spaces = with_images_of(trained, convert_spaces(observation, action, ignored))
+        spaces = with_sets_of(trained, convert_spaces(observation, action, ignored))
+        self.spaces = with_images_of(trained, spaces)
 
     def open_pool(
         self, size: int, tracked: Sequence[str] = (), workers: int = 0,

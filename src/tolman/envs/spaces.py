@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
+from tolman.envs.set_spaces import linked, padded_set, sequence_set
+from tolman.envs.sets import PickDeclaration, declaration_of, parts_of
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.spaces import Box, Choice, Leaf, Pick, Set, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves, unflatten
 
 DEPTH_LIMIT = 32
@@ -16,8 +19,8 @@ DEPTH_LIMIT = 32
 _INSTEAD = {
     "Text": "Encode it as a MultiDiscrete.",
     "MissionSpace": "Encode it as a MultiDiscrete.",
-    "Sequence": "Pad it to a fixed length in a Box, with a MultiBinary to mark the real entries.",
-    "Graph": "Pad its nodes and edges to fixed sizes in Boxes.",
+    "Sequence": "To choose one row of a Sequence in the observation, use tolman.envs.Pick.",
+    "Graph": "Give its nodes and its edges as two Sequences.",
     "OneOf": "Use a Dict of all the alternatives, with a Discrete to say which one holds.",
 }
 
@@ -28,7 +31,7 @@ def convert_spaces(
     """`ignore_keys` are left out of the observation. A nested key is written as `outer.inner`."""
     _check_keys(observation, ignore_keys)
     seen = _convert(observation, "observation_space", ignore_keys)
-    spaces = Spaces(seen, _convert(action, "action_space", None))
+    spaces = linked(seen, _convert(action, "action_space", None), dict(_picks(action)))
     for name, space in (("observation_space", spaces.observation), ("action_space", spaces.action)):
         if not sum(leaf.size for leaf in leaves(space)):
             cure = "Ignore fewer keys." if ignore_keys else "Give it at least one number."
@@ -38,8 +41,10 @@ def convert_spaces(
 
 def keys_unknown_to(trained: Tree, space: gym.Space[Any], prefix: str = "") -> Iterator[str]:
     """The keys of an observation space that a policy was trained without."""
+    if isinstance(trained, Set) and isinstance(space, gym.Sequence):
+        trained, space = trained.row, space.feature_space
     known = dict(enumerate(trained)) if isinstance(trained, tuple) else trained
-    for key, part in _parts(space) if isinstance(known, dict) else ():
+    for key, part in parts_of(space) if isinstance(known, dict) else ():
         if key in known:
             yield from keys_unknown_to(known[key], part, f"{prefix}{key}.")
         elif isinstance(space, gym.Dict) and known.keys() <= space.keys() and key != "action_mask":
@@ -74,14 +79,16 @@ def random_actions(
     return unflatten(spaces.action, actions)
 
 
-def _parts(space: gym.Space[Any]) -> list[tuple[Any, gym.Space[Any]]]:
-    if isinstance(space, gym.Dict):
-        return list(space.items())
-    return list(enumerate(space)) if isinstance(space, gym.Tuple) else []
+def _picks(space: gym.Space[Any], path: str = "") -> Iterator[tuple[str, PickDeclaration]]:
+    if isinstance(declared := declaration_of(space), PickDeclaration):
+        yield path, declared
+    for key, part in parts_of(space):
+        yield from _picks(part, f"{path}[{key!r}]")
 
 
 def _keys(space: gym.Space[Any], prefix: str = "") -> Iterator[str]:
-    for key, part in _parts(space):
+    space = space.feature_space if isinstance(space, gym.Sequence) else space
+    for key, part in parts_of(space):
         yield from [f"{prefix}{key}"] if isinstance(space, gym.Dict) else []
         yield from _keys(part, f"{prefix}{key}.")
 
@@ -105,13 +112,17 @@ def _convert(
         raise TolmanError(f"{path} is nested more than {DEPTH_LIMIT} deep. Flatten it.")
     if isinstance(space, (gym.Dict, gym.Tuple)):
         is_dict, parts = isinstance(space, gym.Dict), {}
-        for name, part in _parts(space):
+        for name, part in parts_of(space):
             if (dotted := f"{prefix}{name}") not in (ignored or ()):
                 inside = f"{dotted}.", dotted if is_dict else key, depth + 1
                 parts[name] = _convert(part, f"{path}[{name!r}]", ignored, *inside)
         return parts if is_dict else tuple(parts.values())
+    if isinstance(space, gym.Sequence) and ignored is not None:
+        row = _convert(space.feature_space, f"{path}[:]", ignored, prefix, key, depth + 1)
+        return sequence_set(row, space.stack, declaration_of(space), path)
     if isinstance(space, gym.Box):
-        return Box(np.array(space.low), np.array(space.high))
+        box, declared = Box(np.array(space.low), np.array(space.high)), declaration_of(space)
+        return box if declared is None or ignored is None else padded_set(box, declared, path)
     if isinstance(space, gym.Discrete):
         return Choice(np.array(space.n, np.int64), np.array(space.start, space.dtype))
     if isinstance(space, gym.MultiDiscrete):
@@ -119,7 +130,9 @@ def _convert(
     if isinstance(space, gym.MultiBinary):
         return Choice(np.full(space.shape, 2, np.int64), np.zeros(space.shape, space.dtype))
     kind = type(space).__name__
-    supported = "Use gymnasium.spaces' Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+    supported = (
+        "Use gymnasium.spaces' Box, Discrete, MultiDiscrete, MultiBinary, Tuple, Dict or Sequence."
+    )
     cure = _INSTEAD.get(kind, supported)
     if key is not None and ignored is not None:
         cure += f" Or leave it out, with ignore_keys=[{key!r}] or --ignore-key {key}."
@@ -139,7 +152,15 @@ def require_same_spaces(trained: Spaces, given: Spaces, name: str) -> None:
                 )
 
 
-def _agree(ours: Box | Choice | None, theirs: Box | Choice | None, bounds: bool) -> bool:
+def _agree(ours: Leaf | None, theirs: Leaf | None, bounds: bool) -> bool:
+    """Sets may have room for different numbers of rows."""
+    if isinstance(ours, Set) and isinstance(theirs, Set):
+        pairs = zip_longest(named_leaves(ours.row), named_leaves(theirs.row), fillvalue=("", None))
+        return ours.is_seen == theirs.is_seen and all(
+            a[0] == b[0] and _agree(a[1], b[1], bounds) for a, b in pairs
+        )
+    if isinstance(ours, Pick) and isinstance(theirs, Pick):
+        return ours.start == theirs.start and str(ours.with_room(theirs.most)) == str(theirs)
     if isinstance(ours, Box) and isinstance(theirs, Box):
         if bounds:
             return np.array_equal(ours.low, theirs.low) and np.array_equal(ours.high, theirs.high)

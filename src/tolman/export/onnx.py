@@ -5,16 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tolman.export.interface import inputs_by_name, outputs_by_name
+from tolman.export.interface import inputs_by_name, is_sequence, outputs_by_name
+from tolman.export.picks import best_action
 from tolman.export.verification import require_same_actions
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import replacing
 from tolman.runtime.layers import patches
-from tolman.runtime.policy import Policy
-from tolman.runtime.spaces import Box, Choice
-from tolman.runtime.trees import tree_map
+from tolman.runtime.model.network import Model
+from tolman.runtime.policy import Policy, network_of
+from tolman.runtime.spaces import Box, Choice, Pick, Set, convert
+from tolman.runtime.trees import Tree, named_leaves, tree_map, unflatten
 
 BATCH = "batch"
 
@@ -52,28 +55,56 @@ def write_verified(model: Any, policy: Policy, path: Path) -> None:
 
 def _traced(policy: Policy, xp: Any) -> Any:
     network, spaces = policy.network, policy.network.spaces
-
-    def argument(like: Any) -> Array:
-        return xp.argument(shape=(BATCH, *like.shape), dtype=xp.from_numpy_dtype(like.dtype))
-
-    def cast(values: Array, dtype: Any) -> Array:
-        return xp.astype(values, xp.from_numpy_dtype(np.dtype(dtype)))
-
-    def stored(leaf: Box | Choice, given: Array) -> Array:
-        if isinstance(leaf, Choice):
-            given = cast(given, np.int64) - leaf.start.astype(np.int64)
-        return cast(given, leaf.stored_dtype)
-
-    obs = tree_map(argument, spaces.observation)
-    memory = tree_map(lambda x: argument(np.asarray(x)), policy.initial_memory())
-    mask = argument(np.zeros(spaces.options, bool)) if spaces.masked else None
-    seen, params = tree_map(stored, spaces.observation, obs), tree_map(xp.asarray, policy.params)
-    proposal, later = network.propose(params, seen, mask, memory, None, _product)
-    action = tree_map(lambda leaf, x: cast(x, leaf.dtype), spaces.action, proposal.action)
-    model = xp.build(inputs_by_name(obs, mask, memory), outputs_by_name(action, later))
+    obs, present, mask = _arguments(network, xp)
+    memory = tree_map(lambda x: _argument(xp, np.shape(x), x.dtype), policy.initial_memory())
+    given = tree_map(
+        lambda x, *pair: pair if is_sequence(x) else pair[0], spaces.observation, obs, present
+    )
+    seen, params = convert(spaces.observation, given), tree_map(xp.asarray, policy.params)
+    if spaces.picks:
+        action, later = best_action(network_of(policy), params, seen, mask, memory, _product)
+    else:
+        proposal, later = network.propose(params, seen, mask, memory, None, _product)
+        action = proposal.action
+    action = tree_map(
+        lambda leaf, x: xp.astype(x, xp.from_numpy_dtype(leaf.dtype)), spaces.action, action
+    )
+    model = xp.build(inputs_by_name(obs, mask, memory, present), outputs_by_name(action, later))
     for output in model.graph.output:
         output.type.tensor_type.shape.dim[0].dim_param = BATCH
     return model
+
+
+def _arguments(network: Model, xp: Any) -> tuple[Tree, Tree, Tree]:
+    """The observation, the flags for the rows of each `Sequence`, and the mask."""
+    spaces = network.spaces
+    named = list(named_leaves(spaces.observation))
+    rows = {
+        path: f"rows{path}" if network.takes_any_rows else x.most for path, x in spaces.sets.items()
+    }
+
+    def observed(path: str, leaf: Box | Choice | Set) -> Tree:
+        if isinstance(leaf, Set):
+            return tree_map(lambda x: _argument(xp, (rows[path], *x.shape), x.dtype), leaf.row)
+        return _argument(xp, leaf.shape, leaf.dtype)
+
+    def options(leaf: Box | Choice) -> Array:
+        size: int | str = leaf.size
+        if isinstance(leaf, Pick) and network.takes_any_rows:
+            size = rows[leaf.path] if leaf.size == leaf.most else f"options{leaf.path}"
+        return _argument(xp, (size,), bool) if isinstance(leaf, Choice) else None
+
+    obs = [observed(*pair) for pair in named]
+    present = [_argument(xp, (rows[path],), bool) if is_sequence(x) else None for path, x in named]
+    mask = (
+        tree_map(options, spaces.action) if spaces.picks else _argument(xp, (spaces.options,), bool)
+    )
+    nested = (unflatten(spaces.observation, x) for x in (obs, present))
+    return next(nested), next(nested), mask if spaces.needs_mask else None
+
+
+def _argument(xp: Any, shape: tuple[int | str, ...], dtype: DTypeLike) -> Array:
+    return xp.argument(shape=(BATCH, *shape), dtype=xp.from_numpy_dtype(np.dtype(dtype)))
 
 
 def _product(x: Array, weight: Array, bias: Array | None, window: int | None = None) -> Array:

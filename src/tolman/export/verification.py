@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tolman.export.interface import inputs_by_name, outputs_by_name
+from tolman.export.interface import graph_inputs, is_sequence, outputs_by_name
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.masks import leaves_no_choice
+from tolman.runtime.masks import leaves_no_choice, without_padding
 from tolman.runtime.policy import Policy
-from tolman.runtime.spaces import Box, Choice, Spaces, read
-from tolman.runtime.trees import Tree, leaves, tree_map, unflatten
+from tolman.runtime.spaces import Box, Choice, Set, Spaces, convert
+from tolman.runtime.trees import Tree, leaves, unflatten
 
 BATCHES, STEPS = (1, 16), 12
 TOLERANCE = 1e-4
@@ -19,13 +19,16 @@ TOLERANCE = 1e-4
 def require_same_actions(policy: Policy, session: Any) -> None:
     """Both are given the policy's memory at each step, so that rounding cannot add up."""
     rng, network = np.random.default_rng(0), policy.network
+    statistics = network.statistics(policy.params)
     names = [output.name for output in session.get_outputs()]
     for batch in BATCHES:
         memory = policy.initial_memory(batch)
-        for _ in range(STEPS):
-            obs, mask = _observations(policy, rng, batch), _mask(network.spaces, rng, batch)
-            results = session.run(names, inputs_by_name(obs, mask, memory))
-            seen = read(network.spaces.observation, obs, (batch,))
+        for step in range(STEPS):
+            if network.spaces.sets and network.takes_any_rows:
+                network = network.with_room(dict.fromkeys(network.spaces.sets, 1 + 2 * step))
+            seen = _observations(network.spaces.observation, statistics, rng, batch)
+            mask = _mask(network.spaces, seen, rng, batch)
+            results = session.run(names, graph_inputs(network.spaces, seen, mask, memory))
             proposal, memory = network.propose(policy.params, seen, mask, memory, None)
             ours = outputs_by_name(proposal.action, memory)
             theirs = dict(zip(names, results, strict=True))
@@ -62,26 +65,49 @@ def _span(leaf: Box) -> np.ndarray:
     return np.where(leaf.bounded, leaf.high.astype(float) - leaf.low, 2.0)
 
 
-def _observations(policy: Policy, rng: np.random.Generator, batch: int) -> Tree:
-    space = policy.network.spaces.observation
-    normaliser = policy.network.statistics(policy.params)
-
-    def draw(leaf: Box | Choice, moments: Tree) -> np.ndarray:
-        shape = (batch, *leaf.shape)
-        if isinstance(leaf, Choice):
-            return leaf.start + rng.integers(leaf.counts, size=shape)
-        if moments is None or "scale" not in moments or leaf.is_image:
-            values = np.where(leaf.bounded, leaf.low, -1.0) + rng.random(shape) * _span(leaf)
-        else:
-            values = moments["mean"] + rng.standard_normal(shape) / moments["scale"]
-        return np.clip(values, leaf.low, leaf.high)
-
-    drawn = unflatten(space, list(map(draw, leaves(space), normaliser)))
-    return tree_map(lambda leaf, x: x.astype(leaf.dtype), space, drawn)
+def _observations(
+    space: Tree, statistics: list[Tree], rng: np.random.Generator, batch: int
+) -> Tree:
+    """A batch in stored form."""
+    drawn = [
+        _rows(leaf, seen, rng, batch)
+        if isinstance(leaf, Set)
+        else _members(leaf, seen, rng, (batch,))
+        for leaf, seen in zip(leaves(space), statistics, strict=True)
+    ]
+    return convert(space, unflatten(space, drawn))
 
 
-def _mask(spaces: Spaces, rng: np.random.Generator, batch: int) -> np.ndarray | None:
+def _members(
+    leaf: Box | Choice, moments: Tree, rng: np.random.Generator, batch: tuple[int, ...]
+) -> np.ndarray:
+    shape = (*batch, *leaf.shape)
+    if isinstance(leaf, Choice):
+        return np.asarray(leaf.start + rng.integers(leaf.counts, size=shape), leaf.dtype)
+    if moments is None or "scale" not in moments or leaf.is_image:
+        values = np.where(leaf.bounded, leaf.low, -1.0) + rng.random(shape) * _span(leaf)
+    else:
+        values = moments["mean"] + rng.standard_normal(shape) / moments["scale"]
+    return np.clip(values, leaf.low, leaf.high).astype(leaf.dtype)
+
+
+def _rows(leaf: Set, statistics: Tree, rng: np.random.Generator, batch: int) -> Tree:
+    """What the set's `convert` takes. About a quarter of the rows are absent."""
+    shape = batch, leaf.most
+    own = leaf.statistics_of_row(statistics)
+    parts = [_members(x, seen, rng, shape) for x, seen in zip(leaves(leaf.row), own, strict=True)]
+    present = rng.random(shape) < 0.75
+    if is_sequence(leaf):
+        return unflatten(leaf.row, parts), present
+    if leaf.is_seen:
+        parts[0][~present] = getattr(leaf, "padding", None) or 0
+        return parts[0]
+    return np.broadcast_to(present.T, parts[0].T.shape).T.astype(leaf.row.dtype)
+
+
+def _mask(spaces: Spaces, obs: Tree, rng: np.random.Generator, batch: int) -> np.ndarray | None:
     if not spaces.masked:
         return None
-    mask = rng.random((batch, spaces.options)) < 0.7
-    return mask | leaves_no_choice(spaces, mask)[:, None]
+    mask = rng.random((batch, spaces.options)) < (0.7 if spaces.needs_mask else 1)
+    mask |= leaves_no_choice(spaces, without_padding(spaces, mask, obs))[:, None]
+    return without_padding(spaces, mask, obs)

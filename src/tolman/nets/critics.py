@@ -8,14 +8,16 @@ import numpy as np
 
 from tolman.core.protocols import Key
 from tolman.nets.forward_pass import Forward
-from tolman.nets.initialisers import init_mlp, init_uniform
+from tolman.nets.initialisers import init_mlp, init_pointer, init_uniform
 from tolman.nets.policies import sizes
 from tolman.nets.products import device_product
+from tolman.nets.trimming import trimmed
 from tolman.ops.draws import generator
 from tolman.ops.losses import regression_loss
 from tolman.runtime.arrays import Array
 from tolman.runtime.layers import layer_norm, mlp
-from tolman.runtime.policy import Policy
+from tolman.runtime.model.pointers import layer_size, split_outputs
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.trees import Tree
 
 _LINEAR_RANGE = 0.05
@@ -48,9 +50,19 @@ class Critic:
 
     def init(self, key: Key, policy: Policy) -> list[Tree]:
         """The first weights, as a list with an entry for each network."""
-        rng, given, options = generator(key), sizes(policy), policy.network.spaces.options
-        widths = [given.features + given.actions - options, *self.hidden, (1 + options) * self.size]
-        return [init_mlp(rng, widths, 0.1, init_uniform) for _ in range(self.count)]
+        rng, given, network = generator(key), sizes(policy), network_of(policy)
+        options, picks, query = (
+            network.spaces.options,
+            network.spaces.picks,
+            network.encoder.set_size,
+        )
+        last = layer_size(1 + options, picks, query, self.size)
+        widths = [given.features + given.actions - options, *self.hidden, last]
+        return [
+            init_mlp(rng, widths, 0.1, init_uniform)
+            + [init_pointer(rng, query, self.size, 0.1) for _ in picks]
+            for _ in range(self.count)
+        ]
 
     def apply(self, weights: list[Tree], forward: Forward, actions: Array) -> Array:
         """The predictions for `[M, actions]` actions, which `forward.flatten` makes of samples."""
@@ -60,14 +72,30 @@ class Critic:
             features = layer_norm(features) * features.shape[1] ** -0.5
         numbers = actions.shape[1] - forward.policy.network.spaces.options
         inputs = jnp.hstack([features, actions[:, :numbers]])
-        outputs = [
-            mlp(inputs, x, self.activation, layer_norm=self.layer_norm, product=device_product)
-            for x in weights
-        ]
+        outputs = [self._outputs(x, inputs, forward) for x in weights]
         by_option = jnp.hstack(outputs).reshape(len(inputs), len(weights), -1, self.size)
         if numbers == actions.shape[1]:
             return by_option[:, :, 0]
         return self._over_options(by_option[:, :, :1], by_option[:, :, 1:], actions[:, numbers:])
+
+    def _outputs(self, weights: Tree, inputs: Array, forward: Forward) -> Array:
+        """One network's shared outputs, and then each option's. Its pointers follow its layers."""
+        spaces = forward.policy.network.spaces
+        depth = len(weights) - len(spaces.picks)
+        layer = mlp(
+            inputs,
+            weights[:depth],
+            self.activation,
+            layer_norm=self.layer_norm,
+            product=device_product,
+        )
+        if not spaces.picks:
+            return layer
+        shared, own = layer[:, : self.size], layer[:, self.size :]
+        options = split_outputs(
+            spaces.choices, weights[depth:], own, forward.rows, device_product, trimmed, self.size
+        )
+        return jnp.hstack([shared, *options])
 
     def _over_options(self, shared: Array, own: Array, shares: Array) -> Array:
         return shared[:, :, 0] + (own * shares[:, None, :, None]).sum(axis=2)

@@ -1,7 +1,7 @@
 """A policy's forward pass over a rollout, a batch or a window, with its masks and its memory."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import jax
@@ -11,15 +11,17 @@ import numpy as np
 from tolman.core.records import Rollout, Window
 from tolman.nets.batches import Batch, make_batch
 from tolman.nets.products import device_product
-from tolman.nets.sequences import collected_features, unroll, window_features
+from tolman.nets.sequences import collected_encodings, unroll, window_features
+from tolman.nets.trimming import trimmed
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Distribution
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.layers import Product
+from tolman.runtime.model.attention import Rows
 from tolman.runtime.model.heads import greedy
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
-from tolman.runtime.trees import Tree, leaves, merge_steps
+from tolman.runtime.trees import Tree, leaves, merge_steps, split_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Forward:
     mask: Array | None
     _product: Product = device_product
     _next: Callable[[], "Forward"] | None = None
+    rows: Mapping[str, Rows] = field(default_factory=dict)
+    """The features of each row of each set, by the set's path. A `Pick` is scored from these."""
 
     @property
     def hidden(self) -> Array:
@@ -40,8 +44,9 @@ class Forward:
 
     @property
     def outputs(self) -> Array:
-        """The `[M, outputs]` values of the policy's last layer."""
-        return network_of(self.policy).body.apply(self._body_weights, self.features, self._product)
+        """The `[M, outputs]` values of the policy's last layer, with one for each row to pick."""
+        body = network_of(self.policy).body
+        return self.with_row_scores(body.apply(self._body_weights, self.features, self._product))
 
     @property
     def distribution(self) -> Distribution:
@@ -70,7 +75,13 @@ class Forward:
 
     def detach(self) -> Self:
         """The same, but no gradient reaches the encoder through it."""
-        return replace(self, features=jax.lax.stop_gradient(self.features), _next=None)
+        features, rows = jax.lax.stop_gradient((self.features, self.rows))
+        return replace(self, features=features, rows=rows, _next=None)
+
+    def with_row_scores(self, layer: Array) -> Array:
+        """`outputs`, from the values of the last layer. Any further columns stay at the end."""
+        weights = self.policy.params["weights"]
+        return network_of(self.policy).outputs(weights, layer, self.rows, self._product, trimmed)
 
     @property
     def _body_weights(self) -> Tree:
@@ -86,26 +97,28 @@ def forward(
     """
     encoder = network_of(policy).encoder
     if isinstance(steps, Batch):
-        features = unroll(encoder, policy.params, steps.obs, steps.memory, steps.ends, product)
-        return Forward(policy, features, merge_steps(steps.mask), product)
+        now = unroll(encoder, policy.params, steps.obs, steps.memory, steps.ends, product)
+        return Forward(policy, now.features, merge_steps(steps.mask), product, rows=now.rows)
     if isinstance(steps, Window):
         now, later = window_features(encoder, policy.params["weights"], steps, product)
-        successors = Forward(policy, later, steps.next_mask, product)
-        return Forward(policy, now, steps.mask, product, lambda: successors)
+        successors = Forward(policy, later.features, steps.next_mask, product, rows=later.rows)
+        return Forward(policy, now.features, steps.mask, product, lambda: successors, now.rows)
     return _over_rollout(policy, steps, product)
 
 
 def _over_rollout(policy: Policy, rollout: Rollout, product: Product) -> Forward:
     (length, size), steps = rollout.valid.shape, rollout.steps
-    features = forward(policy, make_batch(policy, rollout, length), product=product).features
+    now = forward(policy, make_batch(policy, rollout, length), product=product)
+    features, rows = now.features, now.rows
     if network_of(policy).encoder.memory:  # Each environment was one sequence.
-        features = merge_steps(features.reshape(size, length, -1).swapaxes(0, 1))
+        by_env = split_steps((features, rows), (size, length))
+        features, rows = merge_steps(jax.tree.map(lambda x: x.swapaxes(0, 1), by_env))
 
     def successors() -> Forward:
-        later = collected_features(policy, rollout)[1]
-        return Forward(policy, later, steps.outcome.next_mask, product)
+        later = collected_encodings(policy, rollout)[1]
+        return Forward(policy, later.features, steps.outcome.next_mask, product, rows=later.rows)
 
-    return Forward(policy, features, steps.mask, product, successors)
+    return Forward(policy, features, steps.mask, product, successors, rows)
 
 
 def distribution(policy: Policy, rollout: Rollout) -> Distribution:

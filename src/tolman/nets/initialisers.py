@@ -9,6 +9,7 @@ import numpy as np
 
 from tolman.core.protocols import Key
 from tolman.ops.draws import generator
+from tolman.runtime.model.attention import HEAD_SIZE, heads_for
 from tolman.runtime.trees import Tree
 
 _HIDDEN_GAIN = math.sqrt(2)
@@ -72,6 +73,30 @@ def init_cell(rng: np.random.Generator, kind: str, inputs: int, size: int) -> Tr
     if kind == "lstm":
         return {"weight": np.vstack([weight, recurrent]), "bias": bias}
     return {"weight": weight, "recurrent_weight": recurrent, "bias": bias}
+
+
+def init_set_layers(
+    rng: np.random.Generator, inputs: int, context: int, size: int, blocks: int
+) -> Tree:
+    """The weights that read one set, whose rows have `inputs` numbers."""
+    attended = heads_for(size) * HEAD_SIZE
+
+    def block() -> Tree:
+        attention = {"weight": orthogonal(rng, size, 3 * attended, 1.0)}
+        return {"attention": attention, "update": init_dense(rng, size + attended, size, 1.0)}
+
+    first = init_uniform(rng, inputs, size)
+    return {
+        "row": {"weight": 2 * first["weight"], "bias": first["bias"]},
+        "context": {"weight": init_uniform(rng, context, size)["weight"]},
+        "hidden": init_dense(rng, size, size),
+        "blocks": [block() for _ in range(blocks)],
+    }
+
+
+def init_pointer(rng: np.random.Generator, size: int, outputs: int, gain: float) -> Tree:
+    """The weights that give `outputs` scores to each row of `size` features."""
+    return {"row": init_dense(rng, size, size), "score": init_dense(rng, size, outputs, gain)}
 
 
 def init_image_network(

@@ -9,26 +9,33 @@ from tolman.core.records import Rollout
 from tolman.ops.moments import Moments, no_moments, no_range, update_moments, update_range
 from tolman.ops.returns import running_returns
 from tolman.runtime.arrays import Array
-from tolman.runtime.model.encoders import channels_last
 from tolman.runtime.policy import Policy, network_of
-from tolman.runtime.spaces import Box, Choice
+from tolman.runtime.spaces import Box, Leaf, Set
+from tolman.runtime.spaces.leaves import channels_last
 from tolman.runtime.trees import Tree, leaves, merge_steps
 
 _IMAGES_PER_UPDATE = 32  # Each has so many pixels that more would add only time.
 
 
 def init_normaliser(space: Tree, enabled: bool) -> list[Moments | None]:
-    """Moments for each `Box` leaf: one for each number, or for each channel of an image.
+    """Moments for each number of a `Box` or of a set's row, or for each channel of an image.
 
     The range of each number is kept even if normalising is not `enabled`. Serving checks by it.
     """
 
-    def initial(leaf: Box) -> Moments | None:
+    def of_numbers(shape: tuple[int, ...]) -> Moments:
+        return no_range(shape) | (no_moments(shape) if enabled else {})
+
+    def initial(leaf: Leaf) -> Moments | None:
+        if isinstance(leaf, Set) and leaf.is_seen and leaf.numbers_in_row:
+            return of_numbers((leaf.numbers_in_row,))
+        if not isinstance(leaf, Box):
+            return None
         if not leaf.is_image:
-            return no_range(leaf.shape) | (no_moments(leaf.shape) if enabled else {})
+            return of_numbers(leaf.shape)
         return no_moments(channels_last(leaf, leaf.low).shape[-1:]) if enabled else None
 
-    return [initial(x) if isinstance(x, Box) else None for x in leaves(space)]
+    return list(map(initial, leaves(space)))
 
 
 def update_normaliser(
@@ -36,12 +43,13 @@ def update_normaliser(
 ) -> list[Moments | None]:
     """Merge in the `valid` ones of `[B, ...]` observations."""
 
-    def update(moments: Moments | None, leaf: Box | Choice, rows: Array) -> Moments | None:
-        if moments is None or isinstance(leaf, Choice):
+    def update(moments: Moments | None, leaf: Leaf, rows: Array) -> Moments | None:
+        if moments is None:
             return None
         if not leaf.is_image:
-            updated = update_moments(moments, rows, valid) if "scale" in moments else {}
-            return updated | (update_range(moments, rows, valid) if "low" in moments else {})
+            numbers = leaf.numbers(rows, valid)
+            updated = update_moments(moments, *numbers) if "scale" in moments else {}
+            return updated | (update_range(moments, *numbers) if "low" in moments else {})
         every = -(-len(rows) // _IMAGES_PER_UPDATE) | 1  # Odd, so as to visit each environment.
         images = channels_last(leaf, rows[::every]).astype(jnp.float32)
         counted = jnp.repeat(valid[::every], images.shape[1] * images.shape[2])

@@ -1,6 +1,7 @@
 """The settings that shape a policy, and the first policy that they give."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
@@ -10,17 +11,27 @@ from pydantic import BeforeValidator, Field
 
 from tolman.core.protocols import Key
 from tolman.core.settings import Settings, as_list
-from tolman.nets.initialisers import InitLayer, init_cell, init_dense, init_image_network, init_mlp
+from tolman.nets.initialisers import (
+    InitLayer,
+    init_cell,
+    init_dense,
+    init_image_network,
+    init_mlp,
+    init_pointer,
+    init_set_layers,
+)
 from tolman.nets.normalisers import init_normaliser
 from tolman.nets.torsos import TorsoSetting, init_torso
 from tolman.ops.draws import generator
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.layers import affine
 from tolman.runtime.model.bodies import MLP
 from tolman.runtime.model.encoders import Encoder, flatten, zero_observations
 from tolman.runtime.model.heads import HEADS, Head, HeadKind
 from tolman.runtime.model.joining import is_wide
-from tolman.runtime.model.network import BODY, Network
+from tolman.runtime.model.network import BODY, POINTERS, Network
+from tolman.runtime.model.pointers import layer_size
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves
@@ -55,6 +66,10 @@ class PolicySettings(Settings):
     """Standardise each number, and each image channel, by its running mean and deviation."""
     join_inputs: bool = True
     """Join an observation of over 32 parts, or of very unequal choices, so that it costs less."""
+    set_size: Width = 32
+    """The number of features for each row of a set."""
+    attention_layers: Annotated[int, Field(ge=0, le=16)] = 1
+    """How often the rows of sets attend to each other. With 0, cost grows only as the rows do."""
     torso: TorsoSetting | None = None
     """Your own first layers, or their `module:name`."""
 
@@ -92,7 +107,9 @@ def sizes(policy: Policy) -> Sizes:
     network = network_of(policy)
     flat = jax.eval_shape(inputs, policy, zero_observations(network.spaces.observation, 1))
     widths = network.body.sizes
-    return Sizes(flat.shape[1], widths[0], widths[-2], widths[-1], network.spaces.action_size)
+    return Sizes(
+        flat.shape[1], widths[0], widths[-2], network.head.size, network.spaces.action_size
+    )
 
 
 def inputs(policy: Policy, obs: Tree) -> Array:
@@ -108,9 +125,12 @@ def init_policy(
 ) -> Policy:  # fmt: skip
     """A policy whose outputs start close to zero. `log_std` is for a `stochastic` head."""
     rng, chooser = generator(key), _as_head(head, spaces)
-    encoder, params = _init_encoder(settings, key, rng, spaces.observation)
-    body = MLP([encoder.size, *settings.hidden, chooser.size], settings.activation, layer_norm)
+    encoder, params = _init_encoder(settings, key, rng, spaces)
+    last = layer_size(chooser.size, spaces.picks, encoder.set_size)
+    body = MLP([encoder.size, *settings.hidden, last], settings.activation, layer_norm)
     params["weights"][BODY] = init_mlp(rng, body.sizes, 0.01, init_hidden)
+    if picks := spaces.picks:
+        params["weights"][POINTERS] = [init_pointer(rng, encoder.set_size, 1, 0.01) for _ in picks]
     if head == "stochastic" and (continuous := spaces.action_size - spaces.options):
         params["weights"]["log_std"] = np.full(continuous, log_std, np.float32)
     return Policy(Network(spaces, encoder, body, chooser), params)
@@ -121,7 +141,7 @@ def require_actions(agent: str, spaces: Spaces, head: HeadKind | Head) -> None:
     if (kind := _as_head(head, spaces).actions) is None:
         return
     word = "continuous" if kind is Box else "discrete"
-    is_mixed = len({type(leaf) for leaf in leaves(spaces.action)}) > 1
+    is_mixed = len({isinstance(leaf, Box) for leaf in leaves(spaces.action)}) > 1
     others = "sac or ppo" if is_mixed else "dqn or ppo" if kind is Box else "sac, td3 or ppo"
     for path, leaf in named_leaves(spaces.action):
         if not isinstance(leaf, kind):
@@ -144,9 +164,10 @@ def _as_head(head: HeadKind | Head, spaces: Spaces) -> Head:
 
 
 def _init_encoder(
-    settings: PolicySettings, key: Key, rng: np.random.Generator, space: Tree
+    settings: PolicySettings, key: Key, rng: np.random.Generator, spaces: Spaces
 ) -> tuple[Encoder, Tree]:
     """The encoder, and its share of the policy's `params`."""
+    space = spaces.observation
     encoder = Encoder(
         space, 0, settings.frame_stack, memory=settings.memory, memory_size=settings.memory_size
     )
@@ -159,11 +180,24 @@ def _init_encoder(
         encoder, weights["images"] = _init_images(rng, encoder, normaliser)
     else:
         encoder, weights["torso"] = init_torso(settings.torso, key, encoder, normaliser)
+    if encoder.set_paths and (settings.torso is None or spaces.picks):
+        weights["sets"] = _init_sets(settings, rng, encoder, params)
+        encoder = replace(encoder, set_size=settings.set_size)
     size = jax.eval_shape(encoder.embed, params, encoder.example_observation()).shape[1]
     if settings.memory is not None:
         weights["cell"] = init_cell(rng, settings.memory, size, settings.memory_size)
         size += settings.memory_size
     return replace(encoder, size=size), params
+
+
+def _init_sets(
+    settings: PolicySettings, rng: np.random.Generator, encoder: Encoder, params: Tree
+) -> list[Tree]:
+    inputs = encoder.inputs(params["normaliser"], encoder.example_observation())
+    read = partial(encoder.context_and_sets, product=affine)
+    context, sets = jax.eval_shape(read, params["weights"], inputs)
+    sizes = context.shape[1], settings.set_size, settings.attention_layers
+    return [init_set_layers(rng, rows.values.shape[-1], *sizes) for rows in sets]
 
 
 def _init_images(

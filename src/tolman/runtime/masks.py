@@ -5,21 +5,48 @@ from typing import Any
 
 import numpy as np
 
+from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.spaces import Box, Choice, Pick, Spaces
 from tolman.runtime.trees import Tree
 
 
-def read_mask(spaces: Spaces, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-    """`[*batch, options]` booleans, from a flat mask or from one nested as the action is."""
+def read_mask(
+    spaces: Spaces, mask: Any, batch: tuple[int, ...] = (), obs: Tree = None
+) -> np.ndarray:
+    """`[*batch, options]` booleans, from a flat mask or from one nested as the action is.
+
+    Given the stored `obs`, a `Pick` may have one entry for each row that its set has.
+    """
     if not spaces.options:
         raise SpaceError(
             "An action mask came with continuous actions", "Only discrete ones take one."
         )
     flat = (*batch, spaces.options)
     if isinstance(spaces.action, Choice) or _shape(mask) != flat:
-        return np.concatenate(list(_parts(spaces.action, mask, batch, "Action mask")), axis=-1)
+        sets = spaces.set_values(obs) if spaces.picks and obs is not None else {}
+        return np.concatenate(list(_parts(spaces.action, mask, batch, "Action mask", sets)), -1)
     return _booleans(mask, "Action mask")
+
+
+def without_padding(spaces: Spaces, mask: Array, obs: Tree) -> Array:
+    """A flat `mask`, in which each `Pick` is also kept to the rows of the stored `obs`."""
+    if not spaces.picks:
+        return mask
+    sets, parts, end = spaces.set_values(obs), [], 0
+    for leaf in spaces.choices:
+        own, end = mask[..., end : end + leaf.size], end + leaf.size
+        parts.append(
+            leaf.allowed(own, sets[leaf.path][..., 0] > 0) if isinstance(leaf, Pick) else own
+        )
+    return namespace(*parts).concat(parts, axis=-1)
+
+
+def allowed_actions(
+    spaces: Spaces, mask: Any, obs: Tree, batch: tuple[int, ...] = ()
+) -> np.ndarray:
+    """The checked flat mask for a stored observation, from the environment's, or from `None`."""
+    return require_choice(spaces, without_padding(spaces, read_mask(spaces, mask, batch, obs), obs))
 
 
 def leaves_no_choice(spaces: Spaces, mask: np.ndarray) -> np.ndarray:
@@ -50,8 +77,12 @@ def _booleans(mask: Any, name: str) -> np.ndarray:
     return array.astype(bool)
 
 
-def _parts(space: Tree, mask: Any, batch: tuple[int, ...], name: str) -> Iterator[np.ndarray]:
-    if isinstance(space, Choice):
+def _parts(
+    space: Tree, mask: Any, batch: tuple[int, ...], name: str, sets: Mapping[str, Array]
+) -> Iterator[np.ndarray]:
+    if isinstance(space, Pick) and mask is not None and space.path in sets:
+        yield _rows(space, mask, sets[space.path], name)
+    elif isinstance(space, Choice):
         yield _leaf(space, mask, batch, name)
     elif not isinstance(space, Box):
         keys = list(space) if isinstance(space, dict) else list(range(len(space)))
@@ -62,7 +93,27 @@ def _parts(space: Tree, mask: Any, batch: tuple[int, ...], name: str) -> Iterato
             raise SpaceError(f"{name} {came}", expected)
         for key in keys:
             part = None if mask is None else given.get(key)
-            yield from _parts(space[key], part, batch, f"{name}[{key!r}]")
+            yield from _parts(space[key], part, batch, f"{name}[{key!r}]", sets)
+
+
+def _rows(pick: Pick, mask: Any, table: np.ndarray, name: str) -> np.ndarray:
+    """A mask with an entry for each option, or only for each of the rows that come first."""
+    batch, shape = table.shape[:-2], _shape(mask)
+    if shape == (*batch, pick.size) or pick.size > pick.most:
+        return _leaf(pick, mask, batch, name)
+    if batch and (shape is None or shape[:1] == batch):
+        pairs = enumerate(zip(mask, table, strict=False))
+        if (
+            len(rows := [_rows(pick, x, y, f"{name}[{i}]") for i, (x, y) in pairs])
+            == len(mask)
+            == batch[0]
+        ):
+            return np.array(rows)
+    count = int(np.max(table[..., 0] * np.arange(1, pick.most + 1)))
+    if batch or shape != (count,):
+        expected = f"Expected an entry for each of the {count} rows, or {pick.size} with padding."
+        raise SpaceError(f"{name} {_described(mask)}", expected)
+    return np.pad(_booleans(mask, name), (0, pick.size - count))
 
 
 def _leaf(leaf: Choice, mask: Any, batch: tuple[int, ...], name: str) -> np.ndarray:
@@ -72,7 +123,7 @@ def _leaf(leaf: Choice, mask: Any, batch: tuple[int, ...], name: str) -> np.ndar
     if leaf.shape and isinstance(mask, (tuple, list)) and len(mask) == leaf.shape[0]:
         rows = tuple(Choice(np.asarray(counts), np.asarray(0)) for counts in leaf.counts)
         if isinstance(mask, tuple) or shape is None:  # Gymnasium's form: one array per entry.
-            return np.concatenate(list(_parts(rows, mask, batch, name)), axis=-1)
+            return np.concatenate(list(_parts(rows, mask, batch, name, {})), axis=-1)
     if shape == flat or (shape == (*batch, *leaf.shape, leaf.widest) and leaf.offered.all()):
         return _booleans(mask, name).reshape(flat)
     if shape == batch + leaf.shape and leaf.widest == 2 and np.asarray(mask).dtype == np.int8:

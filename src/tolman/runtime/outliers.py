@@ -6,6 +6,7 @@ import numpy as np
 
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import warn
+from tolman.runtime.spaces import Set
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
 WIDTHS, SHARE_OF_SIZE, LEAST_MARGIN = 1.5, 0.5, 10.0
@@ -21,7 +22,7 @@ class OutlierCheck:
 
     def __init__(self, space: Tree, statistics: Sequence[Statistics | None]) -> None:
         self._space, self._statistics = space, statistics
-        self._paths = [path for path, _ in named_leaves(space)]
+        self._leaves = list(named_leaves(space))
         self._limits = [
             (index, *_limits(seen))
             for index, (leaf, seen) in enumerate(zip(leaves(space), statistics, strict=True))
@@ -32,6 +33,9 @@ class OutlierCheck:
         parts, found = leaves(stored, like=self._space), []
         for index, least, most in self._limits:
             x = parts[index]
+            if isinstance(leaf := self._leaves[index][1], Set):
+                x, is_present = leaf.numbers(x, np.True_)
+                x = x[is_present]
             # Searching the bytes costs a quarter of `.any()` on one small observation.
             if b"\1" in (x < least).tobytes() or b"\1" in (x > most).tobytes():
                 found += self._newly_outside(index, x, least, most)
@@ -55,7 +59,8 @@ class OutlierCheck:
                 usual = f"from {seen['low'][place]:.4g} to {seen['high'][place]:.4g}"
             else:
                 usual = f"around {seen['mean'][place]:.4g}"
-            name = f"Observation{self._paths[index]}{list(place) or ''}"
+            path, leaf = self._leaves[index]
+            name = f"Observation{path}{leaf.place_name(place)}"
             sentences.append(f"{name} is {value:g}, far outside what training saw: {usual}.")
             least[place], most[place] = -np.inf, np.inf
         return sentences

@@ -10,11 +10,12 @@ import numpy as np
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.masks import read_mask, require_choice
+from tolman.runtime.masks import allowed_actions
 from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.model.network import Decision, Model, Network, Proposal
 from tolman.runtime.outliers import OutlierCheck
-from tolman.runtime.spaces import member, read
+from tolman.runtime.spaces import batch_shape, member, read
+from tolman.runtime.spaces.sets import ROW_LIMIT
 from tolman.runtime.trees import Tree, same_form, tree_map
 
 _NO_MASK = (
@@ -51,8 +52,8 @@ class Policy:
         The action is the best one, unless `rng` is given. A policy that was trained with an
         `action_mask` observation key reads that key when `mask` is left out.
         """
-        batch, proposal, mask, memory = self._propose(obs, memory, mask, rng)
-        decision = self.network.score(self.params, proposal, mask)
+        network, batch, proposal, mask, memory = self._propose(obs, memory, mask, rng)
+        decision = network.score(self.params, proposal, mask)
         if batch:
             return decision, memory
         sample, extras = _first((decision.sample, decision.extras))
@@ -62,24 +63,38 @@ class Policy:
 
     def _propose(
         self, obs: Any, memory: Tree, mask: Any, rng: Randomness | None
-    ) -> tuple[tuple[int, ...], Proposal, Any, Tree]:
-        """The batch's shape; the proposal and its mask, as a batch of one at least; the memory."""
-        spaces = self.network.spaces
-        batch = _batch_shape(spaces.observation, obs)
+    ) -> tuple[Model, tuple[int, ...], Proposal, Any, Tree]:
+        """The network that fits `obs`; the batch's shape; the proposal and its mask, as a batch of
+        one at least; the memory."""
+        batch = batch_shape(self.network.spaces.observation, obs)
+        network = self._with_room_for(obs, batch) if self.network.spaces.sets else self.network
+        spaces = network.spaces
         stored = read(spaces.observation, obs, batch)
-        if mask is None and spaces.masked and spaces.mask_in_observation:
+        if mask is None and spaces.needs_mask and spaces.mask_in_observation:
             mask = obs["action_mask"]
-        if mask is not None:
-            mask = require_choice(spaces, read_mask(spaces, mask, batch))
-        elif spaces.masked:
+        elif mask is None and spaces.needs_mask:
             self._warn_once(_NO_MASK)
+        if mask is not None or spaces.picks:
+            mask = allowed_actions(spaces, mask, stored, batch)
         self._check_outliers(stored)
         memory = self._checked(memory, batch) if self._remembers else {}
         if not batch:
             stored, mask = tree_map(_as_batch, stored), tree_map(_as_batch, mask)
             memory = memory and tree_map(_as_batch, memory)
-        proposal, memory = self.network.propose(self.params, stored, mask, memory, rng)
-        return batch, proposal, mask, memory if batch or not memory else _first(memory)
+        proposal, memory = network.propose(self.params, stored, mask, memory, rng)
+        return network, batch, proposal, mask, memory if batch or not memory else _first(memory)
+
+    def _with_room_for(self, obs: Any, batch: tuple[int, ...]) -> Model:
+        """The limit on a set's rows is for training, whose arrays have fixed shapes."""
+        network, sets = self.network, self.network.spaces.sets
+        try:
+            given = network.spaces.set_values(obs) if network.takes_any_rows else {}
+            room = {
+                path: min(sets[path].room_for(x, batch), ROW_LIMIT) for path, x in given.items()
+            }
+        except (LookupError, TypeError, ValueError):
+            return network  # `read` says what is wrong.
+        return network if all(sets[x].most == room[x] for x in room) else network.with_room(room)
 
     def _one(self, actions: Tree) -> Tree:
         return tree_map(_plain, member(self.network.spaces.action, actions, 0))
@@ -133,7 +148,7 @@ class Actor:
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The best action."""
-        batch, proposal, _, self._memory = self.policy._propose(obs, self._memory, mask, None)
+        _, batch, proposal, _, self._memory = self.policy._propose(obs, self._memory, mask, None)
         return proposal.action if batch else self.policy._one(proposal.action)
 
     def sample(self, obs: Any, mask: Any = None) -> Decision:
@@ -160,15 +175,3 @@ def _as_batch(x: Array) -> Array:
 
 def _first(batch: Tree) -> Tree:
     return tree_map(lambda x: x[0], batch)
-
-
-def _batch_shape(space: Tree, obs: Any) -> tuple[int, ...]:
-    """`(N,)` if the first leaf has one axis more than its space, else `()`."""
-    try:
-        while isinstance(space, (dict, tuple)):
-            first = next(iter(space)) if isinstance(space, dict) else 0
-            space, obs = space[first], obs[first]
-        shape = obs.shape if type(obs) is np.ndarray else np.shape(obs)
-    except (LookupError, TypeError, ValueError):
-        return ()  # `read` says what is wrong.
-    return shape[:1] if len(shape) == len(space.shape) + 1 else ()

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +16,8 @@ from tolman.envs.pools.validation import SUCCESS
 from tolman.ops.draws import another_key
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError, TolmanError
-from tolman.runtime.spaces import Choice, Spaces
+from tolman.runtime.masks import without_padding
+from tolman.runtime.spaces import Set, Spaces, convert
 from tolman.runtime.trees import Tree, leaves, named_leaves, stack, unflatten
 
 
@@ -52,10 +52,15 @@ class JaxPool:
 
     def __init__(self, env: JaxEnv, spaces: Spaces, size: int, tracked: Sequence[str]) -> None:
         self.env, self.spaces, self.size, self._tracked = env, spaces, size, tracked
+        for path in (path for path, leaf in spaces.sets.items() if type(leaf) is Set):
+            raise TolmanError(
+                f"Observation{path} is a Sequence, and a JAX environment's arrays have fixed "
+                "shapes. Pad it in a Box, and declare that with tolman.envs.as_set."
+            )
         first = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
         if not isinstance(first, tuple) or len(first) != 3:
             raise TolmanError("A JAX environment's reset must return (state, observation, mask).")
-        self.spaces = replace(self.spaces, masked=self._find_mask(*first[1:]) is not None)
+        self.spaces = spaces.with_masks(self._find_mask(*first[1:]) is not None)
         self._begin = jax.jit(self._begin_episodes, static_argnums=1)
         self._advance = jax.jit(self._advance_episodes, static_argnums=4)
 
@@ -124,7 +129,7 @@ class JaxPool:
         return self.step_batch(running, actions, _keys(seeds, time), fresh)
 
     def _started(self, state: Tree, obs: Tree, mask: Tree) -> EnvBatch:
-        return EnvBatch(state, self._store(obs), self._flatten(self._find_mask(obs, mask)))
+        return EnvBatch(state, *self._observe(obs, mask))
 
     def _step(self, state: Tree, action: Tree, key: Key) -> tuple[Tree, Outcome]:
         state, outcome = self.env.step(state, action, key)
@@ -135,20 +140,25 @@ class JaxPool:
         reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
         ends = [jnp.asarray(x, bool).reshape(()) for x in (outcome.terminated, outcome.truncated)]
         tracked = {key: jnp.float32(given.get(key, np.nan)).reshape(()) for key in self._tracked}
-        obs, mask = self._store(outcome.next_obs), self._flatten(self._find_mask(*outcome[:2]))
+        obs, mask = self._observe(*outcome[:2])
         return state, Outcome(obs, mask, reward, ends[0], ends[1], tracked)
 
+    def _observe(self, obs: Tree, mask: Tree) -> Observations:
+        stored, flat = self._store(obs), self._flatten(self._find_mask(obs, mask))
+        if flat is None and self.spaces.picks:
+            flat = jnp.ones(self.spaces.options, bool)
+        return Observations(stored, without_padding(self.spaces, flat, stored))
+
     def _store(self, obs: Tree) -> Tree:
-        stored, given = [], dict(named_leaves(obs))
-        for path, leaf in named_leaves(self.spaces.observation):
-            if path not in given or jnp.shape(given[path]) != leaf.shape:
+        space, arrays, given = self.spaces.observation, [], dict(named_leaves(obs))
+        for path, leaf in named_leaves(space):
+            if path not in given or jnp.shape(given[path]) != leaf.given_shape:
                 came = f"has shape {jnp.shape(given[path])}" if path in given else "is missing"
                 raise SpaceError(
-                    f"Observation{path} {came}", f"Expected an array of shape {leaf.shape}."
+                    f"Observation{path} {came}", f"Expected an array of shape {leaf.given_shape}."
                 )
-            value = given[path] - leaf.start if isinstance(leaf, Choice) else given[path]
-            stored.append(jnp.asarray(value).astype(leaf.stored_dtype))
-        return unflatten(self.spaces.observation, stored)
+            arrays.append(jnp.asarray(given[path]))
+        return convert(space, unflatten(space, arrays))
 
     def _find_mask(self, obs: Tree, mask: Tree) -> Tree:
         in_obs = mask is None and self.spaces.mask_in_observation and self.spaces.options

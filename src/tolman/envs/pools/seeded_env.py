@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -175,7 +175,7 @@ class SeededEnv:
         if not self._episodes and self.spaces.options:
             method = validation.mask_method(layers_of(self.env))
             self._find_mask = validation.mask_getter(obs, info, method)
-            self.spaces = replace(self.spaces, masked=self._find_mask is not None)
+            self.spaces = self.spaces.with_masks(self._find_mask is not None)
         self._episodes = [*self._episodes[-1:], episode]
         self._observe(obs, info, ended=False)
 
@@ -190,10 +190,12 @@ class SeededEnv:
 
     def _observe(self, obs: Any, info: Mapping[str, Any], ended: bool) -> None:
         self.obs = read(self.spaces.observation, obs)
-        if (find := self._find_mask) is not None:
-            self.mask = validation.checked_mask(self.spaces, lambda: find(obs, info), ended)
-        elif info and self.spaces.options:
+        if (find := self._find_mask) is None and info and self.spaces.options:
             validation.refuse_late_mask(info)
+        if self.spaces.masked:
+            self.mask = validation.checked_mask(
+                self.spaces, lambda: find and find(obs, info), ended, self.obs
+            )
 
 
 def _digest(observed: Tree) -> int:

@@ -8,8 +8,9 @@ import numpy as np
 
 from tolman.envs.inspection import Layer, accepts
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.masks import read_mask, require_choice
+from tolman.runtime.masks import allowed_actions
 from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import Tree
 
 SUCCESS = "success"
 """Always tracked, from this `info` key or from `is_success`."""
@@ -111,14 +112,19 @@ def mask_method(layers: Sequence[Layer]) -> Callable[[], Any] | None:
     return None
 
 
-def checked_mask(spaces: Spaces, find: Callable[[], Any], ended: bool) -> np.ndarray:
-    """The mask that `find` gives. No action follows an episode's end, so then any will do."""
+def checked_mask(
+    spaces: Spaces, find: Callable[[], Any], ended: bool, obs: Tree = None
+) -> np.ndarray:
+    """The mask that `find` gives. No action follows an episode's end, so then any will do.
+
+    A `Pick` needs the stored `obs`.
+    """
     try:
-        return require_choice(spaces, read_mask(spaces, find()))
+        return allowed_actions(spaces, find(), obs)
     except SpaceError:
         if not ended:
             raise
-        return np.ones(spaces.options, bool)
+        return allowed_actions(spaces, None, obs)
 
 
 def refuse_late_mask(info: Mapping[str, Any]) -> None:

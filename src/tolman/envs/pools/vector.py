@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,7 @@ class VectorEnvPool:
         )
         if self.spaces.options:
             self._find_mask = validation.mask_getter(obs, info, self._mask_method())
-            self.spaces = replace(self.spaces, masked=self._find_mask is not None)
+            self.spaces = self.spaces.with_masks(self._find_mask is not None)
         return self._observe(obs, info, ended=self._ended)
 
     def step(self, actions: Tree) -> StepResult:
@@ -114,7 +113,7 @@ class VectorEnvPool:
         rows = self._for_each_env(
             lambda i: read(space, finals[i]) if done[i] else _row(observations.obs, i)
         )
-        if self._find_mask is None:
+        if not self.spaces.masked:
             return Observations(stack(rows), None)
 
         def final_mask(row: int) -> np.ndarray:
@@ -122,7 +121,9 @@ class VectorEnvPool:
                 return _row(observations.mask, row)
             seen = _row(info.get("final_info", {}), row)
             find = validation.mask_getter(finals[row], seen, None) or (lambda *_: None)
-            return validation.checked_mask(self.spaces, lambda: find(finals[row], seen), ended=True)
+            return validation.checked_mask(
+                self.spaces, lambda: find(finals[row], seen), True, rows[row]
+            )
 
         return Observations(stack(rows), stack(self._for_each_env(final_mask)))
 
@@ -145,17 +146,20 @@ class VectorEnvPool:
         try:
             stored = read(space, obs, (self.size,))
         except SpaceError:
-            self._for_each_env(lambda row: read(space, _row(obs, row)))  # To name the environment.
+            if not self.spaces.sets:  # Name the environment. A batch of sets does so itself.
+                self._for_each_env(lambda row: read(space, _row(obs, row)))
             raise
-        if self._find_mask is None:
-            if self.spaces.options:
-                validation.refuse_late_mask(info)
+        if self._find_mask is None and self.spaces.options:
+            validation.refuse_late_mask(info)
+        if not self.spaces.masked:
             return Observations(stored, None)
-        found = None if ended.all() else self._find_mask(obs, info)
-        masks = self._for_each_env(
-            lambda row: validation.checked_mask(self.spaces, lambda: _row(found, row), ended[row])
-        )
-        return Observations(stored, stack(masks))
+        found = None if self._find_mask is None or ended.all() else self._find_mask(obs, info)
+
+        def mask_of(row: int) -> np.ndarray:
+            own = _row(stored, row) if self.spaces.picks else None
+            return validation.checked_mask(self.spaces, lambda: _row(found, row), ended[row], own)
+
+        return Observations(stored, stack(self._for_each_env(mask_of)))
 
     def _mask_method(self) -> Callable[[], Any] | None:
         if own := validation.mask_method(layers_of(self._env)):

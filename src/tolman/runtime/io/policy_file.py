@@ -17,12 +17,13 @@ from tolman.runtime.model.heads import HEADS, Head
 from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.model.network import Model, Network
 from tolman.runtime.policy import Policy
-from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.spaces import Box, Choice, Leaf, PaddedSet, Pick, Set, Spaces
 from tolman.runtime.trees import Tree, leaves
 
 _Part = TypeVar("_Part")
 _ENCODERS = {Encoder.kind: Encoder}
 _BODIES = {MLP.kind: MLP}
+_LEAVES: dict[str, type[Leaf]] = {x.kind: x for x in (Box, Choice, Pick, Set, PaddedSet)}
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str], origin: dict[str, Any]) -> None:
@@ -62,6 +63,7 @@ def _pack_model(model: Model) -> dict[str, Any]:
         "observation": _pack(spaces.observation),
         "action": _pack(spaces.action),
         "masked": spaces.masked,
+        "masks_only_padding": spaces.masks_only_padding,
     }
     if not isinstance(model, Network):
         return packed | {level: _pack_model(packed[level]) for level in ("high", "low")}
@@ -100,7 +102,8 @@ def _unpack_part(kinds: Mapping[str, type[_Part]], packed: dict[str, Any], **giv
 
 def _spaces(packed: dict[str, Any]) -> Spaces:
     stored = packed["spaces"]
-    return Spaces(_unpack(stored["observation"]), _unpack(stored["action"]), stored["masked"])
+    spaces = Spaces(_unpack(stored["observation"]), _unpack(stored["action"]))
+    return spaces.with_masks(stored["masked"] and not stored.get("masks_only_padding"))
 
 
 def _pack(space: Tree) -> dict[str, Any]:
@@ -108,9 +111,8 @@ def _pack(space: Tree) -> dict[str, Any]:
         return {"dict": [[key, _pack(part)] for key, part in space.items()]}
     if isinstance(space, tuple):
         return {"tuple": [_pack(part) for part in space]}
-    if isinstance(space, Box):
-        return {"box": [space.low, space.high, space.is_flat]}
-    return {"choice": [space.counts, space.start]}
+    parts = {field.name: getattr(space, field.name) for field in fields(space)}
+    return {space.kind: [_pack(x) if name == "row" else x for name, x in parts.items()]}
 
 
 def _unpack(packed: dict[str, Any]) -> Tree:
@@ -121,4 +123,6 @@ def _unpack(packed: dict[str, Any]) -> Tree:
         return tuple(_unpack(part) for part in parts)
     if kind == "box" and len(parts) == 2:  # Format 1 took no box of four axes for an image.
         parts = [*parts, np.ndim(parts[0]) > 3]
-    return {"box": Box, "choice": Choice}[kind](*parts)
+    if issubclass(_LEAVES[kind], Set):
+        parts = [_unpack(parts[0]), *parts[1:]]
+    return _LEAVES[kind](*parts)

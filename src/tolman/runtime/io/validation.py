@@ -6,12 +6,16 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.model.encoders import zero_observations
 from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.model.network import Model, Network
+from tolman.runtime.model.pointers import layer_size
 from tolman.runtime.policy import Policy, network_of
-from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.spaces import Box, Choice, Set, Spaces
+from tolman.runtime.spaces.sets import ROW_LIMIT
 from tolman.runtime.trees import Tree, leaves, tree_map
 
 INPUT_LIMIT = 2**26
 """The numbers in one stacked observation or one action, with each discrete option counted."""
+_SETS_LIMIT = 2**28
+"""The numbers in the largest array that the layers for sets make of one stacked observation."""
 
 
 def validate_policy(policy: Policy) -> None:
@@ -41,9 +45,13 @@ def _require_sizes(network: Network, params: Tree) -> None:
     for size in leaves(encoder.convolutions):
         _require_range("kernel", size, 16)
     _require_spaces(network.spaces, encoder.frame_stack)
+    if rows := sum(network.spaces.sets[path].most for path in encoder.set_paths):
+        widest = max(rows, *(max(x.shape) for x in leaves(params["weights"].get("sets"))), 1)
+        _require_range("sets' size", encoder.frame_stack * rows * widest, _SETS_LIMIT)
     weights = network.body_weights(params["weights"])
     sizes = body.from_weights(weights, body.activation, body.layer_norm).sizes
-    if (sizes, sizes[0], sizes[-1]) != (body.sizes, encoder.size, network.head.size):
+    last = layer_size(network.head.size, network.spaces.picks, encoder.set_size)
+    if (sizes, sizes[0], sizes[-1]) != (body.sizes, encoder.size, last):
         raise ValueError("its weights do not fit its spaces")
 
 
@@ -52,7 +60,10 @@ def _require_spaces(spaces: Spaces, frames: int) -> None:
         _require_range("space's size", copies * sum(map(_width, leaves(space))), INPUT_LIMIT)
 
 
-def _width(leaf: Box | Choice) -> int:
+def _width(leaf: Box | Choice | Set) -> int:
+    if isinstance(leaf, Set):
+        _require_range("number of rows", leaf.most, ROW_LIMIT)
+        return leaf.most * (1 + sum(map(_width, leaves(leaf.row))))
     first, second = (leaf.low, leaf.high) if isinstance(leaf, Box) else (leaf.counts, leaf.start)
     if first.shape != second.shape or {first.dtype.kind, second.dtype.kind} - set("biuf"):
         raise ValueError("one of its spaces is not a space")

@@ -1,37 +1,47 @@
 """The first part of a network: from stored observations to one row of features.
 
-    observation → frame stack → inputs → convolutions or a custom torso → recurrent cell → features
+    observation → frame stack → inputs → convolutions or a torso → sets → recurrent cell → features
 
 The policy's body and every critic read these features. For plain vectors the encoder has no
 weights, and the features are just the normalised observation.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar
+from functools import cached_property, partial
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from tolman.runtime.arrays import Array, clip, namespace
+from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.cells import gru_cell, lstm_cell
 from tolman.runtime.layers import Product, affine, convolve, relu
-from tolman.runtime.model.joining import JoinedChoice, Joiner
-from tolman.runtime.spaces import Box, Choice
-from tolman.runtime.trees import Tree, leaves, tree_map, unflatten, where
+from tolman.runtime.model.attention import Rows, Trim, encode_sets, untrimmed
+from tolman.runtime.model.joining import Joiner
+from tolman.runtime.spaces import Leaf, Set
+from tolman.runtime.spaces.leaves import Statistics, channels_last
+from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map, unflatten, where
 
-LIMIT = 10.0
-"""Normalised inputs are clipped to this many standard deviations."""
+__all__ = ["Encoded", "Encoder", "TorsoFunction", "channels_last", "encode", "flatten"]
+
+_USUAL_LOG_SIZE = 2.0
 
 TorsoFunction = Callable[[Tree, Tree, Product], Array]
 """A user's replacement for the first layers, from (weights, inputs, product) to `[B, F]`."""
 
 
+class Encoded(NamedTuple):
+    features: Array
+    """`[B, F]`. They do not depend on the order of any set's rows."""
+    rows: dict[str, Rows]
+    """The features of each row of each set, by the set's path."""
+
+
 @dataclass(frozen=True, eq=False)
 class Encoder:
     kind: ClassVar[str] = "standard"
-    weight_names: ClassVar[tuple[str, ...]] = ("images", "torso", "cell")
+    weight_names: ClassVar[tuple[str, ...]] = ("images", "torso", "sets", "cell")
     """Its keys among a network's weights."""
 
     space: Tree
@@ -46,6 +56,13 @@ class Encoder:
     memory_size: int = 64
     joined: bool = False
     """Whether the parts of the observation are joined first. The normaliser is then theirs."""
+    set_size: int = 0
+    """The number of features of each row of a set, or 0 if it has no layers for sets."""
+
+    @cached_property
+    def set_paths(self) -> list[str]:
+        """Those of the sets that it reads."""
+        return [path for path, x in named_leaves(self.space) if isinstance(x, Set) and x.is_seen]
 
     @property
     def input_space(self) -> Tree:
@@ -64,8 +81,17 @@ class Encoder:
         self, params: Tree, obs: Tree, memory: Tree, product: Product = affine
     ) -> tuple[Array, Tree]:
         """The `[B, size]` features of one step, and the memory after it."""
+        encoded, memory = self.apply_with_rows(params, obs, memory, product)
+        return encoded.features, memory
+
+    def apply_with_rows(
+        self, params: Tree, obs: Tree, memory: Tree, product: Product = affine,
+        trim: Trim = untrimmed,
+    ) -> tuple[Encoded, Tree]:  # fmt: skip
         obs, memory = self.stack_frames(obs, memory)
-        return self.apply_cell(params, self.embed(params, obs, product), memory, product)
+        embedded, rows = self.embed_with_rows(params, obs, product, trim)
+        features, memory = self.apply_cell(params, embedded, memory, product)
+        return Encoded(features, rows), memory
 
     def has_weights(self, weights: Tree) -> bool:
         return any(weights.get(part) for part in self.weight_names)
@@ -107,17 +133,50 @@ class Encoder:
 
     def embed(self, params: Tree, obs: Tree, product: Product = affine) -> Array:
         """Everything before the cell: `[B, F]` from observations whose frames are stacked."""
+        return self.embed_with_rows(params, obs, product).features
+
+    def embed_with_rows(
+        self, params: Tree, obs: Tree, product: Product = affine, trim: Trim = untrimmed
+    ) -> Encoded:
         inputs, weights = self.inputs(params["normaliser"], obs), params["weights"]
+        if not self.set_size:
+            return Encoded(self._embed_arrays(weights, inputs, product), {})
+        context, sets = self.context_and_sets(weights, inputs, product)
+        means, values = trim(partial(encode_sets, weights["sets"], context, product=product), sets)
+        xp, stacked = namespace(*means), self.frame_stack > 1
+        if stacked:  # Each frame's set is read on its own, and rows are picked from the latest.
+            means = [xp.reshape(x, (-1, self.frame_stack * self.set_size)) for x in means]
+        rows = {
+            path: Rows(x, y.present)
+            for path, x, y in zip(self.set_paths, values, sets, strict=True)
+        }
+        rows = tree_map(lambda x: x[:, -1, ...], rows) if stacked else rows
+        return Encoded(xp.concat([context, *means], axis=-1), rows)
+
+    def context_and_sets(
+        self, weights: Tree, inputs: list[Array], product: Product
+    ) -> tuple[Array, list[Rows]]:
+        """What the layers for sets read. The context is all else, and the size of each set."""
+        pairs = zip(self._leaves, inputs, strict=True)
+        sets = [Rows(x, x[..., :1]) for leaf, x in pairs if isinstance(leaf, Set) and leaf.is_seen]
+        xp = namespace(*inputs)
+        sizes = [xp.log(flatten(rows.number) + 1.0) - _USUAL_LOG_SIZE for rows in sets]
+        return self._embed_arrays(weights, inputs, product, sizes), sets
+
+    def _embed_arrays(
+        self, weights: Tree, inputs: list[Array], product: Product, more: Sequence[Array] = ()
+    ) -> Array:
         if self.torso is not None:
-            return self.torso(weights["torso"], unflatten(self.space, inputs), product)
-        if len(inputs) == 1 and not self.convolutions:
-            return flatten(inputs[0])
-        images = iter(zip(weights.get("images", ()), self.convolutions, strict=True))
-        parts = [
-            _convolutional_network(x, *next(images), product) if leaf.is_image else flatten(x)
-            for leaf, x in zip(self._leaves, inputs, strict=True)
-        ]
-        return namespace(*parts).concat(parts, axis=-1)
+            parts = [self.torso(weights["torso"], unflatten(self.space, inputs), product)]
+        else:
+            images = iter(zip(weights.get("images", ()), self.convolutions, strict=True))
+            parts = [
+                _convolutional_network(x, *next(images), product) if leaf.is_image else flatten(x)
+                for leaf, x in zip(self._leaves, inputs, strict=True)
+                if not isinstance(leaf, Set)
+            ]
+        parts += more
+        return parts[0] if len(parts) == 1 else namespace(*parts).concat(parts, axis=-1)
 
     def apply_cell(
         self, params: Tree, embedded: Array, memory: Tree, product: Product = affine
@@ -138,7 +197,7 @@ class Encoder:
         return namespace(hidden).concat([embedded, hidden], axis=-1), memory
 
     @cached_property
-    def _leaves(self) -> list[Box | Choice]:
+    def _leaves(self) -> list[Leaf]:
         return leaves(self.input_space)
 
     @cached_property
@@ -172,45 +231,6 @@ def _convolutional_network(
     return relu(product(flatten(images), layers[-1]["weight"], layers[-1]["bias"]))
 
 
-def channels_last(leaf: Box, images: Array) -> Array:
-    """`[..., *shape]` images as `[..., H, W, C]`. The shorter outer axis holds the channels."""
-    if len(leaf.shape) == 2:
-        return images[..., None]
-    xp = namespace(images)
-    images = xp.moveaxis(images, -3, -1) if leaf.shape[-3] < leaf.shape[-1] else images
-    for _ in leaf.shape[:-3]:  # Each frame of a stack brings its own channels.
-        images = xp.moveaxis(images, -4, -2)
-        _, *inner, frames, channels = images.shape
-        images = xp.reshape(images, (-1, *inner, frames * channels))
-    return images
-
-
-def encode(leaf: Box | Choice, stored: Array, moments: Mapping[str, Array] | None) -> Array:
-    """A batch of one leaf as `float32` inputs.
-
-    A frame stack comes as `[B, frames, *shape]`. Images leave as `[B, H, W, frames × C]`, choices
-    as one-hot rows on a new last axis, and other leaves in the shape that they came in.
-    """
-    if isinstance(leaf, JoinedChoice):
-        return leaf.one_hot(stored)
-    if isinstance(leaf, Choice):
-        xp = namespace(stored)
-        return xp.astype(stored[..., None] == xp.arange(leaf.widest), xp.float32)
-    if leaf.is_image:
-        return _encode_images(leaf, stored, moments)
-    if moments is None or "scale" not in moments:
-        return stored
-    return clip((stored - moments["mean"]) * moments["scale"], -LIMIT, LIMIT)
-
-
-def _encode_images(leaf: Box, stored: Array, moments: Mapping[str, Array] | None) -> Array:
-    xp = namespace(stored)
-    images = xp.astype(channels_last(leaf, stored), xp.float32)
-    if moments is None:
-        images = images * (1 / float(leaf.high.max()))
-    else:
-        images = clip((images - moments["mean"]) * moments["scale"], -LIMIT, LIMIT)
-    if images.ndim == 4:
-        return images
-    _, frames, height, width, channels = images.shape
-    return xp.reshape(xp.moveaxis(images, 1, 3), (-1, height, width, frames * channels))
+def encode(leaf: Leaf, stored: Array, statistics: Statistics | None) -> Array:
+    """A batch of one leaf as `float32` inputs."""
+    return leaf.encode(stored, statistics)

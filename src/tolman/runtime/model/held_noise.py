@@ -42,9 +42,8 @@ class HeldNoise(Network):
     ) -> tuple[Proposal, Tree]:  # fmt: skip
         if rng is None:
             return super().propose(params, obs, mask, memory, rng, product)
-        features, memory = self.encoder.apply(params, obs, memory, product)
-        outputs = self.body.apply(self.body_weights(params["weights"]), features, product)
-        distribution, age = self.head.apply(params, outputs, mask), memory["age"]
+        distribution, outputs, memory = self.run(params, obs, mask, memory, product)
+        age = memory["age"]
         chance = namespace(age).where(age < self.longest, age / (age + 1), 0.0)
         is_kept = rng.random(size=age.shape) < chance
         fresh = [getattr(rng, x)(size=(len(age), *y)).astype(np.float32) for x, y in self._draws]

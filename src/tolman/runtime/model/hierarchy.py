@@ -35,6 +35,10 @@ class Hierarchy(Model):
     """The part of a `Dict` observation that holds the position."""
     coordinates: Sequence[int]
 
+    @property
+    def takes_any_rows(self) -> bool:
+        return self.high.takes_any_rows
+
     def statistics(self, params: Tree) -> list[Tree]:
         return self.high.statistics(params["high"])
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tolman.runtime.arrays import Array, namespace
-from tolman.runtime.spaces import Box, Choice
+from tolman.runtime.spaces import Box, Choice, Set
+from tolman.runtime.spaces.leaves import Statistics
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
 MOST_SEPARATE = 32
@@ -22,6 +23,9 @@ _GOALS = {f"[{key!r}]": key for key in ("achieved_goal", "desired_goal")}
 class JoinedChoice(Choice):
     """Its one-hot form has no padding, however much its entries differ."""
 
+    def encode(self, stored: Array, statistics: Statistics | None) -> Array:
+        return self.one_hot(stored)
+
 
 def is_wide(space: Tree) -> bool:
     """Whether it has many parts, or one whose padded one-hot form would be mostly waste."""
@@ -30,13 +34,14 @@ def is_wide(space: Tree) -> bool:
 
 
 class Joiner:
-    """Images stay apart, and so do the two goals that hindsight reads."""
+    """Images and sets stay apart, and so do the two goals that hindsight reads."""
 
     def __init__(self, nest: Tree) -> None:
         self._nest, self._leaves = nest, leaves(nest)
         self._groups: dict[str, list[int]] = {}
         for index, (path, leaf) in enumerate(named_leaves(nest)):
-            joined = path if leaf.is_image else _NUMBERS if isinstance(leaf, Box) else _CHOICES
+            is_apart = leaf.is_image or isinstance(leaf, Set)
+            joined = path if is_apart else _NUMBERS if isinstance(leaf, Box) else _CHOICES
             self._groups.setdefault(_GOALS.get(path, joined), []).append(index)
         self.space = {
             key: _joined_space(key, [self._leaves[index] for index in indices])

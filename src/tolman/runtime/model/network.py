@@ -10,20 +10,26 @@ A network holds no numbers. They are in `params`:
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
 
-from tolman.runtime.arrays import Array
-from tolman.runtime.distributions import Randomness
+from tolman.runtime.arrays import Array, namespace
+from tolman.runtime.distributions import Distribution, Randomness
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.layers import Product, affine
+from tolman.runtime.model.attention import Rows, Trim, untrimmed
 from tolman.runtime.model.bodies import MLP
 from tolman.runtime.model.encoders import Encoder, TorsoFunction
 from tolman.runtime.model.heads import Head
+from tolman.runtime.model.pointers import split_outputs
 from tolman.runtime.spaces import Spaces
-from tolman.runtime.trees import Tree
+from tolman.runtime.trees import Tree, leaves
 
 BODY = "layers"
 """The key of the body's weights among a network's."""
+POINTERS = "pointers"
+"""That of the weights which score the rows for each `Pick`."""
 
 
 class Decision(NamedTuple):
@@ -64,6 +70,15 @@ class Model(ABC):
     def has_images(self) -> bool:
         """Whether it has convolutions of its own."""
         return False
+
+    @property
+    def takes_any_rows(self) -> bool:
+        """Whether its sets may have other sizes than they had in training."""
+        return True
+
+    def with_room(self, most: Mapping[str, int]) -> Self:
+        """The same model, for sets with room for `most[path]` rows. No weight depends on that."""
+        return replace(self, spaces=self.spaces.with_room(most))
 
     @abstractmethod
     def statistics(self, params: Tree) -> list[Tree]:
@@ -111,6 +126,14 @@ class Network(Model):
     def has_images(self) -> bool:
         return bool(self.encoder.convolutions)
 
+    @property
+    def takes_any_rows(self) -> bool:
+        return self.encoder.frame_stack == 1 and self.torso is None
+
+    def with_room(self, most: Mapping[str, int]) -> Self:
+        spaces = self.spaces.with_room(most)
+        return replace(self, spaces=spaces, head=replace(self.head, spaces=spaces))
+
     def statistics(self, params: Tree) -> list[Tree]:
         return self.encoder.statistics(params["normaliser"])
 
@@ -121,11 +144,31 @@ class Network(Model):
         self, params: Tree, obs: Tree, mask: Array | None, memory: Tree, rng: Randomness | None,
         product: Product = affine,
     ) -> tuple[Proposal, Tree]:  # fmt: skip
-        features, memory = self.encoder.apply(params, obs, memory, product)
-        outputs = self.body.apply(self.body_weights(params["weights"]), features, product)
-        distribution = self.head.apply(params, outputs, mask)
+        distribution, outputs, memory = self.run(params, obs, mask, memory, product)
         sample, extras = (distribution.mode(), {}) if rng is None else distribution.draw(rng)
         return Proposal(self.decode(sample), sample, outputs, extras), memory
+
+    def run(
+        self, params: Tree, obs: Tree, mask: Array | None, memory: Tree, product: Product = affine
+    ) -> tuple[Distribution, Array, Tree]:
+        """The distribution of the actions, the outputs behind it, and the next memory."""
+        head, weights = self._head_for(obs), params["weights"]
+        encoded, memory = self.encoder.apply_with_rows(params, obs, memory, product)
+        layer = self.body.apply(self.body_weights(weights), encoded.features, product)
+        outputs = self.outputs(weights, layer, encoded.rows, product)
+        return head.apply(params, outputs, mask), outputs, memory
+
+    def outputs(
+        self, weights: Tree, layer: Array, rows: Mapping[str, Rows], product: Product = affine,
+        trim: Trim = untrimmed,
+    ) -> Array:  # fmt: skip
+        """What the head reads: the body's last `layer`, with scores for the rows of each `Pick`."""
+        if not self.spaces.picks:
+            return layer
+        parts = split_outputs(
+            leaves(self.spaces.action), weights[POINTERS], layer, rows, product, trim
+        )
+        return namespace(layer).concat(parts, axis=1)
 
     def score(self, params: Tree, proposal: Proposal, mask: Array | None) -> Decision:
         log_prob = self.head.apply(params, proposal.outputs, mask).log_prob(proposal.sample)
@@ -141,3 +184,19 @@ class Network(Model):
         """The encoder's weights, and the rest. Joined by `|`, the two are `weights` again."""
         encoder = {name: x for name, x in weights.items() if name in self.encoder.weight_names}
         return encoder, {name: x for name, x in weights.items() if name not in encoder}
+
+    def _head_for(self, obs: Tree) -> Head:
+        """The environment of an evaluation may have room for more rows than training had."""
+        sets = self.spaces.sets
+        room = (
+            {path: x.shape[-2] for path, x in self.spaces.set_values(obs).items()} if sets else {}
+        )
+        if not (other := {path: x for path, x in room.items() if x not in (None, sets[path].most)}):
+            return self.head
+        if not self.takes_any_rows:
+            path = next(iter(other))
+            raise TolmanError(
+                f"Observation{path} has room for {other[path]} rows. A policy with a frame stack "
+                f"or a custom torso needs the {sets[path].most} that it was trained with."
+            )
+        return self.with_room(other).head

@@ -1,21 +1,104 @@
-"""Spaces as nests of two kinds of leaf, and the check on everything that claims to fit one."""
+"""The leaves of a space. Each checks, stores, encodes, decodes and packs its own members."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tolman.runtime.arrays import Array, as_array, clip, namespace
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.trees import Tree, leaves, tree_map
 
-_MATCH = "Make the value and its space agree."
+LIMIT = 10.0
+"""Normalised inputs are clipped to this many standard deviations."""
+
+MATCH = "Make the value and its space agree."
+
+Statistics = Mapping[str, Array]
+"""What training has recorded of a leaf's numbers: their moments, their range, or both."""
+
+
+class Leaf(ABC):
+    """Experience holds each member as one array of `shape` and `stored_dtype`."""
+
+    kind: ClassVar[str]
+    """Its name in a policy file."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def stored_dtype(self) -> type: ...
+
+    @property
+    def is_image(self) -> bool:
+        return False
+
+    @cached_property
+    def given_shape(self) -> tuple[int, ...]:
+        """That of a member, as an environment gives it."""
+        return self.shape
+
+    def read(self, value: Any, batch: tuple[int, ...], name: str) -> np.ndarray:
+        """A checked copy of `value` as experience holds it, with leading axes `batch`."""
+        try:
+            shape = value.shape if type(value) is np.ndarray else np.shape(value)
+            if shape == batch + self.given_shape:
+                return self.store(value if type(value) is np.ndarray else as_array(value), name)
+        except SpaceError:
+            raise
+        except (TypeError, ValueError, OverflowError):
+            raise SpaceError(f"{name} is {value!r:.60}", f"Expected {self}. {MATCH}") from None
+        came = f"has shape {shape}" if shape or np.isscalar(value) else f"is {value!r:.60}"
+        raise SpaceError(f"{name} {came}", f"Expected shape {batch + self.given_shape}. {MATCH}")
+
+    def batch_shape(self, value: Any) -> tuple[int, ...]:
+        """`(N,)` if `value` is a batch of members, and otherwise `()`."""
+        shape = value.shape if type(value) is np.ndarray else np.shape(value)
+        return shape[:1] if len(shape) == len(self.given_shape) + 1 else ()
+
+    def member(self, batch: Array, index: int) -> Any:
+        """One of a batch of members, as its own copy, in the form that Gymnasium samples it."""
+        return np.array(batch[index])
+
+    def numbers(self, stored: Array, valid: Array) -> tuple[Array, Array]:
+        """The rows of numbers that statistics describe in a batch, and which of them count."""
+        return stored, valid
+
+    def place_name(self, place: tuple[int, ...]) -> str:
+        """Where one of those numbers is in a member, as an index."""
+        return str(list(place) or "")
+
+    @abstractmethod
+    def store(self, value: Any, name: str) -> np.ndarray:
+        """As `read`, for a value that is known to have the right shape."""
+
+    @abstractmethod
+    def convert(self, given: Array) -> Array:
+        """As `store`, with no check, for code that is traced."""
+
+    @abstractmethod
+    def restore(self, stored: Array) -> Array:
+        """The inverse of `store`."""
+
+    @abstractmethod
+    def encode(self, stored: Array, statistics: Statistics | None) -> Array:
+        """A batch as a network's `float32` inputs. A frame stack comes as `[B, frames, *shape]`."""
 
 
 @dataclass(frozen=True, eq=False)
-class Box:
+class Box(Leaf):
     """Numbers between `low` and `high`, which carry the space's shape and dtype."""
+
+    kind = "box"
 
     low: np.ndarray
     high: np.ndarray
@@ -59,12 +142,11 @@ class Box:
         return np.uint8 if self.is_image and self.low.dtype == np.uint8 else np.float32
 
     def store(self, value: Any, name: str) -> np.ndarray:
-        """A checked copy of `value`, as experience holds it."""
         if self.stored_dtype is np.uint8 and (value := np.asarray(value)).dtype != np.uint8:
             whole = (value >= 0) & (value <= 255) & (value % 1 == 0)
             if not whole.all():
                 raise SpaceError(
-                    f"{name} is not all whole numbers to 255", f"Expected {self}. {_MATCH}"
+                    f"{name} is not all whole numbers to 255", f"Expected {self}. {MATCH}"
                 )
         array: np.ndarray = np.array(value, dtype=self.stored_dtype)
         if self.stored_dtype is np.float32 and not all_finite(array):
@@ -74,8 +156,26 @@ class Box:
             raise SpaceError(f"{name}{where} is {what}", "Every value must be a finite float32.")
         return array
 
+    def convert(self, given: Array) -> Array:
+        xp = namespace(given)
+        return xp.astype(given, xp.uint8 if self.stored_dtype is np.uint8 else xp.float32)
+
     def restore(self, stored: Array) -> Array:
         return stored.astype(self.low.dtype)
+
+    def encode(self, stored: Array, statistics: Statistics | None) -> Array:
+        """Images leave as `[B, H, W, frames × C]`, and other numbers in the shape they came in."""
+        if not self.is_image:
+            return standardise(stored, statistics)
+        xp = namespace(stored)
+        images = xp.astype(channels_last(self, stored), xp.float32)
+        if statistics is None:
+            images = images * (1 / float(self.high.max()))
+        images = standardise(images, statistics)
+        if images.ndim == 4:
+            return images
+        _, frames, height, width, channels = images.shape
+        return xp.reshape(xp.moveaxis(images, 1, 3), (-1, height, width, frames * channels))
 
     def decode(self, sample: Array) -> Array:
         """`[B, size]` numbers, where -1 and 1 mean the bounds, as `[B, *shape]` members."""
@@ -105,17 +205,18 @@ class Box:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Choice(Leaf):
     """Whole numbers, each one of `counts` values from `start` up. `start` carries the dtype.
 
     This is `Discrete` (no axes), `MultiDiscrete` and `MultiBinary`.
     """
 
+    kind = "choice"
+
     counts: np.ndarray
     start: np.ndarray
 
     stored_dtype = np.int32
-    is_image = False
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -161,11 +262,23 @@ class Choice:
         """The checked distance of `value` from `start`, as experience holds it."""
         index = np.asarray(value) - self.start.astype(np.int64)
         if not ((index >= 0) & (index < self.counts) & (index % 1 == 0)).all():
-            raise SpaceError(f"{name} is {value}", f"Expected a member of {self}. {_MATCH}")
+            raise SpaceError(f"{name} is {value}", f"Expected a member of {self}. {MATCH}")
         return np.asarray(index, dtype=np.int32)
+
+    def convert(self, given: Array) -> Array:
+        xp = namespace(given)
+        return xp.astype(given, xp.int32) - self.start.astype(np.int32)
 
     def restore(self, stored: Array) -> Array:
         return (stored + self.start).astype(self.start.dtype, copy=False)
+
+    def member(self, batch: Array, index: int) -> Any:
+        return np.array(batch[index]) if self.shape else batch[index]
+
+    def encode(self, stored: Array, statistics: Statistics | None) -> Array:
+        """One-hot rows on a new last axis."""
+        xp = namespace(stored)
+        return xp.astype(stored[..., None] == xp.arange(self.widest), xp.float32)
 
     def decode(self, sample: Array) -> Array:
         """`[B]` or `[B, entries]` indices as `[B, *shape]` members."""
@@ -188,79 +301,25 @@ class Choice:
         return f"{'Multi' if self.shape else ''}Discrete({self.counts.tolist()}{start})"
 
 
-@dataclass(frozen=True, eq=False)
-class Spaces:
-    """What an environment gives and takes. An agent's `init` receives it."""
-
-    observation: Tree
-    """It nests as the Gymnasium space does. Each leaf has a `shape`, a `dtype` and a `size`. A
-    continuous leaf also has `low` and `high`, and a discrete one has `counts` and `start`."""
-    action: Tree
-    """In the same form."""
-    masked: bool = False
-    """Whether some actions may be forbidden. Masks are then `[..., options]` booleans."""
-    goals: Any = None
-    """In training on goals, the environment's `tolman.core.protocols.GoalTask`. Never stored."""
-
-    @cached_property
-    def choices(self) -> list[Choice]:
-        """The discrete leaves of the action, in the order that a mask lists their options."""
-        return [leaf for leaf in leaves(self.action) if isinstance(leaf, Choice)]
-
-    @cached_property
-    def options(self) -> int:
-        """The number of options over all the discrete parts of the action."""
-        return sum(leaf.size for leaf in self.choices)
-
-    @cached_property
-    def action_size(self) -> int:
-        """`options`, plus the number of continuous numbers in the action."""
-        return sum(leaf.size for leaf in leaves(self.action))
-
-    @cached_property
-    def mask_in_observation(self) -> bool:
-        return isinstance(self.observation, dict) and "action_mask" in self.observation
-
-
 def all_finite(array: np.ndarray) -> bool:
     # Searching the bytes costs a quarter of `.all()` on one small observation.
     return b"\0" not in np.isfinite(array).tobytes()
 
 
-def read(space: Tree, value: Any, batch: tuple[int, ...] = (), name: str = "Observation") -> Tree:
-    """A checked copy of `value` in the form that experience holds, with leading axes `batch`."""
-    if isinstance(space, (dict, tuple)):
-        return _read_nest(space, value, batch, name)
-    try:
-        shape = value.shape if type(value) is np.ndarray else np.shape(value)
-        if shape == batch + space.shape:
-            return space.store(value if type(value) is np.ndarray else as_array(value), name)
-    except SpaceError:
-        raise
-    except (TypeError, ValueError, OverflowError):
-        raise SpaceError(f"{name} is {value!r:.60}", f"Expected {space}. {_MATCH}") from None
-    came = f"has shape {shape}" if shape or np.isscalar(value) else f"is {value!r:.60}"
-    raise SpaceError(f"{name} {came}", f"Expected shape {batch + space.shape}. {_MATCH}")
+def standardise(numbers: Array, statistics: Statistics | None) -> Array:
+    if statistics is None or "scale" not in statistics:
+        return numbers
+    return clip((numbers - statistics["mean"]) * statistics["scale"], -LIMIT, LIMIT)
 
 
-def _read_nest(space: Tree, value: Any, batch: tuple[int, ...], name: str) -> Tree:
-    if isinstance(space, tuple):
-        if not hasattr(value, "__len__") or isinstance(value, dict) or len(value) != len(space):
-            raise SpaceError(
-                f"{name} is {value!r:.60}", f"Expected a tuple of {len(space)}. {_MATCH}"
-            )
-        return tuple(read(part, value[i], batch, f"{name}[{i}]") for i, part in enumerate(space))
-    if not hasattr(value, "keys"):
-        problem = f"{name} is {value!r:.60}"
-    elif missing := [key for key in space if key not in value]:
-        problem = f"{name} has the keys {list(value)} but no {missing[0]!r}"
-    else:
-        return {key: read(x, value[key], batch, f"{name}[{key!r}]") for key, x in space.items()}
-    raise SpaceError(problem, f"Expected a dictionary with the keys {list(space)}. {_MATCH}")
-
-
-def member(space: Tree, batch: Tree, index: int) -> Tree:
-    """One of a batch of members, as its own copy, in the form that Gymnasium samples it."""
-    if isinstance(space, (dict, tuple)):
-        return tree_map(lambda leaf, values: member(leaf, values, index), space, batch)
-    return np.array(batch[index]) if space.shape or isinstance(space, Box) else batch[index]
+def channels_last(leaf: Leaf, images: Array) -> Array:
+    """`[..., *shape]` images as `[..., H, W, C]`. The shorter outer axis holds the channels."""
+    if len(leaf.shape) == 2:
+        return images[..., None]
+    xp = namespace(images)
+    images = xp.moveaxis(images, -3, -1) if leaf.shape[-3] < leaf.shape[-1] else images
+    for _ in leaf.shape[:-3]:  # Each frame of a stack brings its own channels.
+        images = xp.moveaxis(images, -4, -2)
+        _, *inner, frames, channels = images.shape
+        images = xp.reshape(images, (-1, *inner, frames * channels))
+    return images

@@ -1,0 +1,62 @@
+"""Outputs for the options of a `Pick`: one small network scores every row (Vinyals et al. 2015).
+
+A last layer cannot have an output for each row, since their number and order change. In their place
+it gives a *query*, and the pointer scores each row against that.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from tolman.runtime.arrays import Array, namespace
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.layers import Product, relu
+from tolman.runtime.model.attention import Rows, Trim, apply_layer, untrimmed
+from tolman.runtime.spaces import Leaf, Pick
+from tolman.runtime.trees import Tree
+
+
+def layer_size(outputs: int, picks: Sequence[Pick], query_size: int, each: int = 1) -> int:
+    """The width of a last layer from which `split_outputs` makes `outputs × each` numbers."""
+    return (outputs - sum(pick.most for pick in picks)) * each + len(picks) * query_size
+
+
+def split_outputs(
+    parts: Sequence[Leaf], pointers: Sequence[Tree], layer: Array, rows: Mapping[str, Rows],
+    product: Product, trim: Trim = untrimmed, each: int = 1,
+) -> list[Array]:  # fmt: skip
+    """A last `layer`'s values as the outputs for each of an action's `parts`, and then the rest.
+
+    Every option has `each` outputs, side by side.
+    """
+    found, used, remaining = [], 0, iter(pointers)
+
+    def take(count: int) -> Array:
+        nonlocal used
+        used += count
+        return layer[:, used - count : used]
+
+    for part in parts:
+        if not isinstance(part, Pick):
+            found.append(take(part.size * each))
+            continue
+        if part.path not in rows:
+            raise TolmanError(
+                "A Pick is scored from the features of its rows, and this Forward has none. Make "
+                "it with tolman.nets.forward, or give it another's as rows=."
+            )
+        weights, before = next(remaining), take(part.before * each)
+        query = take(weights["row"]["weight"].shape[1])
+        scores = _scores(weights, query, rows[part.path], product, trim)
+        scores = scores[..., 0] if each == 1 else scores.reshape(len(scores), -1)
+        found.append(namespace(layer).concat([before, scores, take(part.after * each)], axis=1))
+    return [*found, layer[:, used:]]
+
+
+def _scores(weights: Tree, query: Array, rows: Rows, product: Product, trim: Trim) -> Array:
+    """Padding scores the rows' mean, so that it does not move the mean of a dueling network."""
+
+    def score(sets: list[Rows]) -> tuple[None, list[Array]]:
+        hidden = relu(apply_layer(weights["row"], sets[0].values, product) + query[:, None, :])
+        return None, [apply_layer(weights["score"], hidden, product)]
+
+    scores = Rows(trim(score, [rows])[1][0], rows.present)
+    return namespace(query).where(rows.present > 0, scores.values, scores.mean[:, None, :])
