@@ -74,6 +74,8 @@ class CriticReport(NamedTuple):
     features: Array
     errors: Array
     metrics: Metrics
+    rows: Tree = None
+    """The features of the rows of any sets, for an actor that picks from them."""
 
 
 class ActorCritic(OffPolicy):

@@ -121,7 +121,10 @@ def _q_values(policy: Policy, weights: Weights, window: Window) -> tuple[Array, 
         return now.outputs, now.next.outputs
     pairs = _output_layer(policy), weights.state_value
     layer = jax.tree.map(lambda *pair: jnp.concatenate(pair, axis=-1), *pairs)
-    return tuple(device_product(x.hidden, layer["weight"], layer["bias"]) for x in (now, now.next))
+    return tuple(
+        x.with_row_scores(device_product(x.hidden, layer["weight"], layer["bias"]))
+        for x in (now, now.next)
+    )
 
 
 def _output_layer(policy: Policy) -> Tree:

@@ -76,7 +76,7 @@ class SAC(ActorCritic):
         state = state._replace(networks=networks)
 
         def improve(state: State) -> tuple[State, Metrics]:
-            actor_loss = partial(self._actor_loss, report.features, window, temperature, rng)
+            actor_loss = partial(self._actor_loss, report, window, temperature, rng)
             networks, metrics = self.step_actor(state.networks, actor_loss, clock)
             return self._update_temperature(
                 state._replace(networks=networks), metrics, clock
@@ -99,13 +99,20 @@ class SAC(ActorCritic):
         targets = window.reward[:, None] + window.discount[:, None] * soft_returns
         predictions = critic.apply(model.critics, now, now.flatten(window.sample))
         loss = window.loss(critic.loss(predictions, targets)).sum()
-        return loss, self.report(window, now.features, predictions, targets, loss)
+        report = self.report(window, now.features, predictions, targets, loss)
+        return loss, report._replace(rows=now.rows)
 
     def _actor_loss(
-        self, features: Array, window: Window, temperature: Array, rng: KeyStream, model: Networks
+        self,
+        report: CriticReport,
+        window: Window,
+        temperature: Array,
+        rng: KeyStream,
+        model: Networks,
     ) -> tuple[Array, Metrics]:
         """α log π(a | s) − Q(s, a), for fresh actions."""
-        critic, now = self.make_critic(), Forward(model.policy, features, window.mask)
+        now = Forward(model.policy, report.features, window.mask, rows=report.rows)
+        critic = self.make_critic()
         fresh = _sample_actions(now, rng)
         values = critic.value(critic.apply(model.critics, now, fresh.actions))
         return window.loss(-fresh.bonus(temperature) - values), _entropies(fresh, now, window)
