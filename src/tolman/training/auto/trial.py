@@ -49,7 +49,8 @@ class Trial(NamedTuple):
 
     def episodes(self) -> list[Episode]:
         """With flat observations and actions. There are none if those are too wide to study."""
-        if sum(x.size for x in leaves((self.spaces.observation, self.spaces.action))) > _WIDEST:
+        width = sum(x.size for x in leaves((self.spaces.observation, self.spaces.action)))
+        if width > _WIDEST or self.spaces.sets:  # A set's rows keep no place from step to step.
             return []
         obs, next_obs = (self._flat(self.spaces.observation, x) for x in (self.obs, self.next_obs))
         columns = obs, self._flat(self.spaces.action, self.actions), next_obs, self.reward

@@ -204,7 +204,8 @@ def _raw_observations(source: EnvSource, spaces: Spaces) -> list[np.ndarray] | N
     seen: list[list[np.ndarray]] = []
 
     def keep(obs: Tree) -> Tree:
-        seen.append([np.array(x) for x in leaves(obs, like=spaces.observation)])
+        pairs = zip(leaves(spaces.observation), leaves(obs, like=spaces.observation), strict=True)
+        seen.append([np.array(x if isinstance(leaf, Box) else 0) for leaf, x in pairs])
         return obs
 
     def spied() -> gymnasium.Env[Any, Any]:

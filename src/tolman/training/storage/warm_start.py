@@ -98,7 +98,7 @@ def _settings_of(policy: Policy) -> dict[str, Any]:
         own = {"period": levels.period, "subgoal": list(levels.coordinates)}
         return own | _settings_of(Policy(levels.low, policy.params["low"]))
     network = network_of(policy)
-    encoder, body = network.encoder, network.body
+    encoder, body, sets = network.encoder, network.body, policy.params["weights"].get("sets", ())
     return {
         "head": network.head.kind,
         "activation": body.activation,
@@ -110,4 +110,6 @@ def _settings_of(policy: Policy) -> dict[str, Any]:
         "hidden": list(body.sizes[1:-1]),
         "normalise_observations": any(x and "scale" in x for x in policy.params["normaliser"]),
         "join_inputs": encoder.joined,
+        "set_size": encoder.set_size,
+        "attention_layers": max((len(x["blocks"]) for x in sets), default=0),
     }
