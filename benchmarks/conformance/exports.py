@@ -12,10 +12,10 @@ import onnxruntime
 
 import tolman
 from tolman.envs.source import EnvSource
-from tolman.export.interface import inputs_by_name, outputs_by_name
+from tolman.export.interface import graph_inputs, outputs_by_name
 from tolman.runtime import Policy
 from tolman.runtime.model.encoders import reset_memory
-from tolman.runtime.spaces import Box
+from tolman.runtime.spaces import Box, read
 from tolman.runtime.trees import Tree, leaves, tree_map
 
 ENVS, STEPS = 8, 125
@@ -100,10 +100,12 @@ def _by_actor(actor: Any, steps: list[Step]) -> list[Tree]:
 
 def _by_onnx(path: Path, trained: Policy, steps: list[Step]) -> list[Tree]:
     session, actions = onnxruntime.InferenceSession(path), []
-    memory, space = trained.initial_memory(ENVS), trained.network.spaces.action
+    spaces = trained.network.spaces
+    memory, space = trained.initial_memory(ENVS), spaces.action
     names = list(outputs_by_name(space, memory))
     for step in steps:
-        results = iter(session.run(names, inputs_by_name(step.obs, step.mask, memory)))
+        stored = read(spaces.observation, step.obs, (ENVS,))
+        results = iter(session.run(names, graph_inputs(spaces, stored, step.mask, memory)))
         action, memory = tree_map(lambda _, rest=results: next(rest), (space, memory))
         actions.append(action)
         memory = reset_memory(memory, step.ends)

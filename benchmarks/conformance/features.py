@@ -1,6 +1,6 @@
 """The rows of the support table: a task, and the settings that it needs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,16 +8,24 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 import tolman
-from benchmarks.conformance.tasks import CompiledCue, CompiledLever, CompiledReach, Cue, Reach
+from benchmarks.conformance.tasks import (
+    CompiledCue,
+    CompiledLever,
+    CompiledReach,
+    Cue,
+    Match,
+    Reach,
+)
+from tolman.envs import as_set
 from tolman.runtime import dense, relu
 
 
 @dataclass(frozen=True)
 class Feature:
-    envs: Sequence[Callable[[], Any]]
+    envs: list[Callable[[], Any]]
     """The same task with different actions. An agent plays the first that it can learn."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     workers: int = 0
@@ -40,6 +48,10 @@ def cues(shown: gymnasium.Space, delay: int = 0, masks: str = "") -> list[Callab
 
 def vector_env(make: Callable[[], Cue]) -> gymnasium.vector.VectorEnv:
     return gymnasium.vector.SyncVectorEnv([make] * 8)
+
+
+def padded_match(others: dict[str, gymnasium.Space]) -> gymnasium.Env:
+    return as_set(Match(others, delay=1, padded=True), "rows", pick="row")
 
 
 def image(*shape: int) -> Box:
@@ -78,6 +90,16 @@ FEATURES = {
         cues(PLAIN, 1), {"priority_exponent": 0.6, "n_step": 3, "memory": "gru"}, resumed=True
     ),
     "vector environment": Feature([partial(vector_env, x) for x in cues(PLAIN, masks="info")]),
+    "set, Pick, mask, GRU, workers": Feature(
+        [partial(Match, {}, 1), partial(Cue, Sequence(PLAIN), LEVER, 1)],
+        {"memory": "gru"},
+        workers=2,
+        resumed=True,
+    ),
+    "padded set, Pick in a nest, frame stack": Feature(
+        [partial(padded_match, {"move": LEVER}), partial(padded_match, {"turn": Discrete(2)})],
+        {"frame_stack": 2},
+    ),
     "compiled loop, mask, LSTM": Feature(
         [CompiledCue, CompiledLever], {"memory": "lstm"}, resumed=True
     ),

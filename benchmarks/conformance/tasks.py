@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 import tolman
+from tolman.envs import Pick
 
 
 def parts(space: spaces.Space, value: Any) -> Iterator[tuple[spaces.Space, Any]]:
@@ -92,12 +93,50 @@ class Cue(gymnasium.Env):
 
     def _level(self, space: spaces.Space, bit: int) -> Any:
         """A member of `space` that shows `bit`: if it is a `Box`, in one corner."""
+        if isinstance(space, spaces.Sequence):
+            return (self._level(space.feature_space, bit),) * int(self.np_random.integers(1, 4))
         if not isinstance(space, spaces.Box):
             return (np.full(space.shape, bit) + getattr(space, "start", 0)).astype(space.dtype)[()]
         value = space.low.copy()
         corner = tuple(slice(max(1, size // 2)) for size in space.shape)
         value[corner] = (space.high if bit else space.low)[corner]
         return value
+
+
+class Match(Cue):
+    """The answer is a row: one of 2 to 5, in a set, whose colour is the cue. Both colours occur.
+
+    The action's other parts are answered as in `Cue`. Its mask forbids any fifth row. If it is
+    `padded`, the rows lie anywhere in a `Box` of zeros, and the action is a plain `Discrete`.
+    """
+
+    def __init__(self, others: dict[str, spaces.Space], delay: int, padded: bool = False) -> None:
+        row = spaces.Dict(colour=spaces.Discrete(2, start=1), size=spaces.Box(1e3, 2e3, ()))
+        rows = spaces.Box(0, 2e3, (6, 2)) if padded else spaces.Sequence(row)
+        super().__init__(spaces.Discrete(2), spaces.Dict(others), delay)
+        self._padded = padded
+        self.observation_space = spaces.Dict(rows=rows, cue=self._shown)
+        pick = spaces.Discrete(6) if padded else Pick("rows", most=6)
+        self.action_space = spaces.Dict(row=pick, **others)
+
+    def _score(self, space: spaces.Space, action: Any, mask: np.ndarray | None) -> float:
+        if space is not self.action_space["row"]:
+            return super()._score(space, action, mask)
+        if not self._colours[action] or (mask is not None and not mask[action]):
+            raise ValueError(f"row {action} may not be picked from {self._colours}")
+        return float(self._colours[action] == 1 + self._cue)
+
+    def _show(self) -> tuple[Any, dict[str, Any]]:
+        rng, cue = self.np_random, super()._show()[0]
+        colours = rng.permutation([1, 2, *rng.integers(1, 3, rng.integers(3))])
+        colours = np.append(colours, rng.integers(1, 3, rng.integers(2)))
+        if self._padded:
+            self._colours = rng.permutation(np.pad(colours, (0, 6 - len(colours))))
+            sizes = rng.uniform(1e3, 2e3, 6) * (self._colours > 0)
+            return {"rows": np.float32([self._colours, sizes]).T, "cue": cue}, {}
+        self._colours, self._mask["row"] = colours, np.arange(len(colours)) < 4
+        rows = tuple({"colour": x, "size": np.float32(rng.uniform(1e3, 2e3))} for x in colours)
+        return {"rows": rows, "cue": cue}, {"action_mask": self._mask}
 
 
 class CompiledCue:
