@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <vector>
 
 namespace tolman {
@@ -10,6 +11,10 @@ using Size = std::int64_t;
 
 // No instruction set has wider vectors, so a buffer that is padded to this suits them all.
 constexpr Size kMostLanes = 16;
+
+inline void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(what);
+}
 
 inline Size round_up(Size size, Size step) { return (size + step - 1) / step * step; }
 
@@ -26,6 +31,14 @@ struct Matrix {
     return {data + first * row_stride, count, columns, row_stride, column_stride};
   }
   Size packed_size() const { return rows * round_up(columns, kMostLanes); }
+};
+
+// The right-hand matrix of a product. If its rows are whole vectors it need not be packed, which is
+// quicker for a few rows on the left.
+struct Right {
+  const float* data;
+  Size columns;
+  bool is_packed = true;
 };
 
 // What a product's sums start from: zeros, one row for all (a bias), or a whole matrix.
@@ -47,7 +60,7 @@ struct Arithmetic {
   // Copies a right-hand matrix into the order in which `multiply` reads it.
   void (*pack)(Matrix matrix, float* packed);
   // out = start + left × right. Each sum is taken in order, however the rows are shared out.
-  void (*multiply)(Matrix left, const float* packed, Size columns, Start start, float* out);
+  void (*multiply)(Matrix left, Right right, Start start, float* out);
   // With layer norm, standardises `z` in place and keeps each row's 1/deviation. `h` may be `z`.
   void (*activate)(Activation, Size rows, Size columns, float* z, float* scales, float* h);
   // Turns the gradient of `h` into that of the layer's product. `dz` may be `dh`.

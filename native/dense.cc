@@ -72,7 +72,7 @@ void forward_block(Activation kind, const std::vector<Layer>& layers, Matrix x, 
   for (const Layer& layer : layers) {
     const Size width = layer.width();
     float *z = layer.is_activated ? layer.z + row * width : y, *h = at_row(layer.h, row, width);
-    arithmetic->multiply(x, layer.packed, width, {layer.bias, 0}, z);
+    arithmetic->multiply(x, {layer.packed, width}, {layer.bias, 0}, z);
     if (!layer.is_activated) return;
     arithmetic->activate(kind, x.rows, width, z, at_row(layer.scales, row, 1), h);
     x = Matrix::dense(h, x.rows, width);
@@ -93,7 +93,7 @@ void backward_block(const Stack& stack, Size row, Size row_in_chunk, Matrix dy, 
     else
       std::copy_n(dh, dy.rows * width, dz);
     float* below = i ? stack.layers[i - 1].gradient + row_in_chunk * inputs : dx;
-    if (below) arithmetic->multiply(Matrix::dense(dz, dy.rows, width), layer.packed, inputs, {}, below);
+    if (below) arithmetic->multiply(Matrix::dense(dz, dy.rows, width), {layer.packed, inputs}, {}, below);
     dh = below;
   }
 }
@@ -121,7 +121,7 @@ void add_weight_gradients(const Call& call, const Stack& stack, Size first, Size
   }
   call.for_each(tasks.size(), rows * stack.weights, [&](Size index) {
     const auto& [left, layer, out] = tasks[index];
-    arithmetic->multiply(left, layer->packed_gradient, layer->width(), {row ? out : nullptr, layer->width()}, out);
+    arithmetic->multiply(left, {layer->packed_gradient, layer->width()}, {row ? out : nullptr, layer->width()}, out);
   });
 }
 

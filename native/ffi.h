@@ -2,17 +2,12 @@
 #pragma once
 
 #include <functional>
-#include <stdexcept>
 #include <string_view>
 
 #include "arithmetic.h"
 #include "xla/ffi/api/c_api.h"
 
 namespace tolman {
-
-inline void require(bool condition, const char* what) {
-  if (!condition) throw std::invalid_argument(what);
-}
 
 // An array of float32.
 struct Buffer {

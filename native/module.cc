@@ -3,6 +3,7 @@
 #include <Python.h>
 
 #include "ffi.h"
+#include "program.h"
 
 namespace tolman {
 namespace {
@@ -38,6 +39,7 @@ PyMethodDef methods[] = {
     {"handlers", handlers, METH_NOARGS, "The kernels by name, for XLA."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "Those of this processor, with the fastest first."},
     {"use", use, METH_O, "Compute with one of the instruction sets."},
+    {"bind", bind_program, METH_VARARGS, "A lowered tape, as a function of its inputs."},
     {},
 };
 

@@ -100,6 +100,7 @@ void pack(Matrix m, float* packed) {
 struct Tile {
   Matrix left;
   const float* panel;
+  Size panel_stride;
   Start start;
   float* out;
   Size out_stride, columns;
@@ -113,7 +114,7 @@ __attribute__((noinline)) void multiply_tile(const Tile& t) {
     sums[i][v] = t.start.data ? load(t.start.data + i * t.start.row_stride + v * kLanes, count(v)) : Vector{};
   const float *left = t.left.data, *panel = t.panel;
   const Size row_stride = t.left.row_stride, column_stride = t.left.column_stride;
-  for (Size k = t.left.columns; k > 0; --k, left += column_stride, panel += kVectors * kLanes) {
+  for (Size k = t.left.columns; k > 0; --k, left += column_stride, panel += t.panel_stride) {
     Vector right[kVectors];
     UNROLLED for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
     UNROLLED for (int i = 0; i < kRows; ++i) {
@@ -135,13 +136,16 @@ void multiply_ragged(const Tile& t) {
   multiply_tile<kRows, kVectors>(t);
 }
 
-void multiply(Matrix left, const float* packed, Size columns, Start start, float* out) {
-  for (Size j = 0; j < columns; j += kPanel)
+void multiply(Matrix left, Right right, Start start, float* out) {
+  const Size columns = right.columns;
+  for (Size j = 0; j < columns; j += kPanel) {
+    const float* panel = right.data + (right.is_packed ? j * left.columns : j);
+    const Size stride = right.is_packed ? std::min(kPanel, round_up(columns - j, kLanes)) : columns;
     for (Size i = 0; i < left.rows; i += kTileRows) {
       const Start from = {start.data ? start.data + i * start.row_stride + j : nullptr, start.row_stride};
-      multiply_ragged({left.part(i, left.rows - i), packed + j * left.columns, from,
-                       out + i * columns + j, columns, columns - j});
+      multiply_ragged({left.part(i, left.rows - i), panel, stride, from, out + i * columns + j, columns, columns - j});
     }
+  }
 }
 
 // Norms and activations -----------------------------------------------------------------------------

@@ -1,3 +1,9 @@
+from collections.abc import Callable
+
 def handlers() -> dict[str, object]: ...
 def instruction_sets() -> tuple[str, ...]: ...
 def use(instruction_set: str, /) -> None: ...
+def bind(
+    code: object, indices: object, size: int, constants: object, weights: object, inputs: object,
+    outputs: object, /,
+) -> Callable[..., tuple[object, ...]]: ...  # fmt: skip

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
+from tolman.kernels.serving import CompiledActor
 from tolman.runtime.io.files import expanded, newest, read_file, reading
 from tolman.runtime.io.policy_file import require_torso, unpack_policy
-from tolman.runtime.policy import Actor
 
 
 def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = None) -> Any:
@@ -29,4 +29,4 @@ def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = 
         policy = with_torso(policy, torso)
     elif policy.network.torso is not None:
         require_torso()
-    return Actor(policy, seed)
+    return CompiledActor(policy, seed)

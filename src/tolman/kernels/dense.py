@@ -69,7 +69,7 @@ def _apply_and_save(stack: Stack, *arrays: Array) -> tuple[Array, Array]:
 
 
 @_apply_and_save.defjvp
-def _(stack: Stack, arrays: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+def _(stack: Stack, arrays: Arrays, tangents: Arrays) -> tuple[tuple[Array, Array], Array]:
     y, saved = _apply_and_save(stack, *arrays)
     change = jax.jvp(partial(_plain, stack), arrays, tangents)[1]
     return (y, saved), (change, jnp.zeros_like(saved))

@@ -25,7 +25,8 @@ def adam(
     changed = [*leaves, *state[1:]]
     arguments = settings, *jax.tree.leaves(grads), *changed
     results = calls.call("adam", [x.shape for x in changed], *arguments, in_place=True)
-    return structure.unflatten(results[: len(leaves)]), [count, *results[len(leaves) :]]
+    moved = jax.tree.unflatten(structure, results[: len(leaves)])
+    return moved, [count, *results[len(leaves) :]]
 
 
 def polyak(source: Tree, target: Tree, share: float) -> Tree:
@@ -38,7 +39,8 @@ def polyak(source: Tree, target: Tree, share: float) -> Tree:
         leaves, structure = jax.tree.flatten(target)
         arguments = jnp.float32(share), *jax.tree.leaves(source), *leaves
         shapes = [x.shape for x in leaves]
-        return structure.unflatten(calls.call("polyak", shapes, *arguments, in_place=True))
+        moved = calls.call("polyak", shapes, *arguments, in_place=True)
+        return jax.tree.unflatten(structure, moved)
 
     step = calls.differentiable(kernel, plain) if calls.suit((source, target)) else plain
     return step(source, target)

@@ -23,15 +23,16 @@ class OutlierCheck:
     def __init__(self, space: Tree, statistics: Sequence[Statistics | None]) -> None:
         self._space, self._statistics = space, statistics
         self._leaves = list(named_leaves(space))
-        self._limits = [
+        self.limits = [
             (index, *_limits(seen))
             for index, (leaf, seen) in enumerate(zip(leaves(space), statistics, strict=True))
             if seen and not leaf.is_image
         ]
+        """For each leaf that has them: its index, and the least and the most that are usual."""
 
     def __call__(self, stored: Tree) -> None:
         parts, found = leaves(stored, like=self._space), []
-        for index, least, most in self._limits:
+        for index, least, most in self.limits:
             x = parts[index]
             if isinstance(leaf := self._leaves[index][1], Set):
                 x, is_present = leaf.numbers(x, np.True_)

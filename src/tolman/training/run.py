@@ -11,6 +11,7 @@ from tolman.envs.registry import is_id
 from tolman.envs.source import EnvSource
 from tolman.export.bundle import write_bundle
 from tolman.export.onnx import write_onnx
+from tolman.kernels.serving import CompiledActor
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import expanded, newest
 from tolman.runtime.io.policy_file import load_policy, save_policy
@@ -72,7 +73,7 @@ class Run:
 
     def actor(self, which: Which = "latest", seed: int | None = None) -> Actor:
         """The latest policy, or the one with the best evaluation, ready to act."""
-        return Actor(self._with_torso(load_policy(self._policy_file(which))[0]), seed)
+        return CompiledActor(self._with_torso(load_policy(self._policy_file(which))[0]), seed)
 
     def evaluate(
         self, episodes: int = EPISODES, *, seed: int = 0, which: Which = "latest",

@@ -1,4 +1,5 @@
 from contextlib import closing
+from functools import partial
 
 import jax
 import numpy as np
@@ -6,13 +7,14 @@ import pytest
 
 import tolman
 from benchmarks.conformance.features import FEATURES, NESTED_CUES
+from tolman import kernels
 from tolman.agents.complete import complete
 from tolman.core.records import START
 from tolman.envs.source import EnvSource
+from tolman.kernels.tapes import Tape
 from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.trees import tree_map
-from tolman.training.loops.acting import stepper
-from tolman.training.loops.tapes import Tape
+from tolman.training.loops.acting import _tapes, stepper
 
 SMALL = {"num_envs": 3, "hidden": (8,)}
 REPLAY = {**SMALL, "replay_size": 300, "warmup_steps": 0}
@@ -22,6 +24,7 @@ CASES = {
     "boltzmann": (tolman.DQN(**REPLAY, temperature=0.5), NESTED_CUES[1]),
     "td3": (tolman.TD3(**REPLAY), NESTED_CUES[2]),
     "sac": (tolman.SAC(**REPLAY), "Pendulum-v1"),
+    "held": (tolman.SAC(**REPLAY, hold_steps=3), NESTED_CUES[0]),
     "hiro": (
         tolman.HIRO(**REPLAY, period=3, subgoal_range=1),
         FEATURES["goals, nested spaces"].envs[0],
@@ -29,9 +32,14 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("path", sorted({kernels.PLAIN, kernels.INSTRUCTION_SET}))
 @pytest.mark.parametrize("explores", [True, False])
 @pytest.mark.parametrize(("agent", "env"), CASES.values(), ids=CASES)
-def test_a_stepper_gives_the_bits_that_the_network_does(agent, env, explores):
+def test_a_stepper_gives_what_the_network_does(agent, env, explores, path, monkeypatch):
+    """NumPy gives the same bits. The compiled code sums in another order."""
+    monkeypatch.setattr(kernels, "INSTRUCTION_SET", path)
+    tolerance = 0 if path == kernels.PLAIN else 1e-5
+    compare = partial(np.testing.assert_allclose, rtol=tolerance, atol=tolerance, strict=True)
     agent, noise = complete(agent), np.random.default_rng(0)
     ours, theirs = (np.random.default_rng(1) if explores else None for _ in range(2))
     with closing(EnvSource(env).open_pool(3)) as pool:
@@ -44,9 +52,10 @@ def test_a_stepper_gives_the_bits_that_the_network_does(agent, env, explores):
             for _ in range(4):
                 expected = policy.network.propose(policy.params, *view, memory, theirs)
                 proposal, memory = found = act(*view, memory, ours)
-                tree_map(lambda *x: np.testing.assert_array_equal(*x, strict=True), found, expected)
+                tree_map(compare, found, expected)
                 view, ends = pool.step(proposal.action)
                 memory = reset_memory(memory, ends)
+    assert [x.is_compiled for x in _tapes(policy.network).values()] == [path != kernels.PLAIN]
 
 
 def nudged(x, rng):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tolman.envs.pools.pool import Observations
+from tolman.kernels.tapes import Tape
 from tolman.runtime.model.network import Model, Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, tree_map
-from tolman.training.loops.tapes import Tape
 
 Stepper = Callable[[Tree, Any, Tree, np.random.Generator | None], tuple[Proposal, Tree]]
 """From observations, their mask, the memory and any `rng`, to actions and the next memory."""

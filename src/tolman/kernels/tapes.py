@@ -1,27 +1,24 @@
 """A NumPy function as the bare list of the calls that it makes, to be played again.
 
-On the small arrays of one step, Python and broadcasting cost about as much as a policy's
-arithmetic. A tape does the same arithmetic, so it gives the same bits. As under `jax.jit`, the
-function may branch on shapes but not on values.
+On the small arrays of one step, Python and NumPy cost far more than a policy's arithmetic. So the
+tape's arithmetic becomes one call of the compiled code. Without that code NumPy plays the tape, and
+gives the same bits as the function. As under `jax.jit`, the function may branch on shapes but not
+on values.
 """
 
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from tolman import kernels
+from tolman.kernels.lowering import Call, lower, nest
+from tolman.kernels.program import Unsupported
 from tolman.runtime.trees import Tree, rebuilt
-
-
-class _Call(NamedTuple):
-    """One recorded call. Its arguments and its result are numbered slots in a list of values."""
-
-    function: Callable[..., Any]
-    arguments: Callable[[list[Any]], Sequence[Any]]
-    result: int
 
 
 class Tape:
@@ -31,34 +28,53 @@ class Tape:
     def __init__(self, function: Callable[..., Tree], fixed: Tree, *changing: Tree) -> None:
         self._values = [fixed, *changing]
         self._varying = set(range(1, len(self._values)))
-        self._fixed_calls: list[_Call] = []
-        self._varying_calls: list[_Call] = []
+        self._fixed_calls: list[Call] = []
+        self._varying_calls: list[Call] = []
         arguments = [self._trace_leaves(slot) for slot in range(len(self._values))]
         self._result = self._slot_of(function(*arguments))
-        for slot in (
-            *range(len(arguments)),
-            *(x.result for x in self._fixed_calls + self._varying_calls),
-        ):
-            self._values[slot] = None
+        self.is_compiled = False
+        if kernels.INSTRUCTION_SET != kernels.PLAIN:
+            with suppress(Unsupported):
+                bind, self._varying_calls = lower(
+                    self._varying_calls, self._values, self._varying, self._result
+                )
+                self._fixed_calls.append(bind)
+                self.is_compiled = True
+        self._finish(len(changing))
 
     def bind(self, fixed: Tree) -> Callable[..., Tree]:
         """The function of `changing` alone. Whatever depends only on `fixed` is computed here."""
-        values, calls, result = [fixed, *self._values[1:]], self._varying_calls, self._result
-        _replay(self._fixed_calls, values)
+        values, steps = [fixed, *self._values[1:]], self._varying_steps
+        for function, arguments, result in self._fixed_steps:
+            values[result] = function(*arguments(values))
+        rest, last = [values[x] for x in self._other_slots], self._result
 
         def play(*changing: Tree) -> Tree:
-            values[1 : 1 + len(changing)] = changing
-            _replay(calls, values)
-            return values[result]
+            own = [*changing, *rest]  # Threads may share the function.
+            for function, arguments, result in steps:
+                own[result] = function(*arguments(own))
+            return own[last]
 
         return play
 
+    def _finish(self, changing: int) -> None:
+        """Forget the examples, and renumber the few slots that a play needs."""
+        for slot in {0, *self._varying, *(x.result for x in self._fixed_calls)}:
+            self._values[slot] = None
+        used = (slot for call in self._varying_calls for slot in (*call.slots, call.result))
+        order = list(dict.fromkeys([*range(1, 1 + changing), *used, self._result]))
+        place = {slot: number for number, slot in enumerate(order)}
+        self._other_slots, self._result = order[changing:], place[self._result]
+        self._fixed_steps = [call.step for call in self._fixed_calls]
+        self._varying_steps = [
+            x._replace(slots=[place[slot] for slot in x.slots], result=place[x.result]).step
+            for x in self._varying_calls
+        ]
+
     def _record(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> "_Traced":
         slots = [self._slot_of(argument) for argument in arguments]
-        alone = slice(slots[0], slots[0] + 1)
-        pick = operator.itemgetter(*slots) if slots[1:] else operator.itemgetter(alone)
-        function = functools.partial(function, **options) if options else function
-        call = _Call(function, pick, self._new_slot(function(*pick(self._values))))
+        value = function(*(self._values[x] for x in slots), **options)
+        call = Call(function, slots, options, self._new_slot(value))
         if self._varying.isdisjoint(slots):
             self._fixed_calls.append(call)
         else:
@@ -79,11 +95,11 @@ class Tape:
 
     def _trace_leaves(self, slot: int) -> Tree:
         """The nest at `slot`, with each leaf traced."""
-        nest, traced = self._values[slot], _Traced(self, slot)
-        if not isinstance(nest, (dict, tuple, list)):
-            return None if nest is None else traced
-        keys = nest if isinstance(nest, dict) else range(len(nest))
-        return rebuilt(nest, [self._trace_leaves(traced[key].slot) for key in keys])
+        value, traced = self._values[slot], _Traced(self, slot)
+        if not isinstance(value, (dict, tuple, list)):
+            return None if value is None else traced
+        keys = value if isinstance(value, dict) else range(len(value))
+        return rebuilt(value, [self._trace_leaves(traced[key].slot) for key in keys])
 
     def _slot_of(self, value: Any) -> int:
         if isinstance(value, _Traced):
@@ -92,16 +108,11 @@ class Tape:
             return self._new_slot(value)
         items = list(value.values() if isinstance(value, dict) else value)
         like = rebuilt(value, [None] * len(items))
-        return self._record(lambda *parts: rebuilt(like, parts), *items).slot
+        return self._record(nest, *items, like=like).slot
 
     def _new_slot(self, value: Any) -> int:
         self._values.append(value)
         return len(self._values) - 1
-
-
-def _replay(calls: list[_Call], values: list[Any]) -> None:
-    for function, arguments, result in calls:
-        values[result] = function(*arguments(values))
 
 
 class _Traced(NDArrayOperatorsMixin):
@@ -130,8 +141,8 @@ class _Traced(NDArrayOperatorsMixin):
             return getattr(self._tape._values[self.slot], name)
         if name.startswith("_"):
             raise AttributeError(name)
-        record = self._tape._record
-        return lambda *given, **named: record(operator.methodcaller(name, *given, **named), self)
+        method = getattr(type(self._tape._values[self.slot]), name)
+        return functools.partial(self._tape._record, method, self)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -1,0 +1,187 @@
+// An interpreter as a Python function from NumPy arrays to new NumPy arrays.
+
+#include "program.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <memory>
+
+#include "interpreter.h"
+
+namespace tolman {
+namespace {
+
+struct PythonError {};  // Python already has the exception.
+
+struct Release {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using Owned = std::unique_ptr<PyObject, Release>;
+
+Owned own(PyObject* object) {
+  if (!object) throw PythonError();
+  return Owned(object);
+}
+
+template <class Function>
+PyObject* guarded(Function function) {
+  try {
+    return function();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::exception& error) {
+    return PyErr_Format(PyExc_ValueError, "%s", error.what());
+  }
+}
+
+// The numbers of an array. It keeps the array alive.
+class View {
+ public:
+  explicit View(PyObject* array, int flags = PyBUF_RECORDS_RO) {
+    if (PyObject_GetBuffer(array, &buffer_, flags) < 0) throw PythonError();
+  }
+  View(const View&) = delete;
+  ~View() { PyBuffer_Release(&buffer_); }
+
+  Size size() const { return buffer_.len / buffer_.itemsize; }
+  std::vector<Size> shape() const { return {buffer_.shape, buffer_.shape + buffer_.ndim}; }
+  bool has_shape(const std::vector<Size>& shape) const {
+    return std::equal(shape.begin(), shape.end(), buffer_.shape, buffer_.shape + buffer_.ndim);
+  }
+
+  Matrix matrix() const {
+    require(buffer_.ndim == 2 && !std::strcmp(buffer_.format, "f") && PyBuffer_IsContiguous(&buffer_, 'C'),
+            "A weight is not a dense matrix of float32.");
+    return Matrix::dense(static_cast<const float*>(buffer_.buf), buffer_.shape[0], buffer_.shape[1]);
+  }
+
+  template <class Record>
+  std::vector<Record> records() const {
+    require(buffer_.len % sizeof(Record) == 0, "An array has the wrong length.");
+    std::vector<Record> copy(buffer_.len / sizeof(Record));
+    if (!copy.empty() && PyBuffer_ToContiguous(copy.data(), &buffer_, buffer_.len, 'C') < 0) throw PythonError();
+    return copy;
+  }
+
+  void read(double* to) const {
+    typed([&](auto* numbers) {
+      using Number = std::remove_pointer_t<decltype(numbers)>;
+      if (PyBuffer_IsContiguous(&buffer_, 'C')) return void(std::copy_n(numbers, size(), to));
+      std::copy_n(records<Number>().begin(), size(), to);
+    });
+  }
+
+  void write(const double* from) const {
+    typed([&](auto* numbers) { std::copy_n(from, size(), numbers); });
+  }
+
+ private:
+  template <class Function>
+  void typed(Function function) const {
+    void* data = buffer_.buf;
+    switch (buffer_.format[0] && !buffer_.format[1] ? buffer_.format[0] : 0) {
+      case 'f': return function(static_cast<float*>(data));
+      case 'd': return function(static_cast<double*>(data));
+      case 'b': return function(static_cast<signed char*>(data));
+      case '?':
+      case 'B': return function(static_cast<unsigned char*>(data));
+      case 'h': return function(static_cast<short*>(data));
+      case 'H': return function(static_cast<unsigned short*>(data));
+      case 'i': return function(static_cast<int*>(data));
+      case 'I': return function(static_cast<unsigned*>(data));
+      case 'l': return function(static_cast<long*>(data));
+      case 'L': return function(static_cast<unsigned long*>(data));
+      case 'q': return function(static_cast<long long*>(data));
+      case 'Q': return function(static_cast<unsigned long long*>(data));
+    }
+    require(false, "An array has a type that the compiled code does not take.");
+  }
+
+  Py_buffer buffer_;
+};
+
+// Where an array goes in the memory, or comes from.
+struct Port {
+  Size address, size;
+  std::vector<Size> shape;
+  Owned example;
+};
+
+struct Program {
+  std::deque<View> weights;
+  std::unique_ptr<Interpreter> interpreter;
+  std::vector<Port> inputs, outputs;
+  Owned copy = own(PyUnicode_InternFromString("copy"));
+
+  // From a list of (address, array).
+  std::vector<Port> ports(PyObject* pairs) const {
+    std::vector<Port> found;
+    for (Py_ssize_t i = 0; i < PyList_Size(pairs); ++i) {
+      Py_ssize_t address;
+      PyObject* array;
+      if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "nO", &address, &array)) throw PythonError();
+      const View view(array);
+      require(interpreter->holds(address, view.size()), "An array is outside the memory.");
+      found.push_back({address, view.size(), view.shape(), Owned(Py_NewRef(array))});
+    }
+    return found;
+  }
+
+  // Nothing from the first read to the last write runs Python code, so threads may share a program.
+  PyObject* call(PyObject* const* arguments, Size count) {
+    require(count == Size(inputs.size()), "A program was given the wrong number of arrays.");
+    Owned results = own(PyTuple_New(outputs.size()));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      PyTuple_SetItem(results.get(), i,
+                      own(PyObject_CallMethodObjArgs(outputs[i].example.get(), copy.get(), nullptr)).release());
+    double* memory = interpreter->memory.data();
+    for (Size i = 0; i < count; ++i) {
+      const Port& port = inputs[i];
+      const View view(arguments[i]);
+      require(view.has_shape(port.shape), "A program was given an array of the wrong shape.");
+      view.read(memory + port.address);
+    }
+    interpreter->run();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const View view(PyTuple_GetItem(results.get(), i), PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | PyBUF_WRITABLE);
+      require(view.size() == outputs[i].size, "A result has the wrong size.");
+      view.write(memory + outputs[i].address);
+    }
+    return results.release();
+  }
+};
+
+Program* program_in(PyObject* capsule) { return static_cast<Program*>(PyCapsule_GetPointer(capsule, nullptr)); }
+
+PyObject* call_program(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
+  return guarded([&] { return program_in(capsule)->call(arguments, count); });
+}
+
+PyMethodDef call_definition = {"program", PyCFunction(reinterpret_cast<void (*)()>(call_program)), METH_FASTCALL};
+
+}  // namespace
+
+PyObject* bind_program(PyObject*, PyObject* arguments) {
+  PyObject *code, *indices, *constants, *weights, *inputs, *outputs, *list = reinterpret_cast<PyObject*>(&PyList_Type);
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(arguments, "OOnO!O!O!O!", &code, &indices, &size, list, &constants, list, &weights, list,
+                        &inputs, list, &outputs))
+    return nullptr;
+  return guarded([&] {
+    auto program = std::make_unique<Program>();
+    std::vector<Matrix> matrices;
+    for (Py_ssize_t i = 0; i < PyList_Size(weights); ++i)
+      matrices.push_back(program->weights.emplace_back(PyList_GetItem(weights, i)).matrix());
+    program->interpreter = std::make_unique<Interpreter>(size, View(code).records<Instruction>(),
+                                                         View(indices).records<std::int32_t>(), matrices);
+    for (const Port& port : program->ports(constants))
+      View(port.example.get()).read(program->interpreter->memory.data() + port.address);
+    program->inputs = program->ports(inputs), program->outputs = program->ports(outputs);
+    const Owned capsule = own(PyCapsule_New(program.get(), nullptr, [](PyObject* x) { delete program_in(x); }));
+    program.release();
+    return PyCFunction_New(&call_definition, capsule.get());
+  });
+}
+
+}  // namespace tolman
