@@ -198,6 +198,7 @@ class FusingProduct:
 
     product: Product
     fuse: Callable[[Stack, Array, Sequence[Layer]], Array | None]
+    __name__ = "device_product"  # The reference shows this where it is a parameter's default.
 
     def __call__(
         self, x: Array, weight: Array, bias: Array | None, window: int | None = None, /
