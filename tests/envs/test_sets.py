@@ -180,3 +180,9 @@ def test_spaces_that_do_not_fit_together_are_refused(observation, action, messag
 def test_a_declaration_that_does_not_fit_is_refused(how, message):
     with pytest.raises(TolmanError, match=message):
         _ = EnvSource(lambda: as_set(Slots(), **how)).spaces
+
+
+def test_a_trace_has_a_column_for_each_row_that_ever_existed():
+    trace = tolman.evaluate(lambda obs: 0, Queue, episodes=1, trace=True).trace
+    columns = [x for name, x in trace.items() if name.startswith("observation.jobs")]
+    assert_allclose(columns, [[1, 2, 3], [2, 3, np.nan], [3, np.nan, np.nan]])

@@ -9,8 +9,8 @@ import numpy as np
 
 from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.runtime.io.files import replacing
-from tolman.runtime.spaces import Choice, Spaces
-from tolman.runtime.trees import Tree, leaves, named_leaves, stack
+from tolman.runtime.spaces import Choice, Leaf, Set, Spaces
+from tolman.runtime.trees import Tree, leaves, named_leaves, stack, tree_map, where
 from tolman.training.evaluation.episodes import Steps
 
 Trace = dict[str, np.ndarray]
@@ -32,9 +32,10 @@ class Tracer:
     def add(self, spaces: Spaces, obs: Tree, actions: Tree) -> None:
         pairs = zip(named_leaves(spaces.observation), leaves(obs, spaces.observation), strict=True)
         seen = {
-            f"observation{path}": leaf.restore(x) if isinstance(leaf, Choice) else x
+            name: values
             for (path, leaf), x in pairs
             if not leaf.is_image and x[0].size <= WIDEST
+            for name, values in named_leaves(_shown(leaf, x), f"observation{path}")
         }
         self._steps.append(seen | dict(named_leaves(actions, "action")))
 
@@ -56,6 +57,13 @@ class Tracer:
         """A tracked key that no step gave is left out."""
         whole = {name: np.concatenate([x[name] for x in self._rounds]) for name in self._rounds[0]}
         return {name: x for name, x in whole.items() if not np.isnan(x).all()}
+
+
+def _shown(leaf: Leaf, stored: np.ndarray) -> Tree:
+    """The rows that a set lacks are NaN."""
+    if isinstance(leaf, Set):
+        return tree_map(lambda x: where(stored[..., 0] > 0, x, np.nan), leaf.rows_of(stored))
+    return leaf.restore(stored) if isinstance(leaf, Choice) else stored
 
 
 def _columns(path: str, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
