@@ -119,6 +119,14 @@ def test_a_set_or_mask_that_does_not_fit_is_refused(jobs, mask, message):
         Actor(PLAIN).act({"jobs": jobs, "clock": [0.5]}, mask)
 
 
+def test_its_output_weights_scale_the_scores_of_rows():
+    policy, obs = random_policy(shop(), PICK), drawn(shop(), 4)
+    before = np.log(probabilities(policy, obs, 4))
+    for array in policy.network.output_weights(policy.params["weights"]):
+        array *= 0.25
+    assert_allclose(np.diff(np.log(probabilities(policy, obs, 4))), np.diff(before) / 4, atol=1e-5)
+
+
 def test_a_frame_stack_reads_earlier_sets_and_keeps_its_limit():
     policy = random_policy(shop(), PICK, frame_stack=2)
     memories = [policy.step(drawn(shop(), 3, seed), policy.initial_memory())[1] for seed in (1, 2)]

@@ -180,6 +180,11 @@ class Network(Model):
     def body_weights(self, weights: Tree) -> Tree:
         return weights[BODY]
 
+    def output_weights(self, weights: Tree) -> list[Array]:
+        """The arrays which, multiplied by a positive number, multiply every output by it."""
+        pointers = [(x["row"], x["score"]["bias"]) for x in weights.get(POINTERS, ())]
+        return leaves((self.body.output_layer(self.body_weights(weights)), pointers))
+
     def split(self, weights: Tree) -> tuple[dict[str, Tree], dict[str, Tree]]:
         """The encoder's weights, and the rest. Joined by `|`, the two are `weights` again."""
         encoder = {name: x for name, x in weights.items() if name in self.encoder.weight_names}

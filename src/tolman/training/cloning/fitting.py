@@ -115,6 +115,6 @@ def for_learning(clone: Policy) -> Policy:
     network, weights = network_of(clone), clone.params["weights"]
     if not isinstance(network.head, (EpsilonGreedyHead, BoltzmannHead)):
         return clone
-    last = set(map(id, leaves(network.body.output_layer(network.body_weights(weights)))))
+    last = set(map(id, network.output_weights(weights)))
     scaled = tree_map(lambda x: np.float32(_VALUE_SCALE) * x if id(x) in last else x, weights)
     return clone.with_params(weights=scaled)
