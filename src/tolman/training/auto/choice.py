@@ -60,7 +60,7 @@ def choose(
     if name != "ppo":
         parts = [_replay(steps, trial), _exploration(name, trial), *parts]
     if name == "sac":
-        parts += [_critic(source), _action_range(trial.spaces)]
+        parts += [_critic(source, trial), _action_range(trial.spaces)]
     chosen = {key: value for part in parts for key, value in part.settings.items()}
     defaults = presets.defaults_for(name, source)
     agent = presets.fitted_agent(name, source, chosen | defaults, overrides)
@@ -95,13 +95,14 @@ def _replay(steps: int, trial: Trial) -> _Part:
 
 
 def _exploration(name: str, trial: Trial) -> _Part:
-    """Held noise finds a distant prize. In short episodes there is none, and it only does harm."""
+    """Held noise finds a distant prize, and moves a slow state far. Anywhere else it does harm: it
+    turns a running robot on its back, where it then learns to shuffle along."""
     wide = (
         {"epsilon": Schedule(1.0, 0.02, 0.3)}
         if name == "dqn"
         else {"extra_entropy": Schedule(1.4, 0, 0.6)}
     )
-    if trial.typical_length < 150:
+    if trial.typical_length < 150 or not (trial.is_sparse or trial.is_slow):
         return _Part(wide)
     hold = int(min(64, trial.typical_length / 4))
     return _Part({**wide, "hold_steps": hold}, f"It holds its exploration for up to {hold} steps.")
@@ -111,23 +112,30 @@ def _horizon(name: str, source: EnvSource, trial: Trial) -> _Part:
     """Where episodes can end early, their length says little until the policy is good.
 
     Returns of several steps carry a reward back sooner, but they also carry the cost of exploring.
-    That pays only in long episodes.
+    That pays only in long episodes, and most where a slow state makes each step count for little.
     """
     length = trial.fixed_length or source.time_limit
-    is_short = length is not None and length < 400
-    n_step = {} if name == "ppo" else {"n_step": 1 if is_short else 3}
     if length is None or trial.terminated.any():
-        reason = "The discount is 0.99, which looks about 100 steps ahead."
-        return _Part({"gamma": 0.99, **n_step}, reason)
-    gamma = round(min(0.995, max(0.95, 1 - 2 / length)), 3)
-    reason = f"The discount is {gamma}, for episodes of {length:,} steps."
-    return _Part({"gamma": gamma, **n_step}, reason)
+        gamma, reason = 0.99, "which looks about 100 steps ahead"
+    elif length > 200 and not trial.is_slow:
+        gamma, reason = 0.99, "because the state changes quickly"
+    else:
+        gamma = round(min(0.998, max(0.95, 1 - 2 / length)), 3)
+        reason = f"for episodes of {length:,} steps"
+    settings: dict[str, float] = {"gamma": gamma}
+    if name != "ppo":
+        is_short = length is not None and length < 400
+        settings["n_step"] = 1 if is_short else max(3, round(0.02 / (1 - gamma)))
+    return _Part(settings, f"The discount is {gamma}, {reason}.")
 
 
-def _critic(source: EnvSource) -> _Part:
-    """A two-hot critic costs too much where each of many options needs all of its bins."""
-    is_plain = not (source.spaces.options or has_goals(source))
-    return _Part({"value_bins": 51} if is_plain else {})
+def _critic(source: EnvSource, trial: Trial) -> _Part:
+    """A two-hot critic is precise near a return of 0, which is where a good policy is if there are
+    only costs. It takes too long where each of many options needs all of its bins."""
+    is_plain = not (source.spaces.options or has_goals(source) or trial.is_sparse)
+    return _Part(
+        {"actor_period": 2} | ({"value_bins": 51} if is_plain and trial.has_only_costs else {})
+    )
 
 
 def _action_range(spaces: Spaces) -> _Part:

@@ -13,6 +13,7 @@ from tolman.runtime.spaces import Spaces, read
 from tolman.runtime.trees import Tree, leaves, merge_steps, stack
 from tolman.training.auto.hidden_state import Episode
 
+_SLOW_STEPS = 4
 _WIDEST = 96
 """A trial is too short to find hidden state among more numbers than this."""
 
@@ -46,6 +47,28 @@ class Trial(NamedTuple):
     def typical_length(self) -> float:
         """The steps for each episode that ended, or all the steps if none did."""
         return self.steps / max(1, int((self.terminated | self.truncated).sum()))
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether most of the observation takes several steps to change.
+
+        One step's correlation is ρ = 1 − E(change²) / 2 Var, and a change takes 1 / (1 − ρ) steps.
+        """
+        if not (episodes := self.episodes()):
+            return False
+        obs, _, next_obs = (np.vstack(x) for x in list(zip(*episodes, strict=True))[:3])
+        varies = np.ptp(obs, axis=0) > 0
+        rates = np.square(next_obs - obs).mean(axis=0)[varies] / (2 * obs.var(axis=0)[varies])
+        return bool(varies.any() and np.median(rates) < 1 / _SLOW_STEPS)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most steps had the very same reward."""
+        return bool(np.unique_counts(self.reward[self.valid]).counts.max() > self.steps / 2)
+
+    @property
+    def has_only_costs(self) -> bool:
+        return bool((self.reward[self.valid] <= 0).all())
 
     def episodes(self) -> list[Episode]:
         """With flat observations and actions. There are none if those are too wide to study."""
