@@ -2,7 +2,9 @@ PYTHON ?= python3
 # Empty for the newest versions, or --resolution=lowest-direct for the oldest that are declared.
 VERSIONS ?= --constraint constraints.txt
 BIN := .venv/bin
+BUILD := pyproject.toml setup.py constraints.txt $(wildcard native/*)
 LOWEST := .venv/lowest
+SANITISED := .venv/sanitised
 GYMNAX := gymnax==1.1.0 seaborn==0.13.2
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 4
@@ -10,7 +12,7 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 
 # Only what is imported gets compiled, and then only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-lowest lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
+.PHONY: demo test test-slow test-lowest test-sanitised wheels lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
 	bench-untuned docs
 
 demo: .venv/core-installed
@@ -28,6 +30,18 @@ test-lowest: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution=lowest-direct --editable '.[dev]'
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --no-deps $(GYMNAX)
 	$(LOWEST)/bin/python -m pytest --quiet $(if $(TESTS),$(TESTS),--numprocesses logical --maxprocesses 4 -m "not slow")
+
+# The kernels' tests, on a build of their own with AddressSanitizer. It needs GCC on Linux.
+test-sanitised: .venv/dev-installed
+	CXXFLAGS="-fsanitize=address -g" LDFLAGS=-fsanitize=address \
+		$(INSTALL) --no-deps --no-cache --reinstall --target $(SANITISED) .
+	rm -rf build
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(SANITISED) $(BIN)/python -m pytest --quiet tests/kernels
+
+# Wheels for this platform, in dist/. On Linux this needs Docker.
+wheels: | $(BIN)/uv
+	$(BIN)/uv tool run cibuildwheel --output-dir dist
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
@@ -76,13 +90,13 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
-.venv/core-installed: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) $(VERSIONS) --editable .
+.venv/core-installed: $(BUILD) | $(BIN)/uv
+	$(INSTALL) $(VERSIONS) --reinstall-package tolman --editable .
 	touch $@
 
 # Gymnax caps Gymnasium below the pinned version, in parts that the adapter's test does not use.
-.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) $(VERSIONS) --editable '.[dev]'
+.venv/dev-installed: $(BUILD) | $(BIN)/uv
+	$(INSTALL) $(VERSIONS) --reinstall-package tolman --editable '.[dev]'
 	$(INSTALL) --no-deps $(GYMNAX)
 	touch $@
 

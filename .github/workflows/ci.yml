@@ -27,7 +27,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test-slow
+      - run: make test-slow test-sanitised
 
   others:
     runs-on: ubuntu-latest
@@ -44,3 +44,17 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make ${{ matrix.target }}
+
+  wheels:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make wheels

@@ -1,11 +1,12 @@
 """Opening whatever can act. This needs only NumPy, unless it is given a torso."""
 
 import os
+from importlib.util import find_spec
 from typing import Any
 
-from tolman.kernels.serving import CompiledActor
 from tolman.runtime.io.files import expanded, newest, read_file, reading
 from tolman.runtime.io.policy_file import require_torso, unpack_policy
+from tolman.runtime.policy import Actor
 
 
 def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = None) -> Any:
@@ -29,4 +30,8 @@ def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = 
         policy = with_torso(policy, torso)
     elif policy.network.torso is not None:
         require_torso()
+    if find_spec("tolman.kernels") is None:  # A bundle has none.
+        return Actor(policy, seed)
+    from tolman.kernels.serving import CompiledActor
+
     return CompiledActor(policy, seed)

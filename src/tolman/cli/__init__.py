@@ -14,6 +14,8 @@ from tolman.cli import bandit, experiments, inspection, policies, runs
 from tolman.cli.console import say, show
 from tolman.runtime.errors import TolmanError, TolmanWarning
 
+_VERSION_HELP = "Print the version, and whether the compiled kernels are in use."
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(runs.train)
 app.command()(runs.resume)
@@ -30,14 +32,16 @@ app.add_typer(bandit.app, name="bandit")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        show(f"tolman {tolman.__version__}")
+        from tolman import kernels
+
+        show(f"tolman {tolman.__version__} ({kernels.description()})")
         raise typer.Exit
 
 
 @app.callback()
 def _tolman(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, help=_VERSION_HELP)
     ] = False,
 ) -> None:
     """Train, evaluate and ship reinforcement-learning policies."""

@@ -28,3 +28,11 @@ def _choose() -> str:
 
 INSTRUCTION_SET = _choose()
 """The one that the compiled code uses, or `PLAIN` if that code is not in use."""
+
+
+def description() -> str:
+    if INSTRUCTION_SET != PLAIN:
+        return f"compiled kernels for {INSTRUCTION_SET}, on a CPU"
+    if os.environ.get(VARIABLE):
+        return f"plain JAX and NumPy, as {VARIABLE} asks"
+    return "plain JAX and NumPy: for the faster kernels, install it again with GCC or Clang present"
