@@ -34,7 +34,8 @@ def _print_version(asked: bool) -> None:
     if asked:
         from tolman import kernels
 
-        show(f"tolman {tolman.__version__} ({kernels.description()})")
+        show(f"tolman {tolman.__version__}")
+        show(f"It uses {kernels.description()}.")
         raise typer.Exit
 
 

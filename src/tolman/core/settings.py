@@ -42,7 +42,6 @@ class Settings(BaseModel):
     """Frozen and validated. A field's docstring is its help text."""
 
     model_config = ConfigDict(
-        defer_build=True,
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
