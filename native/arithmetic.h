@@ -66,6 +66,7 @@ struct Arithmetic {
   // Turns the gradient of `h` into that of the layer's product. `dz` may be `dh`.
   void (*differentiate)(Activation, Size rows, Size columns, const float* z, const float* scales,
                         const float* h, const float* dh, float* dz);
+  void (*add)(Size size, const float* source, float* target);
   float (*sum_of_squares)(const float* x, Size size);
   void (*adam)(AdamStep, Size size, const float* gradient, float* weights, float* mean, float* square);
   // target += share × (source − target)

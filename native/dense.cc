@@ -1,9 +1,11 @@
-// A stack of dense layers with their norms and activations, forwards and backwards.
+// A stack of dense layers with their norms and activations, forwards and backwards. The first layer
+// may be a convolution.
 //
-// A block of rows passes through all the layers while it is in the cache. No sum is ever split
-// between blocks, so the number of threads changes no result.
+// A block of rows passes through all the layers while it is in the cache. How sums are split depends
+// only on the shapes, so the number of threads changes no result.
 
 #include <algorithm>
+#include <cmath>
 
 #include "ffi.h"
 
@@ -12,175 +14,283 @@ namespace {
 
 constexpr Size kBlock = 48;   // The rows of one task. It is a multiple of a tile's.
 constexpr Size kChunk = 288;  // The rows whose gradients are added to the weights' in one pass.
+constexpr Size kMostGroups = 8, kMostWeightsInGroups = 1 << 16;
+constexpr Size kLeastRowsToPack = 13;
 
 Size blocks(Size rows) { return (rows + kBlock - 1) / kBlock; }
+float* at_row(float* rows, Size row, Size width) { return rows ? rows + row * width : nullptr; }
+float* take(float*& from, Size size) { return (from += size) - size; }
+
+// The rows that the first layer reads: those of a matrix, or every square of [B, H, W, C] images.
+struct Input {
+  const float* data;
+  Size rows, columns, window = 0, height = 1, width = 1, channels = 0;
+
+  Input(Buffer x, Size inputs) : data(x.data), columns(inputs) {
+    if (x.rank != 4) {
+      rows = x.matrix().rows;
+      require(x.matrix().columns == inputs, "The input does not fit the first layer.");
+      return;
+    }
+    height = x.shape[1], width = x.shape[2], channels = x.shape[3];
+    window = std::lround(std::sqrt(double(inputs) / channels));
+    require(window * window * channels == inputs && window <= std::min(height, width),
+            "The images do not fit the first layer.");
+    rows = x.shape[0] * rows_of_each();
+  }
+
+  Size rows_of_each() const { return window ? (height - window + 1) * (width - window + 1) : 1; }
+  Size size() const { return window ? rows / rows_of_each() * height * width * channels : rows * columns; }
+
+  // Calls visit(place in the images, place in the rows, length) for each line of each square.
+  template <class Visit>
+  void each_line(Size first, Size count, Visit visit) const {
+    const Size across = width - window + 1, length = window * channels;
+    for (Size i = 0; i < count; ++i) {
+      const Size image = (first + i) / rows_of_each(), place = (first + i) % rows_of_each();
+      const Size corner = (image * height + place / across) * width + place % across;
+      for (Size line = 0; line < window; ++line)
+        visit((corner + line * width) * channels, i * columns + line * length, length);
+    }
+  }
+
+  void gather(Size first, Size count, float* squares) const {
+    each_line(first, count, [&](Size from, Size to, Size length) { std::copy_n(data + from, length, squares + to); });
+  }
+
+  void scatter(Size first, Size count, const float* squares, float* images) const {
+    each_line(first, count, [&](Size to, Size from, Size length) { arithmetic->add(length, squares + from, images + to); });
+  }
+};
 
 struct Layer {
   Matrix weight;
   const float* bias;
   bool is_activated;
-  float* packed = nullptr;
+  Right right = {};
   // What the backward pass reads: the output and, with layer norm, what was activated and its scale.
   float *h = nullptr, *z = nullptr, *scales = nullptr;
-  float *gradient = nullptr, *packed_gradient = nullptr;
+  // The gradient of its product in one chunk, and the sums for those of its weight and its bias.
+  float *dz = nullptr, *packed_dz = nullptr, *dweight = nullptr, *dbias = nullptr;
 
+  Size inputs() const { return weight.rows; }
   Size width() const { return weight.columns; }
 };
 
 // The arguments begin with x, and end with a weight and a bias for each layer.
 struct Stack {
-  Matrix x;
+  Input x;
   Activation kind;
   std::vector<Layer> layers;
   Size weights = 0;
 
   Stack(const Call& call, Size first_weight)
-      : x(call.argument(0).matrix()), kind{call.flag("is_tanh"), call.flag("layer_norm")} {
+      : x(call.argument(0), call.argument(first_weight).matrix().rows),
+        kind{call.flag("is_tanh"), call.flag("layer_norm")} {
     for (Size i = first_weight, inputs = x.columns; i < call.arguments(); i += 2) {
       const Matrix weight = call.argument(i).matrix();
       const Buffer bias = call.argument(i + 1);
       require(weight.rows == inputs && bias.size() == weight.columns, "The layers do not fit together.");
       layers.push_back({weight, bias.data, i + 2 < call.arguments() || call.flag("activates_last")});
-      inputs = weight.columns, weights += weight.rows * weight.columns;
+      inputs = weight.columns, weights += (weight.rows + 1) * weight.columns;
     }
-    require(!layers.empty(), "There are no layers.");
   }
 
+  Size outputs() const { return layers.back().width(); }
+
+  // A last activation is in y, and is not saved again.
   Size saved_for_each_row() const {
     Size size = 0;
     for (const Layer& layer : layers)
-      if (layer.is_activated) size += kind.layer_norm ? 2 * layer.width() + 1 : layer.width();
+      size += (&layer != &layers.back()) * layer.width() + (layer.is_activated && kind.layer_norm) * (layer.width() + 1);
     return size;
   }
 
-  void lay_out(std::vector<Layer>& of, float* saved, Size rows) const {
-    for (Layer& layer : of)
-      if (layer.is_activated) layer.h = layer.z = take(saved, rows * layer.width());
-    for (Layer& layer : of)
+  void lay_out(float* saved, float* y, Size rows) {
+    for (Layer& layer : layers) layer.h = layer.z = &layer == &layers.back() ? y : take(saved, rows * layer.width());
+    for (Layer& layer : layers)
       if (layer.is_activated && kind.layer_norm) layer.z = take(saved, rows * layer.width());
-    for (Layer& layer : of)
+    for (Layer& layer : layers)
       if (layer.is_activated && kind.layer_norm) layer.scales = take(saved, rows);
   }
-
-  static float* take(float*& from, Size size) { return (from += size) - size; }
 };
 
-float* at_row(float* rows, Size row, Size width) { return rows ? rows + row * width : nullptr; }
+thread_local Scratch weight_scratch, task_scratch, sum_scratch;
+
+// Packs each weight, or its transpose, for the products. It leaves out the first `skipped` layers.
+void prepare_weights(Stack& stack, bool transposed, Size skipped = 0) {
+  Size size = 0;
+  for (const Layer& layer : stack.layers) size += (transposed ? layer.weight.transposed() : layer.weight).packed_size();
+  float* room = nullptr;
+  for (Layer& layer : stack.layers) {
+    const Matrix weight = transposed ? layer.weight.transposed() : layer.weight;
+    layer.right = {weight.data, weight.columns, false};
+    const bool is_usable = !transposed && stack.x.rows < kLeastRowsToPack && weight.columns % kMostLanes == 0;
+    if (skipped-- > 0 || is_usable) continue;
+    room = room ? room : weight_scratch.reserve(size);
+    arithmetic->pack(weight, room);
+    layer.right = {take(room, weight.packed_size()), weight.columns};
+  }
+}
 
 // `row` is where the block begins in the layers' own arrays.
-void forward_block(Activation kind, const std::vector<Layer>& layers, Matrix x, Size row, float* y) {
-  for (const Layer& layer : layers) {
+void forward_block(const Stack& stack, Matrix x, Size row) {
+  for (const Layer& layer : stack.layers) {
     const Size width = layer.width();
-    float *z = layer.is_activated ? layer.z + row * width : y, *h = at_row(layer.h, row, width);
-    arithmetic->multiply(x, {layer.packed, width}, {layer.bias, 0}, z);
-    if (!layer.is_activated) return;
-    arithmetic->activate(kind, x.rows, width, z, at_row(layer.scales, row, 1), h);
+    float *z = layer.z + row * width, *h = layer.h + row * width;
+    arithmetic->multiply(x, layer.right, {layer.bias, 0}, z);
+    if (layer.is_activated) arithmetic->activate(stack.kind, x.rows, width, z, at_row(layer.scales, row, 1), h);
     x = Matrix::dense(h, x.rows, width);
   }
-  std::copy_n(x.data, x.rows * x.columns, y);
 }
 
-// From the gradient of y to that of each layer's product, and to that of x if `dx` is given.
-void backward_block(const Stack& stack, Size row, Size row_in_chunk, Matrix dy, float* dx) {
-  const float* dh = dy.data;
-  for (Size i = stack.layers.size(); i-- > 0;) {
-    const Layer& layer = stack.layers[i];
-    const Size width = layer.width(), inputs = layer.weight.rows;
-    float* dz = layer.gradient + row_in_chunk * width;
-    if (layer.is_activated)
-      arithmetic->differentiate(stack.kind, dy.rows, width, layer.z + row * width,
-                                at_row(layer.scales, row, 1), layer.h + row * width, dh, dz);
-    else
-      std::copy_n(dh, dy.rows * width, dz);
-    float* below = i ? stack.layers[i - 1].gradient + row_in_chunk * inputs : dx;
-    if (below) arithmetic->multiply(Matrix::dense(dz, dy.rows, width), {layer.packed, inputs}, {}, below);
-    dh = below;
+// The backward pass over some rows, one chunk at a time.
+class Backward {
+ public:
+  // `dx` may be null, as may the layers' sums. Without `call`, it keeps to its own thread.
+  Backward(const Stack& stack, Matrix dy, float* dx, const Call* call) : stack_(stack), dy_(dy), dx_(dx), call_(call) {
+    const Size chunk = std::min(kChunk, stack.x.rows), squares = stack.x.window ? chunk * stack.x.columns : 0;
+    const auto size_for = [&](const Layer& layer) { return chunk * round_up(layer.width(), kMostLanes); };
+    Size size = 2 * squares;
+    for (const Layer& layer : stack_.layers) size += 2 * size_for(layer);
+    float* room = task_scratch.reserve(size);
+    for (Layer& layer : stack_.layers) layer.dz = take(room, size_for(layer)), layer.packed_dz = take(room, size_for(layer));
+    if (squares) squares_ = take(room, squares), dsquares_ = take(room, squares);
   }
-}
 
-// Adds a chunk's share to the results from `first` on: each weight's gradient, and its bias's.
-void add_weight_gradients(const Call& call, const Stack& stack, Size first, Size row, Size rows) {
-  struct Task {
-    Matrix left;
-    const Layer* layer;
-    float* out;
-  };
-  static constexpr float kOne = 1;
-  std::vector<Task> tasks;
-  Matrix inputs = stack.x;
-  for (const Layer& layer : stack.layers) {
-    const Buffer weight = call.result(first++), bias = call.result(first++);
-    require(weight.size() == inputs.columns * layer.width() && bias.size() == layer.width(),
-            "A gradient has the wrong size.");
-    const Matrix left = inputs.part(row, rows).transposed();
-    for (Size i = 0; i < left.rows; i += kBlock)
-      tasks.push_back({left.part(i, std::min(kBlock, left.rows - i)), &layer, weight.data + i * layer.width()});
-    tasks.push_back({{&kOne, 1, rows, 0, 0}, &layer, bias.data});
-    arithmetic->pack(Matrix::dense(layer.gradient, rows, layer.width()), layer.packed_gradient);
-    inputs = Matrix::dense(layer.h, stack.x.rows, layer.width());
+  void run(Size begin, Size end) {
+    for (Size row = begin; row < end; row += kChunk) {
+      const Size rows = std::min(kChunk, end - row);
+      for_each(blocks(rows), rows, [&](Size i) { block(row, i * kBlock, std::min(kBlock, rows - i * kBlock)); });
+      if (dx_ && squares_) stack_.x.scatter(row, rows, dsquares_, dx_);
+      if (stack_.layers[0].dweight) add_weight_gradients(row, rows, row == begin);
+    }
   }
-  call.for_each(tasks.size(), rows * stack.weights, [&](Size index) {
-    const auto& [left, layer, out] = tasks[index];
-    arithmetic->multiply(left, {layer->packed_gradient, layer->width()}, {row ? out : nullptr, layer->width()}, out);
+
+ private:
+  void for_each(Size count, Size rows, const std::function<void(Size)>& task) const {
+    if (call_) return call_->for_each(count, rows * stack_.weights, task);
+    for (Size i = 0; i < count; ++i) task(i);
+  }
+
+  // From the gradient of y to that of each layer's product, and to that of x.
+  void block(Size chunk_row, Size offset, Size rows) const {
+    const Size row = chunk_row + offset, inputs = stack_.x.columns;
+    const float* dh = dy_.part(row, rows).data;
+    float* dx = dx_ && squares_ ? dsquares_ + offset * inputs : at_row(dx_, row, inputs);
+    for (Size i = stack_.layers.size(); i-- > 0;) {
+      const Layer& layer = stack_.layers[i];
+      const Size width = layer.width();
+      float *dz = layer.dz + offset * width, *below = i ? stack_.layers[i - 1].dz + offset * layer.inputs() : dx;
+      if (layer.is_activated)
+        arithmetic->differentiate(stack_.kind, rows, width, layer.z + row * width, at_row(layer.scales, row, 1),
+                                  layer.h + row * width, dh, dz);
+      else
+        std::copy_n(dh, rows * width, dz);
+      if (below) arithmetic->multiply(Matrix::dense(dz, rows, width), layer.right, {}, below);
+      dh = below;
+    }
+    if (squares_ && stack_.layers[0].dweight) stack_.x.gather(row, rows, squares_ + offset * inputs);
+  }
+
+  void add_weight_gradients(Size row, Size rows, bool is_first) const {
+    struct Task {
+      Matrix left;
+      Right right;
+      float* sums;
+    };
+    static constexpr float kOne = 1;
+    std::vector<Task> tasks;
+    const float* inputs = squares_ ? squares_ : stack_.x.data + row * stack_.x.columns;
+    for (const Layer& layer : stack_.layers) {
+      const Matrix left = Matrix::dense(inputs, rows, layer.inputs()).transposed();
+      const Right right = {layer.packed_dz, layer.width()};
+      arithmetic->pack(Matrix::dense(layer.dz, rows, layer.width()), layer.packed_dz);
+      for (Size i = 0; i < left.rows; i += kBlock)
+        tasks.push_back({left.part(i, std::min(kBlock, left.rows - i)), right, layer.dweight + i * layer.width()});
+      tasks.push_back({{&kOne, 1, rows, 0, 0}, right, layer.dbias});
+      inputs = layer.h + row * layer.width();
+    }
+    for_each(tasks.size(), rows, [&](Size index) {
+      const auto& [left, right, sums] = tasks[index];
+      arithmetic->multiply(left, right, {is_first ? nullptr : sums, right.columns}, sums);
+    });
+  }
+
+  Stack stack_;
+  Matrix dy_;
+  float *dx_, *squares_ = nullptr, *dsquares_ = nullptr;
+  const Call* call_;
+};
+
+// With few weights, a chunk is too little to share. So each group of rows gets sums of its own, and
+// these are added in order. An image is never split between groups.
+void backward_in_groups(const Call& call, const Stack& stack, Matrix dy, float* dx, Size groups) {
+  const Size each = stack.x.rows_of_each(), members = stack.x.rows / each;
+  std::vector<Stack> own(groups, stack);
+  float* room = sum_scratch.reserve((groups - 1) * stack.weights);
+  for (Size group = 1; group < groups && stack.layers[0].dweight; ++group)
+    for (Layer& layer : own[group].layers)
+      layer.dweight = take(room, layer.inputs() * layer.width()), layer.dbias = take(room, layer.width());
+  call.for_each(groups, stack.x.rows * stack.weights, [&](Size i) {
+    Backward(own[i], dy, dx, nullptr).run(members * i / groups * each, members * (i + 1) / groups * each);
   });
+  for (Size group = 1; group < groups && stack.layers[0].dweight; ++group)
+    for (size_t i = 0; i < stack.layers.size(); ++i) {
+      const Layer &part = own[group].layers[i], &whole = stack.layers[i];
+      arithmetic->add(whole.inputs() * whole.width(), part.dweight, whole.dweight);
+      arithmetic->add(whole.width(), part.dbias, whole.dbias);
+    }
 }
-
-thread_local Scratch call_scratch, block_scratch;
 
 }  // namespace
 
 // (x, *weights) to y and, if a second result is asked for, what the backward pass needs.
 void dense_forward(const Call& call) {
   Stack stack(call, 1);
-  const Size rows = stack.x.rows, outputs = stack.layers.back().width(), each = stack.saved_for_each_row();
+  const Size rows = stack.x.rows, each = stack.saved_for_each_row(), inputs = stack.x.columns;
   const Buffer y = call.result(0);
   const bool saves = call.results() > 1;
-  require(y.size() == rows * outputs && (!saves || call.result(1).size() == rows * each),
+  require(y.size() == rows * stack.outputs() && (!saves || call.result(1).size() == rows * each),
           "A result has the wrong size.");
-  Size size = 0;
-  for (const Layer& layer : stack.layers) size += layer.weight.packed_size();
-  float* room = call_scratch.reserve(size);
-  for (Layer& layer : stack.layers)
-    arithmetic->pack(layer.weight, layer.packed = Stack::take(room, layer.weight.packed_size()));
-  if (saves) stack.lay_out(stack.layers, call.result(1).data, rows);
+  prepare_weights(stack, false);
+  if (saves) stack.lay_out(call.result(1).data, y.data, rows);
   call.for_each(blocks(rows), rows * stack.weights, [&](Size block) {
-    const Size row = block * kBlock;
-    std::vector<Layer> layers = stack.layers;
-    if (!saves) stack.lay_out(layers, block_scratch.reserve(kBlock * each), kBlock);
-    const Matrix x = stack.x.part(row, std::min(kBlock, rows - row));
-    forward_block(stack.kind, layers, x, saves ? row : 0, y.data + row * outputs);
+    const Size row = block * kBlock, count = std::min(kBlock, rows - row), squares = stack.x.window ? kBlock * inputs : 0;
+    float* room = task_scratch.reserve(squares + kBlock * each);
+    if (squares) stack.x.gather(row, count, room);
+    const Matrix x = Matrix::dense(squares ? room : stack.x.data + row * inputs, count, inputs);
+    if (saves) return forward_block(stack, x, row);
+    Stack own = stack;
+    own.lay_out(room + squares, y.data + row * stack.outputs(), kBlock);
+    forward_block(own, x, 0);
   });
 }
 
-// (x, saved, dy, *weights) to the gradient of x, or those of the weights, or both in that order.
+// (x, y, saved, dy, *weights) to the gradient of x, or those of the weights, or both in that order.
 void dense_backward(const Call& call) {
-  Stack stack(call, 3);
-  const Size rows = stack.x.rows, inputs = stack.x.columns, chunk = std::min(rows, kChunk);
-  const Matrix dy = call.argument(2).matrix();
-  const bool of_x = call.results() % 2, of_weights = call.results() > 1;
-  float* dx = of_x ? call.result(0).data : nullptr;
-  require(call.argument(1).size() == rows * stack.saved_for_each_row() && dy.rows == rows &&
-              dy.columns == stack.layers.back().width() && (!of_x || call.result(0).size() == rows * inputs),
+  Stack stack(call, 4);
+  const Size rows = stack.x.rows;
+  const Matrix dy = call.argument(3).matrix();
+  Size result = call.results() % 2;
+  float* dx = result ? call.result(0).data : nullptr;
+  require(call.argument(1).size() == rows * stack.outputs() && dy.rows == rows && dy.columns == stack.outputs() &&
+              call.argument(2).size() == rows * stack.saved_for_each_row() &&
+              (!dx || call.result(0).size() == stack.x.size()),
           "An array has the wrong size.");
-  stack.lay_out(stack.layers, call.argument(1).data, rows);
-  Size size = 0;
-  for (const Layer& layer : stack.layers)
-    size += layer.weight.transposed().packed_size() + 2 * chunk * round_up(layer.width(), kMostLanes);
-  float* room = call_scratch.reserve(size);
+  stack.lay_out(call.argument(2).data, call.argument(1).data, rows);
   for (Layer& layer : stack.layers) {
-    layer.packed = Stack::take(room, layer.weight.transposed().packed_size());
-    layer.gradient = Stack::take(room, chunk * round_up(layer.width(), kMostLanes));
-    layer.packed_gradient = Stack::take(room, chunk * round_up(layer.width(), kMostLanes));
-    if (of_x || &layer != &stack.layers[0]) arithmetic->pack(layer.weight.transposed(), layer.packed);
+    if (call.results() == 1) break;
+    const Buffer weight = call.result(result++), bias = call.result(result++);
+    require(weight.size() == layer.inputs() * layer.width() && bias.size() == layer.width(),
+            "A gradient has the wrong size.");
+    layer.dweight = weight.data, layer.dbias = bias.data;
   }
-  for (Size first = 0; first < rows; first += kChunk) {
-    const Size count = std::min(kChunk, rows - first);
-    call.for_each(blocks(count), count * stack.weights, [&](Size block) {
-      const Size offset = block * kBlock, row = first + offset;
-      backward_block(stack, row, offset, dy.part(row, std::min(kBlock, count - offset)), at_row(dx, row, inputs));
-    });
-    if (of_weights) add_weight_gradients(call, stack, of_x, first, count);
-  }
+  prepare_weights(stack, true, dx ? 0 : 1);
+  if (dx && stack.x.window) std::fill_n(dx, stack.x.size(), 0.f);
+  const Size groups = std::min({kMostGroups, rows / kChunk, rows / stack.x.rows_of_each()});
+  if (groups > 1 && stack.weights <= kMostWeightsInGroups) return backward_in_groups(call, stack, dy, dx, groups);
+  Backward(stack, dy, dx, &call).run(0, rows);
 }
 
 }  // namespace tolman

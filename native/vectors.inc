@@ -194,6 +194,10 @@ void differentiate(Activation kind, Size rows, Size columns, const float* z, con
   }
 }
 
+void add(Size size, const float* __restrict source, float* __restrict target) {
+  for (Size j = 0; j < size; ++j) target[j] += source[j];
+}
+
 // The optimiser -------------------------------------------------------------------------------------
 
 float sum_of_squares(const float* x, Size size) {
@@ -217,4 +221,4 @@ void polyak(float share, Size size, const float* __restrict source, float* __res
   for (Size j = 0; j < size; ++j) target[j] = share * source[j] + (1 - share) * target[j];
 }
 
-constexpr Arithmetic kArithmetic = {kName, pack, multiply, activate, differentiate, sum_of_squares, adam, polyak};
+constexpr Arithmetic kArithmetic = {kName, pack, multiply, activate, differentiate, add, sum_of_squares, adam, polyak};

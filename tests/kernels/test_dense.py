@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 
@@ -38,7 +39,12 @@ def random_case(seed):
     widths = rng.choice([1, 3, 7, 16, 17, 33, 63, 64, 65, 130], rng.integers(2, 5)).tolist()
     sizes = [widths[0], *(max(x, 3) for x in widths[1:-1]), widths[-1]]
     x, layers = example(rng, int(rng.choice([1, 5, 6, 47, 49, 290, 601])), sizes)
-    dy = rng.standard_normal((len(x), sizes[-1])).astype(np.float32)
+    if seed % 3 == 2:
+        stack = replace(stack, window=(window := int(rng.integers(1, 4))))
+        shape = rng.choice([1, 9, 40]), *rng.integers(window, 12, 2), rng.choice([1, 5, 16])
+        x = rng.standard_normal(shape).astype(np.float32)
+        layers = example(rng, 1, [window**2 * shape[3], *sizes[1:]])[1]
+    dy = rng.standard_normal(jax.eval_shape(stack.apply, x, layers).shape).astype(np.float32)
 
     def everything(function):
         y, backward = jax.vjp(function, x, layers)
@@ -51,7 +57,7 @@ def random_case(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(x, marks=pytest.mark.slow) for x in range(8, 80))]
+    "seed", [*range(9), *(pytest.param(x, marks=pytest.mark.slow) for x in range(9, 80))]
 )
 def test_outputs_and_gradients_equal_the_plain_path(instruction_set, seed):
     kernel, expected = random_case(seed)

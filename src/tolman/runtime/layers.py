@@ -152,14 +152,19 @@ def convolve(
     The stride is folded into the channels first, so `weight` is `[kernel² C, out]` with its rows
     ordered (square's row, square's column, row in square, column in square, channel).
     """
+    return product(fold_stride(images, stride), weight, bias, kernel // stride)
+
+
+def fold_stride(images: Array, stride: int) -> Array:
+    """Each `stride` × `stride` square of pixels as one pixel, with that many times the channels."""
+    if stride == 1:
+        return images
     xp, channels = namespace(images), images.shape[3]
     height, width = images.shape[1] // stride, images.shape[2] // stride
-    if stride > 1:
-        cropped = images[:, : height * stride, : width * stride, :]
-        squares = xp.reshape(cropped, (-1, height, stride, width, stride * channels))
-        squares = xp.permute_dims(squares, (0, 1, 3, 2, 4))
-        images = xp.reshape(squares, (-1, height, width, stride * stride * channels))
-    return product(images, weight, bias, kernel // stride)
+    cropped = images[:, : height * stride, : width * stride, :]
+    squares = xp.reshape(cropped, (-1, height, stride, width, stride * channels))
+    squares = xp.permute_dims(squares, (0, 1, 3, 2, 4))
+    return xp.reshape(squares, (-1, height, width, stride * stride * channels))
 
 
 def mlp(
@@ -181,12 +186,15 @@ class Stack:
     activation: str
     layer_norm: bool
     activates_last: bool = False
+    window: int | None = None
+    """The first layer is applied at every such square of `[B, H, W, C]` images."""
 
     def apply(self, x: Array, layers: Sequence[Layer], product: Product = affine) -> Array:
         if isinstance(product, FusingProduct) and (y := product.fuse(self, x, layers)) is not None:
             return y
         for number, layer in enumerate(layers, 1):
-            x = product(x, layer["weight"], layer["bias"])
+            window = [self.window] if self.window and number == 1 else []
+            x = product(x, layer["weight"], layer["bias"], *window)
             if number < len(layers) or self.activates_last:
                 x = ACTIVATIONS[self.activation](layer_norm(x) if self.layer_norm else x)
         return x

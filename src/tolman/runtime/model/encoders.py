@@ -16,7 +16,7 @@ import numpy as np
 
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.cells import gru_cell, lstm_cell
-from tolman.runtime.layers import Product, affine, convolve, relu
+from tolman.runtime.layers import Product, Stack, affine, fold_stride
 from tolman.runtime.model.attention import Rows, Trim, encode_sets, untrimmed
 from tolman.runtime.model.joining import Joiner
 from tolman.runtime.spaces import Leaf, Set
@@ -226,9 +226,9 @@ def _convolutional_network(
 ) -> Array:
     """Convolutions and one dense layer."""
     for layer, (kernel, stride) in zip(layers[:-1], kernels, strict=True):
-        weight, bias = layer["weight"], layer["bias"]
-        images = relu(convolve(images, weight, bias, kernel=kernel, stride=stride, product=product))
-    return relu(product(flatten(images), layers[-1]["weight"], layers[-1]["bias"]))
+        convolution = Stack("relu", False, activates_last=True, window=kernel // stride)
+        images = convolution.apply(fold_stride(images, stride), [layer], product)
+    return Stack("relu", False, activates_last=True).apply(flatten(images), layers[-1:], product)
 
 
 def encode(leaf: Leaf, stored: Array, statistics: Statistics | None) -> Array:
