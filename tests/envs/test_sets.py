@@ -186,3 +186,8 @@ def test_a_trace_has_a_column_for_each_row_that_ever_existed():
     trace = tolman.evaluate(lambda obs: 0, Queue, episodes=1, trace=True).trace
     columns = [x for name, x in trace.items() if name.startswith("observation.jobs")]
     assert_allclose(columns, [[1, 2, 3], [2, 3, np.nan], [3, np.nan, np.nan]])
+
+
+@pytest.mark.parametrize(("steps", "kind"), [(2000, tolman.DQN), (20_000, tolman.PPO)])
+def test_auto_picks_by_ppo_unless_steps_are_few(steps, kind):
+    assert type(tolman.preset("auto", Queue, steps=steps)) is kind

@@ -25,6 +25,10 @@ MANY_STEPS = 2_000_000
 """From this budget on, seconds are dearer than steps, and PPO is chosen."""
 MOST_UPDATES = 150_000
 """A learner from replay updates less often than every step where it would make more than this."""
+MOST_UPDATES_WITH_SETS = 30_000
+"""Each takes several times as long, because every row goes through the network."""
+MANY_STEPS_FOR_PICKS = 20_000
+"""By 30,000 steps of scheduling, PPO was ahead of a DQN that was given as much time."""
 _TRIAL_STEPS = 1000
 
 
@@ -72,6 +76,8 @@ def choose(
 def _algorithm(spaces: Spaces, steps: int) -> tuple[str, str]:
     if steps >= MANY_STEPS:
         return "ppo", f"auto chose PPO, which spends the least time on each of {steps:,} steps."
+    if spaces.picks and steps >= MANY_STEPS_FOR_PICKS:
+        return "ppo", "auto chose PPO, because an action picks a row from a set."
     budget = f"It learns from a replay, to make the most of {steps:,} steps."
     if spaces.options == spaces.action_size:
         return "dqn", f"auto chose DQN, because the actions are discrete. {budget}"
@@ -81,7 +87,7 @@ def _algorithm(spaces: Spaces, steps: int) -> tuple[str, str]:
 
 def _replay(steps: int, trial: Trial) -> _Part:
     """The learning rate falls to nearly 0, so that the last policy is as good as the best."""
-    ratio = min(1.0, MOST_UPDATES / steps)
+    ratio = min(1.0, (MOST_UPDATES_WITH_SETS if trial.spaces.sets else MOST_UPDATES) / steps)
     return _Part(
         {
             "learning_rate": Schedule(1e-3, 2e-5),
