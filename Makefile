@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-lowest test-sanitised wheels lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
-	bench-untuned docs
+	bench-sets bench-untuned docs
 
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
@@ -69,6 +69,9 @@ bench-bandits: .venv/dev-installed
 
 bench-faults: .venv/dev-installed
 	for part in endings kills mutations saving; do $(BIN)/python -m benchmarks.faults $$part || exit; done
+
+bench-sets: .venv/dev-installed
+	$(BIN)/python -m benchmarks.sets $(CASES)
 
 bench-ant: .venv/dev-installed
 	$(BIN)/python -m benchmarks.ant

@@ -1,0 +1,1 @@
+"""Untuned agents on tasks that are sets, against a dispatching rule and an exact optimum."""
