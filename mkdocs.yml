@@ -11,6 +11,7 @@ nav:
   - index.md
   - Training:
       - environments.md
+      - sets.md
       - auto.md
       - algorithms.md
       - training.md
