@@ -13,6 +13,7 @@ PEER_MODULES = {
     "sb3-contrib": "benchmarks.peers.stable_baselines",
     "sbx": "benchmarks.peers.stable_baselines",
     "rejax": "benchmarks.peers.compiled",
+    "rltools": "benchmarks.peers.rl_tools",
 }
 
 

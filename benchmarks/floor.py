@@ -15,6 +15,7 @@ import tolman
 from benchmarks import cases, curves, products, provenance, store
 from benchmarks.job import Job
 from benchmarks.trial import run_trial
+from tolman import kernels
 from tolman.agents.complete import complete
 from tolman.envs.source import EnvSource
 
@@ -104,6 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.floor", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(STEPS)}")
     parser.add_argument("--results", type=Path, default=store.RESULTS)
+    kernels.INSTRUCTION_SET = kernels.PLAIN  # Here, so that XLA's program shows every product.
     options, machine = parser.parse_args(), provenance.describe(Path(sys.executable))
     jobs = {name: case.job for name, case in cases.learning_cases().items()}
     jobs |= {name: case.ours for name, case in cases.speed_cases().items()}

@@ -22,6 +22,8 @@ class Job:
     seed: int = 0
     threads: int | None = None  # None leaves the choice to the library.
     pinned: bool = False  # To one core. Only Linux can.
+    warm: bool = False  # It is run once beforehand, so that its compile cache is full.
+    plain: bool = False  # Tolman without its compiled kernels.
     seeds: int | None = None  # Several runs, of which the first is evaluated.
     workers: int = 0
     ray: bool = False  # On a cluster of two nodes on loopback, which is not timed starting.

@@ -9,7 +9,15 @@ from benchmarks import process
 from tolman.remote.threads import cores
 
 SHARED_PACKAGES = ["numpy", "jax", "gymnasium", "mujoco", "ale-py"]
-PEER_PACKAGES = ["stable-baselines3", "sb3-contrib", "sbx-rl", "rejax", "gymnax", "torch"]
+PEER_PACKAGES = [
+    "stable-baselines3",
+    "sb3-contrib",
+    "sbx-rl",
+    "rejax",
+    "gymnax",
+    "torch",
+    "rltools",
+]
 LIST_VERSIONS = """
 import importlib.metadata, json, platform
 found = {d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()}
@@ -38,7 +46,7 @@ def commit() -> str:
     """The short hash, marked if the library has changed since."""
     try:
         head = process.run(["git", "rev-parse", "--short", "HEAD"]).stdout.strip()
-        changes = process.run(["git", "status", "--porcelain", "src"]).stdout
+        changes = process.run(["git", "status", "--porcelain", "src", "native"]).stdout
     except (FileNotFoundError, process.CommandError):  # A source archive, or no git.
         return "unknown"
     return f"{head}+changes" if changes else head

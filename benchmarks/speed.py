@@ -38,6 +38,7 @@ def main() -> None:
 
 def measure(case: SpeedCase, options: argparse.Namespace) -> Result:
     jobs = {OURS: case.ours} | {peer.name: peer.job for peer in case.peers}
+    jobs = {k: x for k, x in jobs.items() if k in (OURS, *(options.only or jobs))}
     if options.steps:
         jobs = {name: replace(job, steps=options.steps) for name, job in jobs.items()}
     sides = {name: _side(job, case.calibration_steps, options) for name, job in jobs.items()}
@@ -119,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help="names from speed.toml (default: all)")
     add("--repeats", type=int, default=3, help="runs of each side; the seed is the run's index")
+    add("--only", nargs="+", metavar="PEER", help="run these peers alone, and drop the others")
     add("--threads", type=int, help="threads for every peer, instead of calibrating")
     add("--steps", type=int, help="shorten every side to try a case out; use with --results")
     add("--peers", type=Path, default=installation.DEFAULT, help="the peers' virtual environment")

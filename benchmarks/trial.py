@@ -1,6 +1,7 @@
 """Carry out one job: a timed process that trains, then an untimed one that evaluates."""
 
 import json
+import shutil
 import tempfile
 import tomllib
 import zlib
@@ -11,6 +12,7 @@ from typing import Any
 
 from benchmarks import commands, curves, loopback, process
 from benchmarks.job import Job, Settings
+from tolman import kernels
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ def run_trial(job: Job, python: Path) -> Trial:
         variables = _variables(job, folder)
         with loopback.cluster(2, 2) if job.ray else nullcontext() as cluster:
             command = commands.train(job, python, folder, cluster and cluster.address)
+            if job.warm:
+                process.run(command, variables)
+                shutil.rmtree(folder / "run")
             trained = process.run(command, variables)
         summary, run = json.loads(trained.stdout), commands.first_run(job, folder)
         is_ours = job.library == "tolman"
@@ -50,9 +55,9 @@ def run_trial(job: Job, python: Path) -> Trial:
 
 def _variables(job: Job, folder: Path) -> dict[str, str]:
     variables = process.thread_variables(job.threads)
-    if job.library == "tolman":  # The peers keep no compile cache, so they are always cold.
+    if job.library == "tolman":  # The peers on JAX keep no compile cache.
         variables["JAX_COMPILATION_CACHE_DIR"] = str(folder / "cache")
-    return variables
+    return variables | ({kernels.VARIABLE: kernels.PLAIN} if job.plain else {})
 
 
 def _evaluate(job: Job, python: Path, folder: Path) -> dict[str, Any]:

@@ -59,6 +59,13 @@ REJAX_NAMES = {
     "normalise_observations": "normalize_observations",
     "normalise_returns": "normalize_rewards",
 }
+RLTOOLS_NAMES = {
+    "replay_size": "REPLAY_BUFFER_CAP",
+    "warmup_steps": "N_WARMUP_STEPS",
+    "learning_rate": "OPTIMIZER_ALPHA",
+    "gamma": "GAMMA",
+    "temperature": "ALPHA",
+}
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,30 @@ def for_rejax(job: Job) -> Settings:
         "reward_normalization_discount": config["gamma"],
         "agent_kwargs": network,
     }
+
+
+def for_rltools(job: Job) -> Settings:
+    """Its SAC updates after every step. Tolman makes the same updates after each rollout."""
+    left = {name: x for name, x in job.agent.items() if name != "rollout_steps"}
+    config, (width, *others) = _rename(left, RLTOOLS_NAMES), _take(left, "hidden")
+    batch, polyak = _take(left, "batch_size"), 1 - _take(left, "tau")
+    if set(others) != {width}:
+        raise ValueError("RLtools needs hidden layers of one width.")
+    _expect(
+        left, num_envs=1, updates_per_step=1.0, n_step=1, critics=2, target_entropy=-1.0,
+        priority_exponent=0.0, max_grad_norm="none", huber_delta="none", activation="relu",
+        layer_norm=False, normalise_observations=False, normalise_returns=False, memory="none",
+        frame_stack=1,
+    )  # fmt: skip
+    _expect_nothing(left)
+    each = {
+        "BATCH_SIZE": batch,
+        "POLYAK": polyak,
+        "HIDDEN_DIM": width,
+        "NUM_LAYERS": len(others) + 2,
+    }
+    both = {f"{net}_{name}": x for net in ("ACTOR", "CRITIC") for name, x in each.items()}
+    return config | both | {"STEP_LIMIT": job.steps}
 
 
 def is_atari(env: str) -> bool:
