@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.testing import assert_allclose
 
 import tolman
-from tests.set_tasks import NUMBERS, Queue, Slots, probabilities, random_policy, shop
+from tests.set_tasks import NUMBERS, Queue, Slots, drawn, probabilities, random_policy, shop
 from tests.tasks import play, vector_of
 from tolman import TolmanError
 from tolman.envs import Pick, as_set
@@ -191,3 +191,16 @@ def test_a_trace_has_a_column_for_each_row_that_ever_existed():
 @pytest.mark.parametrize(("steps", "kind"), [(2000, tolman.DQN), (20_000, tolman.PPO)])
 def test_auto_picks_by_ppo_unless_steps_are_few(steps, kind):
     assert type(tolman.preset("auto", Queue, steps=steps)) is kind
+
+
+def test_an_action_that_looks_like_an_undeclared_pick_is_warned_of():
+    with pytest.warns(tolman.TolmanWarning, match="does not know the order of those rows"):
+        _ = EnvSource(lambda: as_set(Slots(), "jobs")).spaces
+
+
+def test_options_after_the_rows_of_a_sequence_keep_their_numbers():
+    env = as_set(with_spaces(shop(), Discrete(5)), "jobs", most=4, pick=True, first=0)
+    actor = Actor(random_policy(env.observation_space, env.action_space))
+    assert actor.act(drawn(shop(), 0)) == 4
+    with pytest.raises(TolmanError, match="The limit is 4"):
+        actor.act(drawn(shop(), 5))

@@ -9,7 +9,6 @@ import tolman
 from tests.tasks import TINY, Counter
 from tolman.envs import spaces
 from tolman.runtime.io.files import read_file, write_file
-from tolman.runtime.model.encoders import encode
 
 
 class Camera(Counter):
@@ -29,7 +28,7 @@ def test_each_frame_of_a_stack_brings_its_channels(order):
     given = frames.transpose(order)
     leaf = spaces.convert_spaces(Box(0, 255, given.shape, np.uint8), Counter.action_space)
     expected = np.concatenate(list(frames), axis=-1) / 255
-    np.testing.assert_allclose(encode(leaf.observation, given[None], None)[0], expected, 1e-6)
+    np.testing.assert_allclose(leaf.observation.encode(given[None], None)[0], expected, 1e-6)
 
 
 @pytest.mark.slow

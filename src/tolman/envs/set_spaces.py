@@ -1,12 +1,14 @@
 """From declared sets and picks to the runtime's spaces, in which each pick knows its set."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
 from tolman.envs.sets import MOST_ROWS, PickDeclaration, SetDeclaration
-from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.spaces import Box, Choice, Leaf, PaddedSet, Pick, Set, Spaces
 from tolman.runtime.spaces.sets import ROW_LIMIT
 from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map, unflatten
@@ -34,27 +36,22 @@ def padded_set(box: Box, declared: SetDeclaration, path: str) -> PaddedSet:
         raise TolmanError(
             f"as_set needs 1 to {ROW_LIMIT:,} rows on a first axis, and {path} is {box}."
         )
-    most, present = box.shape[0], declared.present
+    most, present, padding = box.shape[0], declared.present, declared.padding
     row = Box(np.asarray(box.low.min(axis=0)), np.asarray(box.high.max(axis=0)), is_flat=True)
     if declared.most not in (None, most):
-        raise TolmanError(
-            f"as_set: {path} has {most} rows, and most is {declared.most}. Leave it out."
-        )
-    if not (present is None or isinstance(present, str)):
+        raise TolmanError(f"as_set: {path} has a fixed {most} rows. Leave most out.")
+    if isinstance(present, str):
+        return PaddedSet(row, most, present=present)
+    if present is not None:
         if isinstance(present, bool) or present not in range(-row.size, row.size):
             raise TolmanError(
                 f"as_set: present is {present!r:.40}, and the rows of {path} have {row.size} "
                 "columns. Give the number of one, counted from 0, or a key."
             )
-        present = int(present) % row.size
-    padding = None if present is not None else declared.padding
-    if not (
-        padding is None or (np.isreal(padding) and np.ndim(padding) == 0 and np.isfinite(padding))
-    ):
+        return PaddedSet(row, most, present=int(present) % row.size)
+    if padding is not None and not (isinstance(padding, Real) and math.isfinite(padding)):
         raise TolmanError(f"as_set: padding is {padding!r:.40}; give one finite number, or None.")
-    return PaddedSet(
-        row, most, padding=None if padding is None else float(np.float32(padding)), present=present
-    )
+    return PaddedSet(row, most, padding=None if padding is None else float(np.float32(padding)))
 
 
 def linked(observation: Tree, action: Tree, picks: Mapping[str, PickDeclaration]) -> Spaces:
@@ -76,28 +73,51 @@ def linked(observation: Tree, action: Tree, picks: Mapping[str, PickDeclaration]
 
 def with_sets_of(trained: Spaces, spaces: Spaces) -> Spaces:
     """`spaces`, with whatever was declared for a policy's training and is not declared here."""
-    given, actions = (dict(named_leaves(x)) for x in (spaces.observation, spaces.action))
+    observation = _observation_like(trained, spaces)
+    keys = {path: key for key, (path, leaf) in _keyed(observation) if isinstance(leaf, Set)}
+    actions, picks = dict(named_leaves(spaces.action)), {}
+    for place, old in named_leaves(trained.action):
+        is_discrete = type(new := actions.get(place)) is Choice and not new.shape
+        if isinstance(old, Pick) and old.path in keys and is_discrete:
+            first = old.start.item() + old.before if old.size > old.most else None
+            picks[place] = PickDeclaration(keys[old.path], first)
+    return linked(observation, spaces.action, picks)
+
+
+def _observation_like(trained: Spaces, spaces: Spaces) -> Tree:
+    given = dict(named_leaves(spaces.observation))
     for path, old in trained.sets.items():
         if isinstance(new := given.get(path), Box) and isinstance(old, PaddedSet) and old.is_seen:
-            given[path] = padded_set(
-                new, SetDeclaration(None, old.padding, old.present), f"Observation{path}"
-            )
+            declared = SetDeclaration(None, old.padding, old.present)
+            given[path] = padded_set(new, declared, f"Observation{path}")
         elif type(new) is Set and all(pick.path != path for pick in spaces.picks):
-            is_picked = any(pick.path == path for pick in trained.picks)
-            given[path] = replace(new, most=UNDECLARED if is_picked else max(old.most, new.most))
-    observation = unflatten(spaces.observation, list(given.values()))
-    keys = {path: key for key, (path, leaf) in _keyed(observation) if isinstance(leaf, Set)}
-    picks = {
-        place: PickDeclaration(
-            keys[old.path], old.start.item() + old.before if old.size > old.most else None
-        )
-        for place, old in named_leaves(trained.action)
-        if isinstance(old, Pick)
-        and old.path in keys
-        and type(actions.get(place)) is Choice
-        and not actions[place].shape
-    }
-    return linked(observation, spaces.action, picks)
+            most, picks = max(old.most, new.most), [x for x in trained.picks if x.path == path]
+            if picks:  # Unless it has options after the rows, the action gives their number.
+                most = old.most if picks[0].after else UNDECLARED
+            given[path] = replace(new, most=most)
+    return unflatten(spaces.observation, list(given.values()))
+
+
+def warn_of_undeclared_picks(spaces: Spaces) -> None:
+    """A network that ignores the order of the rows cannot tell which option is which row."""
+    picked = {pick.path for pick in spaces.picks}
+    for path, rows in spaces.sets.items():
+        for place, leaf in named_leaves(spaces.action):
+            count = leaf.shape[0] if leaf.shape else leaf.size
+            is_alike = count == rows.most or (not leaf.shape and count == rows.most + 1)
+            if (
+                is_alike
+                and count > 3
+                and rows.is_seen
+                and path not in picked
+                and not isinstance(leaf, Pick)
+            ):
+                warn(
+                    f"Action{place} is about as long as the set Observation{path}, but the policy "
+                    "does not know the order of those rows. If it chooses a row, declare that with "
+                    "tolman.envs.Pick, or as_set's pick=. An action for each row cannot be learned "
+                    "from a set."
+                )
 
 
 def _keyed(space: Tree, key: str = "", path: str = "") -> Iterator[tuple[str, tuple[str, Tree]]]:

@@ -118,7 +118,7 @@ def _declare(
             f"as_set needs a {expected} in {name}, and was given {part!s:.80}. {cure}"
         )
     setattr(part, _DECLARED, declaration)
-    vars(env)[name] = vars(env)[f"_{name}"] = space
+    object.__setattr__(env, name, space)  # A JAX environment may be a frozen dataclass.
 
 
 def _by_key(space: Any, key: str = "") -> dict[str, gym.Space[Any]]:

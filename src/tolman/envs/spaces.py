@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from tolman.envs.set_spaces import linked, padded_set, sequence_set
+from tolman.envs.set_spaces import linked, padded_set, sequence_set, warn_of_undeclared_picks
 from tolman.envs.sets import PickDeclaration, declaration_of, parts_of
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Box, Choice, Leaf, Pick, Set, Spaces
@@ -36,6 +36,7 @@ def convert_spaces(
         if not sum(leaf.size for leaf in leaves(space)):
             cure = "Ignore fewer keys." if ignore_keys else "Give it at least one number."
             raise TolmanError(f"{name} is empty. {cure}")
+    warn_of_undeclared_picks(spaces)
     return spaces
 
 

@@ -30,15 +30,14 @@ def trimmed(function: RowFunction, sets: list[Rows]) -> tuple[Tree, list[Array]]
         result, values = function(cut)
         return result, list(map(_padded, values, limits))
 
-    needed = jnp.stack(
-        [
-            jnp.max(x.present[..., 0] * np.arange(1, n + 1))
-            for x, n in zip(sets, limits, strict=True)
-        ]
-    )
+    needed = jnp.stack([_used_places(rows.present[..., 0]) for rows in sets])
     too_small = (np.array(sizes) < needed).any(axis=1).sum()
     # Without a checkpoint, the gradient writes zeros for all that the other branches would save.
     return jax.lax.switch(too_small, [jax.checkpoint(partial(within, x)) for x in sizes], sets)
+
+
+def _used_places(present: Array) -> Array:
+    return jnp.max(present * np.arange(1, present.shape[-1] + 1))
 
 
 def _padded(values: Array, rows: int) -> Array:

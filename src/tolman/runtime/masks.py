@@ -36,9 +36,9 @@ def without_padding(spaces: Spaces, mask: Array, obs: Tree) -> Array:
     sets, parts, end = spaces.set_values(obs), [], 0
     for leaf in spaces.choices:
         own, end = mask[..., end : end + leaf.size], end + leaf.size
-        parts.append(
-            leaf.allowed(own, sets[leaf.path][..., 0] > 0) if isinstance(leaf, Pick) else own
-        )
+        if isinstance(leaf, Pick):
+            own = leaf.allowed(own, sets[leaf.path][..., 0] > 0)
+        parts.append(own)
     return namespace(*parts).concat(parts, axis=-1)
 
 
@@ -101,14 +101,8 @@ def _rows(pick: Pick, mask: Any, table: np.ndarray, name: str) -> np.ndarray:
     batch, shape = table.shape[:-2], _shape(mask)
     if shape == (*batch, pick.size) or pick.size > pick.most:
         return _leaf(pick, mask, batch, name)
-    if batch and (shape is None or shape[:1] == batch):
-        pairs = enumerate(zip(mask, table, strict=False))
-        if (
-            len(rows := [_rows(pick, x, y, f"{name}[{i}]") for i, (x, y) in pairs])
-            == len(mask)
-            == batch[0]
-        ):
-            return np.array(rows)
+    if batch and len(mask if shape != () else ()) == batch[0]:
+        return np.array([_rows(pick, mask[i], x, f"{name}[{i}]") for i, x in enumerate(table)])
     count = int(np.max(table[..., 0] * np.arange(1, pick.most + 1)))
     if batch or shape != (count,):
         expected = f"Expected an entry for each of the {count} rows, or {pick.size} with padding."

@@ -20,12 +20,10 @@ from tolman.runtime.layers import Product, Stack, affine, fold_stride
 from tolman.runtime.model.attention import Rows, Trim, encode_sets, untrimmed
 from tolman.runtime.model.joining import Joiner
 from tolman.runtime.spaces import Leaf, Set
-from tolman.runtime.spaces.leaves import Statistics, channels_last
 from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map, unflatten, where
 
-__all__ = ["Encoded", "Encoder", "TorsoFunction", "channels_last", "encode", "flatten"]
-
 _USUAL_LOG_SIZE = 2.0
+"""This is taken from the log of the size of a set, to bring that input near 0."""
 
 TorsoFunction = Callable[[Tree, Tree, Product], Array]
 """A user's replacement for the first layers, from (weights, inputs, product) to `[B, F]`."""
@@ -129,7 +127,8 @@ class Encoder:
     def inputs(self, normaliser: Tree, obs: Tree) -> list[Array]:
         """Each leaf of the observation, normalised or one-hot."""
         parts = leaves(self.join(obs), like=self.input_space)
-        return list(map(encode, self._leaves, parts, normaliser))
+        triples = zip(self._leaves, parts, normaliser, strict=True)
+        return [leaf.encode(stored, statistics) for leaf, stored, statistics in triples]
 
     def embed(self, params: Tree, obs: Tree, product: Product = affine) -> Array:
         """Everything before the cell: `[B, F]` from observations whose frames are stacked."""
@@ -229,8 +228,3 @@ def _convolutional_network(
         convolution = Stack("relu", False, activates_last=True, window=kernel // stride)
         images = convolution.apply(fold_stride(images, stride), [layer], product)
     return Stack("relu", False, activates_last=True).apply(flatten(images), layers[-1:], product)
-
-
-def encode(leaf: Leaf, stored: Array, statistics: Statistics | None) -> Array:
-    """A batch of one leaf as `float32` inputs."""
-    return leaf.encode(stored, statistics)

@@ -23,7 +23,7 @@ from tolman.runtime.model.bodies import MLP
 from tolman.runtime.model.encoders import Encoder, TorsoFunction
 from tolman.runtime.model.heads import Head
 from tolman.runtime.model.pointers import split_outputs
-from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces import Set, Spaces
 from tolman.runtime.trees import Tree, leaves
 
 BODY = "layers"
@@ -128,7 +128,9 @@ class Network(Model):
 
     @property
     def takes_any_rows(self) -> bool:
-        return self.encoder.frame_stack == 1 and self.torso is None
+        # Options after the rows of a `Sequence` are numbered from its limit, which must then stay.
+        is_tied = any(x.after and type(self.spaces.sets[x.path]) is Set for x in self.spaces.picks)
+        return self.encoder.frame_stack == 1 and self.torso is None and not is_tied
 
     def with_room(self, most: Mapping[str, int]) -> Self:
         spaces = self.spaces.with_room(most)
@@ -192,16 +194,15 @@ class Network(Model):
 
     def _head_for(self, obs: Tree) -> Head:
         """The environment of an evaluation may have room for more rows than training had."""
-        sets = self.spaces.sets
-        room = (
-            {path: x.shape[-2] for path, x in self.spaces.set_values(obs).items()} if sets else {}
-        )
-        if not (other := {path: x for path, x in room.items() if x not in (None, sets[path].most)}):
+        if not (sets := self.spaces.sets):
+            return self.head
+        room = {path: x.shape[-2] for path, x in self.spaces.set_values(obs).items()}
+        if not (changed := [path for path in sets if room[path] not in (None, sets[path].most)]):
             return self.head
         if not self.takes_any_rows:
-            path = next(iter(other))
             raise TolmanError(
-                f"Observation{path} has room for {other[path]} rows. A policy with a frame stack "
-                f"or a custom torso needs the {sets[path].most} that it was trained with."
+                f"Observation{changed[0]} has room for {room[changed[0]]} rows. This policy needs "
+                f"the {sets[changed[0]].most} of its training, because it has a frame stack, a "
+                "custom torso, or options that are numbered after those rows."
             )
-        return self.with_room(other).head
+        return self.with_room(room).head

@@ -2,7 +2,9 @@
 
 from tolman.runtime.spaces.leaves import Box, Choice, Leaf, all_finite
 from tolman.runtime.spaces.nests import batch_shape, convert, member, read
-from tolman.runtime.spaces.sets import PaddedSet, Pick, Set
+from tolman.runtime.spaces.padded_sets import PaddedSet
+from tolman.runtime.spaces.picks import Pick
+from tolman.runtime.spaces.sets import Set
 from tolman.runtime.spaces.task import Spaces
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Sets of rows in an observation, and the action that picks one row.
+"""A set of rows in an observation.
 
 Experience holds a set as one table of `most` rows, so nothing that stores or moves observations
 needs to know about sets. Its first column is 1 where a row is present. Then come the row's numbers,
@@ -6,9 +6,9 @@ and then the indices of its choices.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -91,9 +91,9 @@ class Set(Leaf):
         if stored.ndim == 2:
             count = int(stored[:, 0].sum())
             rows = self.rows_of(stored[:count])
-            return (
-                rows if self.is_stacked else tuple(member(self.row, rows, i) for i in range(count))
-            )
+            if self.is_stacked:
+                return rows
+            return tuple(member(self.row, rows, index) for index in range(count))
         members = np.empty(stored.shape[:-2], object)
         for index in np.ndindex(members.shape):
             members[index] = self.restore(stored[index])
@@ -164,7 +164,7 @@ class Set(Leaf):
     def _table(self, rows: Tree, present: Array) -> Array:
         pairs = zip(self._columns, leaves(rows, like=self.row), strict=True)
         ordered = sorted(pairs, key=lambda pair: pair[0][1].start)
-        parts = [present[..., None], *(_in_one_axis(leaf, x) for (leaf, _), x in ordered)]
+        parts = [present[..., None], *(in_one_axis(leaf, x) for (leaf, _), x in ordered)]
         xp = namespace(*parts)
         return xp.concat([xp.astype(x, xp.float32) for x in parts], axis=-1)
 
@@ -199,113 +199,18 @@ class Set(Leaf):
             raise SpaceError(f"{name} is {value!r:.60}", f"Expected a {self}. {MATCH}")
         if self._comes_stacked(value):
             return read(self.row, value, (count,), name)
-        return stack([read(self.row, x, (), f"{name}[{i}]") for i, x in enumerate(value)])
+        rows = [read(self.row, x, (), f"{name}[{i}]") for i, x in enumerate(value)]
+        return stack(rows) if rows else None
 
     def _is_member(self, value: Any) -> bool:
         try:
-            return (
-                self._is_empty(value) or self._read_rows(value, self._count(value), "") is not None
-            )
+            self._read_rows(value, self._count(value), "")
         except SpaceError:
-            return False
+            return self._is_empty(value)
+        return True
 
 
-@dataclass(frozen=True, eq=False)
-class PaddedSet(Set):
-    """A `Box` of `most` rows, which the user has declared to be a set. Its `row` is a `Box` too."""
-
-    kind = "padded_set"
-
-    padding: float | None = None
-    """A row whose numbers all equal this is absent."""
-    present: int | str | None = None
-    """In place of that, the column that is 0 in absent rows, or the key that says which are."""
-
-    # A member is one array, as a `Box`'s is.
-    read, batch_shape = Leaf.read, Leaf.batch_shape
-
-    @property
-    def marker(self) -> str | None:
-        return self.present if isinstance(self.present, str) else None
-
-    @cached_property
-    def given_shape(self) -> tuple[int, ...]:
-        return self.most, *self.row.shape
-
-    def room_for(self, value: Any, batch: tuple[int, ...]) -> int:
-        return max(1, np.shape(value)[len(batch)])
-
-    def store(self, value: Any, name: str) -> np.ndarray:
-        return self.convert(self.row.store(value, name))
-
-    def convert(self, given: Array) -> Array:
-        xp = namespace(given)
-        numbers = _in_one_axis(self.row, self.row.convert(given))
-        if isinstance(self.present, int):
-            present = numbers[..., self.present : self.present + 1] != 0
-        elif self.padding is None:
-            present = xp.ones_like(numbers[..., :1])
-        else:
-            present = xp.any(numbers != self.padding, axis=-1, keepdims=True)
-        return xp.concat([xp.astype(present, xp.float32), numbers], axis=-1)
-
-    def marked(self, stored: Array, marker: Leaf, marks: Array) -> Array:
-        """`stored`, with the rows that the `marker` key flags or counts as the present ones."""
-        xp = namespace(stored, marks)
-        if isinstance(marker, Set):
-            if xp is np and marks.shape[-2] != self.most:
-                raise SpaceError(
-                    f"Observation[{self.marker!r}] has {marks.shape[-2]} flags",
-                    f"Expected one for each of the {self.most} rows.",
-                )
-            present = marks[..., 1:] != 0
-        else:
-            count = xp.astype(_in_one_axis(marker, marks), xp.float32)[..., None]
-            count = count + (marker.start.item() if isinstance(marker, Choice) else 0)
-            present = xp.cumulative_sum(stored[..., :1], axis=-2) <= count
-        return xp.concat([xp.astype(present, xp.float32), stored[..., 1:]], axis=-1)
-
-    def restore(self, stored: Array) -> Array:
-        return self.rows_of(stored)
-
-    def __str__(self) -> str:
-        return f"Set({self.most} padded rows of {self.row_name})"
-
-
-@dataclass(frozen=True, eq=False)
-class Pick(Choice):
-    """A `Discrete` whose options are the rows of the set at `path`.
-
-    It may also have ordinary options, such as waiting, `before` and `after` those.
-    """
-
-    kind = "pick"
-
-    path: str = ""
-    before: int = 0
-    after: int = 0
-
-    @property
-    def most(self) -> int:
-        return self.size - self.before - self.after
-
-    def with_room(self, most: int) -> Self:
-        return replace(self, counts=np.array(self.before + most + self.after))
-
-    def allowed(self, mask: Array, present: Array) -> Array:
-        """`mask` without the absent rows. If that is all there is, option 0 stands for nothing."""
-        xp, end = namespace(mask, present), self.before + self.most
-        rows = mask[..., self.before : end] & present
-        if self.before or self.after:
-            return xp.concat([mask[..., : self.before], rows, mask[..., end:]], axis=-1)
-        return xp.where(xp.any(present, axis=-1, keepdims=True), rows, xp.arange(end) == 0)
-
-    def __str__(self) -> str:
-        others = f", {self.before} options before and {self.after} after" * (self.size > self.most)
-        return f"Pick(one of {self.most} rows of Observation{self.path}{others})"
-
-
-def _in_one_axis(leaf: Leaf, values: Array) -> Array:
+def in_one_axis(leaf: Leaf, values: Array) -> Array:
     """`[..., *shape]` as `[..., size]`. ONNX cannot reshape while two leading sizes are unknown."""
     for length in reversed(leaf.shape[:-1]):
         values = namespace(values).concat([values[..., i, :] for i in range(length)], axis=-1)

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from tolman.runtime.arrays import Array
 from tolman.runtime.spaces.leaves import Choice
-from tolman.runtime.spaces.sets import Pick, Set
+from tolman.runtime.spaces.picks import Pick
+from tolman.runtime.spaces.sets import Set
 from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map, unflatten
 
 

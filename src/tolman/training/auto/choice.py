@@ -14,8 +14,8 @@ from tolman.core.synonyms import suggest_setting
 from tolman.envs.adapters.goal_task import has_goals
 from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.model.encoders import channels_last
 from tolman.runtime.spaces import Box, Spaces
+from tolman.runtime.spaces.leaves import channels_last
 from tolman.runtime.trees import leaves
 from tolman.training.auto.hidden_state import steps_to_remember
 from tolman.training.auto.trial import Trial, run_trial

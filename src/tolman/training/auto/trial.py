@@ -8,7 +8,7 @@ import numpy as np
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import random_actions
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.model.encoders import encode, flatten
+from tolman.runtime.model.encoders import flatten
 from tolman.runtime.spaces import Spaces, read
 from tolman.runtime.trees import Tree, leaves, merge_steps, stack
 from tolman.training.auto.hidden_state import Episode
@@ -81,7 +81,7 @@ class Trial(NamedTuple):
 
     def _flat(self, space: Tree, stored: Tree) -> np.ndarray:
         pairs = zip(leaves(space), leaves(merge_steps(stored), like=space), strict=True)
-        rows = np.hstack([flatten(encode(leaf, x, None)) for leaf, x in pairs])
+        rows = np.hstack([flatten(leaf.encode(x, None)) for leaf, x in pairs])
         return rows.reshape(*self.valid.shape, -1).astype(float)
 
     def _episodes(self) -> list[tuple[int, np.ndarray]]:
