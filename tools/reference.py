@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 import typer
 
-from tolman.agents import AGENTS
+from tolman.agents import ALL_AGENTS
 from tolman.cli import app
 from tolman.core.synonyms import SYNONYMS
 from tolman.training.setup.catalogue import settings_of
@@ -25,8 +25,9 @@ FAMILIES = {
     "PPO, A2C, TRPO and ACKTR": ["ppo", "a2c", "trpo", "acktr"],
     "DQN, TD3 and SAC": ["dqn", "td3", "sac"],
     "HIRO": ["hiro"],
+    "BC and IQL": ["bc", "iql"],
 }
-assert sorted(AGENTS) == sorted(name for names in FAMILIES.values() for name in names)
+assert sorted(ALL_AGENTS) == sorted(name for names in FAMILIES.values() for name in names)
 
 
 def pages() -> dict[Path, str]:

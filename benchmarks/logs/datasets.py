@@ -9,7 +9,7 @@ NOISE = 0.2
 RULE_STEPS = 30_000
 LENGTHS = {"gas-storage": 300, "fuel-depot": 90, "print-shop": 7, "cold-store": 96}
 """The steps in an episode of each task. No setting was tuned on any of them."""
-HOPPER, HOPPER_STEPS, HOPPER_TRAINING = "hopper", 100_000, 80_000
+HOPPER, HOPPER_STEPS, HALF_TRAINED = "hopper", 100_000, 1000
 
 
 def log_of(name: str, seed: int, kept: Path) -> tolman.Episodes:
@@ -23,10 +23,10 @@ def log_of(name: str, seed: int, kept: Path) -> tolman.Episodes:
 
 
 def _half_trained_hopper(kept: Path) -> tolman.Episodes:
-    """PPO's policy early in its training, drawing its actions as it did then."""
+    """PPO's policy when its training episodes first return 1,000, drawing its actions as it did then."""
     out, options = kept / "hopper-ppo", {"eval_every": 0, "progress": False}
     if not out.exists():
-        tolman.train("ppo", "Hopper-v5", steps=HOPPER_TRAINING, out=out, **options)
+        tolman.train("ppo", "Hopper-v5", out=out, callback=_stop_when_half_trained, **options)
     actor = tolman.open_run(out).actor(seed=0)
 
     def play(episodes: int) -> tolman.Episodes:
@@ -34,3 +34,8 @@ def _half_trained_hopper(kept: Path) -> tolman.Episodes:
 
     episodes = play(int(1.1 * HOPPER_STEPS / play(20).lengths.mean()))
     return episodes[episodes.lengths.cumsum() <= HOPPER_STEPS]
+
+
+def _stop_when_half_trained(progress: tolman.Progress) -> None:
+    if progress.metrics.get("episode_return", 0) >= HALF_TRAINED:
+        progress.stop()

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tolman.agents import A2C as A2C
     from tolman.agents import ACKTR as ACKTR
+    from tolman.agents import BC as BC
     from tolman.agents import DQN as DQN
     from tolman.agents import HIRO as HIRO
+    from tolman.agents import IQL as IQL
     from tolman.agents import PPO as PPO
     from tolman.agents import SAC as SAC
     from tolman.agents import TD3 as TD3
@@ -54,7 +56,7 @@ __version__ = "0.1.0"
 
 # Each name is imported when first used, so that `tolman.load` needs nothing but NumPy.
 _HOMES = {
-    "agents": ["A2C", "ACKTR", "DQN", "HIRO", "PPO", "SAC", "TD3", "TRPO"],
+    "agents": ["A2C", "ACKTR", "BC", "DQN", "HIRO", "IQL", "PPO", "SAC", "TD3", "TRPO"],
     "agents.off_policy.settings": ["ReplaySettings"],
     "api": ["compare", "evaluate", "open_run", "preset", "resume", "train", "train_seeds", "tune"],
     "core.protocols": ["Agent", "Baseline", "Learner"],

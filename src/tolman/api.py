@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tolman.core.protocols import Agent, Learner
 from tolman.envs.source import EnvSource
@@ -23,12 +23,15 @@ from tolman.training.setup.tracking import Tracked
 from tolman.training.storage.folder import Folder
 from tolman.training.types import AgentLike, EnvLike, PathLike, WrapperLike
 
+if TYPE_CHECKING:
+    from tolman.data.reading import DataLike
+
 _EVAL_EPISODES = Default(10)
 
 
 def train(
     agent: AgentLike,
-    env: EnvLike,
+    env: EnvLike | None = None,
     *,
     steps: float | None = None,
     seed: int = 0,
@@ -42,6 +45,8 @@ def train(
     drop_failed_episodes: bool = False,
     devices: int = 1,
     start_from: PlayerLike | None = None,
+    data: "DataLike | None" = None,
+    data_args: Mapping[str, Any] | None = None,
     against: PlayerLike | None = None,
     scenarios: ScenariosLike | None = None,
     eval_env: EnvLike | None = None,
@@ -65,6 +70,7 @@ def train(
     A name such as `"ppo"` means `preset(name, env)`; an object is used as it is. `steps` defaults
     to the preset's, or 100,000. `callback` is given a `Progress` after every iteration, and
     `progress=False` prints nothing. `ray` is the address of a cluster to step the environments on.
+    With `data` and no `env`, it learns from those episodes alone, and `steps` counts updates.
     `tolman list options` describes the other options.
     """
     options = _options(**{k: x for k, x in locals().items() if k in RunOptions.model_fields})
@@ -75,7 +81,7 @@ def train(
 
 def train_seeds(
     agent: AgentLike,
-    env: EnvLike,
+    env: EnvLike | None = None,
     *,
     seeds: int = 5,
     out: PathLike | None = None,
@@ -100,7 +106,7 @@ def train_seeds(
 
 def tune(
     agent: AgentLike,
-    env: EnvLike,
+    env: EnvLike | None = None,
     *,
     space: Mapping[str, Any] | PathLike | None = None,
     trials: int = 30,
@@ -261,7 +267,7 @@ def evaluate(
     return play(actor, source, options)
 
 
-def _options(env: EnvLike, **given: Any) -> RunOptions:
+def _options(env: EnvLike | None, **given: Any) -> RunOptions:
     """`None` means that an option was not given."""
     kept = {k: x for k, x in given.items() if x is not None and not isinstance(x, Default)}
     return RunOptions(env=env, **kept)

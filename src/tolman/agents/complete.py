@@ -11,11 +11,10 @@ from tolman.agents.off_policy.replay_agent import ReplayAgent
 from tolman.agents.off_policy.settings import ReplaySettings
 from tolman.agents.on_policy.base import OnPolicy
 from tolman.core.protocols import Agent, Key, Learner, Metrics
-from tolman.core.records import END, START, Clock, Rollout
+from tolman.core.records import END, Clock, Rollout
 from tolman.core.settings import field_names
 from tolman.core.synonyms import SYNONYMS
 from tolman.nets.torsos import Torso
-from tolman.ops.draws import as_key
 from tolman.ops.precision import in_32_bits
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.policy import Policy
@@ -25,8 +24,6 @@ from tolman.runtime.trees import Tree
 Learn = Callable[[Tree, Rollout, Key, Clock], tuple[Tree, Metrics]]
 Stage = Callable[[Tree, Tree, Key, Clock], tuple[Tree, Tree, Metrics]]
 """From (state, data, key, clock) to (state, data, metrics). The first one's data is the rollout."""
-
-_BEFORE_UPDATES = START._replace(steps=np.float32(-1e9))
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,8 @@ class CompleteAgent:
     torso: Torso | str | None
     remember: Callable[[Tree, Rollout], Tree] | None = None
     """Put a rollout in the replay, if there is one, and make no update."""
+    replay: ReplayAgent | None = None
+    """What keeps a learner's replay. Recorded episodes go in through it."""
 
 
 def complete(agent: Agent | Learner) -> CompleteAgent:
@@ -104,13 +103,10 @@ def _with_replay(
     def estimates(state: Tree) -> Tree:
         return own_estimates(state.learner), state.replay.returns.moments
 
-    def remember(state: Tree, rollout: Rollout) -> Tree:
-        return agent.learn(state, rollout, as_key(np.zeros(2, np.uint32)), _BEFORE_UPDATES)[0]
-
     settings, stages = agent.settings, (partial(_as_stage, agent.learn),)
     return CompleteAgent(
         settings.num_envs, settings.rollout_steps, agent.init, agent.policy, agent.learn, stages,
-        None, deployed, estimates, settings.hindsight is not None, torso, remember,
+        None, deployed, estimates, settings.hindsight is not None, torso, agent.remember, agent,
     )  # fmt: skip
 
 

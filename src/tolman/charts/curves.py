@@ -37,6 +37,7 @@ def curve_chart(
     rows: Sequence[Mapping[str, Any]], title: str, meanings: Mapping[str, str] | None = None
 ) -> Figure:
     """The return, below a panel for each of the first few tracked figures in `meanings`."""
+    is_offline = any("recorded_steps" in row for row in rows)
     given = {name.partition("_")[2] for row in rows for name in row}
     titles = {k: f"{k}: {x}" for k, x in (meanings or {}).items() if k in given}
     names = list(titles)[:_MOST_FIGURES]
@@ -46,13 +47,15 @@ def curve_chart(
     for name, panel in zip(names, panels, strict=True):
         _draw_lines(panel, rows, name, titles[name])
         panel.sharex(axes)
-    axes.set(xlabel="environment steps", ylabel="return")
+    axes.set(xlabel="updates" if is_offline else "environment steps", ylabel="return")
     _draw_lines(axes, rows, "return", title)
+    _draw_logged(axes, rows)
     if axes.lines:
         _zoom_past_early_returns(axes)
         axes.legend(frameon=False)
     else:
-        axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)
+        note = "There is no evaluation." if is_offline else "No episode has ended yet."
+        axes.text(0.5, 0.5, note, ha="center", transform=axes.transAxes)
     axes.set_xlim(left=0)
     if panels:
         figure.set_layout_engine("constrained")
@@ -71,6 +74,14 @@ def _draw_lines(axes: Axes, rows: Sequence[Mapping[str, Any]], name: str, title:
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+
+
+def _draw_logged(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Without an environment, an evaluation is an estimate, to be held against the log's return."""
+    if logged := [x for x in rows if "eval_logged_return" in x]:
+        axes.lines[-1].set_label("the policy, as estimated")
+        style = _LINES["against"] | {"label": "the log, on the same episodes"}
+        axes.plot([0, logged[-1]["steps"]], [logged[-1]["eval_logged_return"]] * 2, **style)
 
 
 def _fit_margins(figure: Figure, axes: Axes) -> None:

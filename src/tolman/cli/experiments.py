@@ -99,7 +99,7 @@ def compare(
 @flags.with_run_options
 def tune(
     algorithm: flags.Algorithm,
-    env: flags.Env,
+    env: flags.TrainingEnv = None,
     trials: Annotated[str, number_option("How many settings to try, in all.")] = "30",
     seeds: Annotated[str, number_option("Runs in each trial.", "K")] = "2",
     fresh_seeds: Annotated[str, number_option("Runs that score the winner again.", "K")] = "3",

@@ -17,6 +17,9 @@ Texts = list[str] | None
 
 Algorithm = Annotated[str, typer.Argument(metavar="ALGO", help="See `tolman list`.")]
 Env = Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or module:factory.")]
+TrainingEnv = Annotated[
+    Text, typer.Argument(metavar="[ENV]", help="A Gymnasium id, or module:factory. See --data.")
+]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="By default, under runs/.")]
 Config = Annotated[
@@ -85,14 +88,16 @@ def with_run_options(command: Command) -> Command:
 
 
 def read_run(
-    algorithm: str, env: str, config: Path | None, sets: Texts, flags: Mapping[str, Any]
+    algorithm: str, env: Text, config: Path | None, sets: Texts, flags: Mapping[str, Any]
 ) -> tuple[dict[str, Any], RunOptions]:
     """The agent's settings and the run's options, from a settings file, `--set` and the flags."""
     from tolman.training.setup.config import combine
 
     given = {name: _parse(name, x) for name, x in flags.items() if x not in (None, [])}
     given = {name: value for name, value in given.items() if value is not None}
-    return combine(algorithm, config, parse_pairs("--set", sets), {"env": env, **given})
+    return combine(
+        algorithm, config, parse_pairs("--set", sets), given | ({} if env is None else {"env": env})
+    )
 
 
 def _parse(name: str, typed: Any) -> Any:

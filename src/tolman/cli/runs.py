@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @flags.with_run_options
 def train(
     algorithm: flags.Algorithm,
-    env: flags.Env,
+    env: flags.TrainingEnv = None,
     seeds: Annotated[Text, number_option("Train this many, into seed-0 and so on.", "K")] = None,
     out: flags.Out = None,
     config: flags.Config = None,
@@ -27,7 +27,7 @@ def train(
     as_json: JsonFlag = False,
     **given: Any,
 ) -> None:
-    """Train an agent on an environment, into a new run folder."""
+    """Train an agent on an environment, on recorded data or on both, into a new run folder."""
     settings, options = flags.read_run(algorithm, env, config, set_, given)
     how: dict[str, Any] = {"out": out, "callback": None, "progress": True, "ray": ray}
     with only_results_on_stdout():
@@ -79,6 +79,8 @@ def _report(trained: "Run | list[Run]", as_json: bool) -> None:
 def _totals(run: "Run") -> dict[str, Any]:
     row = _last_row(run)
     judged = {k: x for k, x in row.items() if k.startswith(("against_", "difference"))}
+    if "eval_logged_return" in row:
+        judged |= {k: x for k, x in row.items() if k.startswith("eval_")}
     return {"run": str(run.path), "steps": row["steps"], "seconds": row["seconds"], **judged}
 
 
@@ -86,7 +88,8 @@ def _summary(run: "Run") -> str:
     row = _last_row(run)
     known = meanings(run._options(for_training=False).track)
     means = [_figure(row, k.removeprefix("eval_"), known) for k in row if k.startswith("eval_")]
-    last = f" Last evaluation: {', '.join(means)}." if means else ""
+    kind = "estimate" if "eval_logged_return" in row else "evaluation"
+    last = f" Last {kind}: {', '.join(means)}." if means else ""
     more = f", and {run.evaluation_steps:,} for evaluation," if run.evaluation_steps else ""
     return f"{run.path}: {row['steps']:,} steps{more} in {row['seconds']:.1f} s.{last}"
 

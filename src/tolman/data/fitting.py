@@ -12,8 +12,8 @@ import numpy as np
 from tolman.data.episodes import Episodes, Stored
 from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.labels import Labelled
-from tolman.runtime.masks import leaves_no_choice, read_mask
-from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.masks import leaves_no_choice, read_mask, without_padding
+from tolman.runtime.spaces import Box, Choice, Set, Spaces
 from tolman.runtime.trees import Tree, leaves, unflatten
 from tolman.tables.columns import Categories, Column, column_key
 
@@ -47,9 +47,8 @@ def in_spaces(episodes: Episodes, spaces: Spaces) -> Episodes:
     taken = as_columns(episodes.spaces.action, episodes._stored.actions)
     obs = fit_columns(observed, spaces.observation, "observation", refuser(episodes.lengths + 1))
     actions = fit_columns(taken, spaces.action, "action", refuser(episodes.lengths))
-    return with_masks(
-        replace(episodes, spaces=spaces, _stored=Stored(obs, actions)), episodes.masks
-    )
+    fitted = replace(episodes, spaces=spaces, _stored=Stored(obs, actions))
+    return with_masks(fitted, episodes.masks if episodes.spaces.needs_mask else None)
 
 
 def with_masks(episodes: Episodes, masks: Tree) -> Episodes:
@@ -57,13 +56,13 @@ def with_masks(episodes: Episodes, masks: Tree) -> Episodes:
     spaces, rows = episodes.spaces, episodes.steps + len(episodes)
     if masks is None and spaces.mask_in_observation:
         masks = episodes.observations["action_mask"]
-    if masks is not None:
-        masks = read_mask(spaces, masks, (rows,))
+    if (spaces := spaces.with_masks(masks is not None)).masked:
+        masks = without_padding(spaces, read_mask(spaces, masks, (rows,)), episodes._stored.obs)
         own = masks[episodes._rows_of(np.arange(episodes.steps))]
         if not (sound := is_allowed(spaces, episodes._stored.actions, own)).all():
             refuser(episodes.lengths)("action", sound, "Its mask forbids it. Correct one of them.")
         masks[leaves_no_choice(spaces, masks)] = True  # No action follows a last observation.
-    return replace(episodes, spaces=replace(spaces, masked=masks is not None), masks=masks)
+    return replace(episodes, spaces=spaces, masks=masks)
 
 
 def is_allowed(spaces: Spaces, actions: Tree, masks: np.ndarray) -> np.ndarray:
@@ -95,7 +94,7 @@ def as_columns(space: Tree, stored: Tree) -> dict[str, Column]:
         if isinstance(leaf, Labelled) and leaf.is_text:
             names = leaf.labels.tolist()
             return (Categories if names == sorted(names) else Ordered)(x, names)
-        return x if isinstance(leaf, Box) else leaf.restore(x)
+        return leaf.restore(x) if isinstance(leaf, Choice) else x
 
     values = map(column, leaves(space), leaves(stored, like=space))
     return dict(zip(dotted_names(space), values, strict=True))
@@ -143,6 +142,10 @@ def _named(key: str, names: list[str], part: Part) -> list[str]:
 def _fit_leaf(
     columns: Mapping[str, Column], leaf: Box | Choice, part: Part, refuse: Refuse
 ) -> np.ndarray:
+    if isinstance(leaf, Set):
+        if [np.shape(x)[1:] for x in columns.values()] != [leaf.shape]:
+            raise TolmanError(f"The {part} has a {leaf}. Record such episodes with tolman.record.")
+        return next(iter(columns.values()))
     parts = [_as_rows(name, column, leaf) for name, column in columns.items()]
     widths = [x.shape[1] for x in parts]
     if sum(widths) != math.prod(leaf.shape):

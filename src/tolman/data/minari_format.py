@@ -31,11 +31,21 @@ def dataset_folder(path: Path) -> Path | None:
     return next((x for x in (path / "data", path) if (x / "metadata.json").is_file()), None)
 
 
+def require_writable(folder: str | os.PathLike[str]) -> Path:
+    _minari()
+    if (target := expanded(folder)).exists() and (not target.is_dir() or any(target.iterdir())):
+        raise TolmanError(f"{target} already exists. Choose another folder, or delete that one.")
+    return target
+
+
 def write_dataset(episodes: Episodes, folder: str | os.PathLike[str]) -> Path:
     """The folder appears only once it is whole."""
-    minari, target = _minari(), expanded(folder)
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise TolmanError(f"{target} already exists. Choose another folder, or delete that one.")
+    minari, target = _minari(), require_writable(folder)
+    for path in episodes.spaces.sets:
+        raise TolmanError(
+            f"Observation{path} is a set, which Minari cannot store. Give these episodes to "
+            "train as they are: its folder keeps a copy."
+        )
     spaces = episodes.spaces.observation, episodes.spaces.action
     name = re.sub(r"[^\w-]+", "-", re.sub(r"-v\d+$", "", target.name)) or "episodes"
     version = re.search(r"-v\d+$", target.name) or ["-v0"]

@@ -10,7 +10,8 @@ from tolman.data.episodes import Episodes
 from tolman.runtime.model.network import Decision
 from tolman.runtime.trees import Tree, tree_map
 
-_STEPS = 256
+STEPS = 256
+"""The length of each rollout."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,13 @@ class Rollouts:
     def slots(self) -> int:
         """The room that they take in a replay: in each column, that of the fullest."""
         rows = np.diff(self.episodes._rows_of(self._edges)).max() + 2
-        return self.num_envs * _STEPS * (int(rows) // _STEPS + 3)
+        return self.num_envs * STEPS * (int(rows) // STEPS + 3)
 
     def __iter__(self) -> Iterator[Rollout]:
         episodes, firsts, stops = self.episodes, self._edges[:-1], self._edges[1:]
         ends = np.cumsum(episodes.lengths)
-        for offset in range(0, int((stops - firsts).max()), _STEPS):
-            wanted = firsts + offset + np.arange(_STEPS)[:, None]
+        for offset in range(0, int((stops - firsts).max()), STEPS):
+            wanted = firsts + offset + np.arange(STEPS)[:, None]
             steps = np.minimum(wanted, episodes.steps - 1)
             within = np.searchsorted(ends, steps, side="right")
             is_end, rows = steps + 1 == ends[within], steps + within

@@ -25,6 +25,7 @@ from tolman.training.run import Run
 from tolman.training.setup.build import create_run, dry_run, resumed_trainer
 from tolman.training.setup.config import write_config
 from tolman.training.setup.options import RunOptions
+from tolman.training.setup.recorded import open_source
 from tolman.training.setup.spec import RunSpec
 from tolman.training.storage.folder import Folder, folder_chooser
 from tolman.training.terminal import say
@@ -51,7 +52,7 @@ def start_seeds(
     choose_folder = folder_chooser(out)
     with connect(ray) as cluster, RunSpec.resolve(agent, settings, options) as spec:
         require_portable(spec, callback, cluster)
-        dry_run(spec, count if _is_vmapped(spec.source, cluster) else runs_at_once(count, cluster))
+        dry_run(spec, count if _is_vmapped(spec, cluster) else runs_at_once(count, cluster))
         group = choose_folder(spec.folder_name)
         with group.locked():
             seeds = range(spec.options.seed, spec.options.seed + count)
@@ -68,8 +69,9 @@ def resume_seeds(
     require_callable(callback)
     first = Run(group.seeds()[0].path, given)
     options, agent = first._options(for_training=True), first._agent()
-    with connect(ray) as cluster, group.locked(), closing(options.source()) as source:
-        spec = RunSpec(options, agent, source)
+    episodes = first._episodes()
+    with connect(ray) as cluster, group.locked(), closing(open_source(options, episodes)) as source:
+        spec = RunSpec(options, agent, source, episodes=episodes)
         # A group that was stopped while its folders were being written gets the missing ones.
         seeds = _SeedList(seeds=first._record().get("seeds") or ()).seeds
         create_seed_runs(spec, group, seeds, callback)
@@ -101,12 +103,12 @@ def require_portable(spec: RunSpec, callback: Callback | None, cluster: Cluster 
             f"This {spec.source.name} cannot be copied faithfully, so it cannot serve several "
             "runs. Give its class or a factory."
         )
-    if not _is_vmapped(spec.source, cluster):
+    if not _is_vmapped(spec, cluster):
         serialise((spec.objects, callback))
 
 
-def _is_vmapped(source: EnvSource, cluster: Cluster | None) -> bool:
-    return source.kind == "jax" and cluster is None
+def _is_vmapped(spec: RunSpec, cluster: Cluster | None) -> bool:
+    return spec.source.kind == "jax" and cluster is None and not spec.is_offline
 
 
 def _script_objects(spec: RunSpec) -> dict[str, Any]:
@@ -138,7 +140,7 @@ def _train_all(
     with deferred_signals() as signals:
         with progress_display(done, total, progress) as show:
             status = GroupProgress(runs, show)
-            if _is_vmapped(spec.source, cluster):
+            if _is_vmapped(spec, cluster):
                 _train_vmapped(left, len(runs), spec.source, callback, status, signals)
             else:
                 jobs = {i: Job.of(run, spec.registrations, callback) for i, run in left.items()}

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tolman.export.interface import inputs_by_name, is_sequence, outputs_by_name
+from tolman.export.labels import by_position
 from tolman.export.picks import best_action
 from tolman.export.verification import require_same_actions
 from tolman.runtime.arrays import Array, namespace
@@ -23,6 +24,7 @@ BATCH = "batch"
 
 
 def write_onnx(policy: Policy, path: Path, origin: dict[str, Any]) -> None:
+    policy, origin = by_position(policy, origin)
     write_verified(to_model(policy, origin), policy, path)
 
 

@@ -14,6 +14,8 @@ from tolman.runtime.spaces import Choice
 class Labelled(Choice):
     """Its members are its `labels`. Experience holds their positions."""
 
+    kind = "labelled"
+
     labels: np.ndarray
 
     @classmethod
@@ -35,10 +37,8 @@ class Labelled(Choice):
         return self.labels[stored]
 
     def decode(self, sample: Array) -> Array:
-        """Only NumPy has arrays of text, so elsewhere a word is given by its position."""
-        if (xp := namespace(sample)) is np:
-            return self.restore(sample)
-        return sample if self.is_text else xp.take(xp.asarray(self.labels), sample, axis=0)
+        """Only NumPy has arrays of text, so traced code gets positions."""
+        return self.restore(sample) if namespace(sample) is np else sample
 
     def __str__(self) -> str:
         shown = ", ".join(f"{x!r:.30}" for x in self.labels[:32].tolist())

@@ -20,6 +20,7 @@ _SHOWN = {
     "episode_return": "return",
     "eval_return": "evaluation",
     "against_return": "against",
+    "eval_logged_return": "logged",
     "eval_success": "success",
 }
 _SECONDS_BETWEEN_LINES = 10.0
@@ -65,7 +66,8 @@ class GroupProgress:
 
 
 def _returns(metrics: Mapping[str, Any]) -> str:
-    return "  ".join(f"{text} {metrics[key]:.4g}" for key, text in _SHOWN.items() if key in metrics)
+    shown = _SHOWN | {"eval_return": "estimate"} if "eval_logged_return" in metrics else _SHOWN
+    return "  ".join(f"{text} {metrics[key]:.4g}" for key, text in shown.items() if key in metrics)
 
 
 def _bar(done: int, total: int) -> Iterator[Show]:

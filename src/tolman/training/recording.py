@@ -1,6 +1,6 @@
 """Recording the episodes that a rule or a policy plays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,13 +15,14 @@ from tolman.envs.pools.pool import Observations, Pool
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import random_actions, require_same_spaces
 from tolman.runtime.errors import SpaceError, warn
-from tolman.runtime.policy import Actor, Policy
+from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Box, Choice, Spaces, read
 from tolman.runtime.trees import Tree, stack, tree_map
-from tolman.training.evaluation.rules import Rule
+from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.evaluation.runner import STEP_LIMIT
 from tolman.training.loops.acting import stepper
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
+from tolman.training.setup.players import PlayerLike, as_option
 from tolman.training.types import EnvLike, WrapperLike
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class _Episode(NamedTuple):
 
 
 def record(
-    actor: Actor | Policy | Callable[..., Any], env: EnvLike, *, episodes: int = 100, seed: int = 0,
+    actor: PlayerLike, env: EnvLike, *, episodes: int = 100, seed: int = 0,
     noise: float = 0.0, costs: Sequence[str] = (), env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperLike] = (), ignore_keys: Sequence[str] = (),
     max_steps: int | None = None,
@@ -60,13 +61,11 @@ def record(
     options = RecordingOptions(
         episodes=episodes, seed=seed, noise=noise, costs=costs, max_steps=max_steps
     )
-    player = actor.policy if isinstance(actor, Actor) else actor
+    player = find_player(as_option(actor))
     return _record(player, EnvSource(env, env_args, wrappers, ignore_keys=ignore_keys), options)
 
 
-def _record(
-    player: Policy | Callable[..., Any], source: EnvSource, options: RecordingOptions
-) -> Episodes:
+def _record(player: Policy | Rule, source: EnvSource, options: RecordingOptions) -> Episodes:
     """One environment plays them in order, from seeds that no evaluation uses."""
     with closing(source):
         if isinstance(player, Policy):
@@ -88,10 +87,10 @@ def _record(
 
 class _Recorder:
     def __init__(
-        self, player: Policy | Callable[..., Any], pool: "Pool | JaxPool",
+        self, player: Policy | Rule, pool: "Pool | JaxPool",
         options: RecordingOptions, limit: int,
     ) -> None:  # fmt: skip
-        self._player = player if isinstance(player, Policy) else Rule(player)
+        self._player = player
         self._pool, self._noise, self._limit = pool, options.noise, limit
         self._first_seed = first_episode_seed(options.seed, Stream.RECORDING)
         self._rng, self.has_clipped = random_stream(options.seed, Stream.RECORDING, 1), False
@@ -142,4 +141,4 @@ def _as_episodes(spaces: Spaces, played: list[_Episode], options: RecordingOptio
         spaces, Stored(seen.obs, actions), outcome.reward.astype(float), lengths,
         outcome.terminated[np.cumsum(lengths) - 1], costs=tree_map(np.nan_to_num, costs),
     )  # fmt: skip
-    return with_masks(episodes, seen.mask)
+    return with_masks(episodes, seen.mask if spaces.needs_mask else None)

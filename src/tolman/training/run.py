@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tolman.core.references import resolve
+from tolman.data.episodes import Episodes
+from tolman.data.stored import load_episodes
 from tolman.envs.factories import is_factory, name_of
 from tolman.envs.registry import is_id
 from tolman.envs.source import EnvSource
@@ -58,7 +60,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """The environment steps really taken."""
+        """The environment steps really taken or, from data alone, the updates."""
         return self._folder.metrics.last_row().get("steps", 0)
 
     @property
@@ -177,9 +179,13 @@ class Run:
         table = {k: x for k, x in self.config.items() if k not in ("algorithm", "agent", "record")}
         options = config.options_from(table, {k: x for k, x in self._given.items() if k != "agent"})
         for name, value in options if for_training else ():
-            if name != "start_from":  # The first checkpoint holds all that came of it.
+            if name not in ("start_from", "data", "data_args"):  # The folder has what came of it.
                 config.require_given(name, value)
         return options
+
+    def _episodes(self) -> Episodes | None:
+        """The run's own copy of its `data`."""
+        return load_episodes(self._folder.episodes) if "data" in self.config else None
 
     def _record(self) -> dict[str, Any]:
         return self._table("record")
@@ -238,6 +244,8 @@ def _module_of(env: EnvLike) -> str | None:
 
 
 def _eval_source(options: RunOptions, render_mode: str | None) -> EnvSource:
+    if not options.has_environment:
+        raise TolmanError("This run learned from data alone. Give an env (--env) to play it on.")
     is_separate = options.eval_env is not None
     config.require_given("env", options.eval_env if is_separate else options.env)
     config.require_given(

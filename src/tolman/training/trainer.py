@@ -19,6 +19,7 @@ from tolman.runtime.trees import Tree
 from tolman.training.auto.diagnosis import diagnose
 from tolman.training.callback import Callback, Progress, with_global_callback
 from tolman.training.dropped_episodes import column_without_failed, means_without_failed
+from tolman.training.evaluation.estimator import Estimator, estimate_in_words
 from tolman.training.evaluation.evaluator import Evaluator
 from tolman.training.evaluation.judgement import judgement
 from tolman.training.evaluation.result import Evaluation, is_no_worse
@@ -38,7 +39,7 @@ class Trainer:
     evaluated, the callback is called and a row of metrics is logged, whichever of these is due."""
 
     def __init__(
-        self, spec: RunSpec, state: TrainState, evaluator: Evaluator, folder: Folder,
+        self, spec: RunSpec, state: TrainState, evaluator: Evaluator | Estimator, folder: Folder,
         log: Callable[[Row], None], callback: Callback | None,
     ) -> None:  # fmt: skip
         self.spec, self.options, self.state, self.folder = spec, spec.options, state, folder
@@ -140,6 +141,8 @@ class Trainer:
             if result.against is not None:
                 metrics, self.verdict = judgement(result, options.ranking)
                 counters.evaluation |= metrics
+            elif isinstance(self._evaluator, Estimator):
+                self.verdict = estimate_in_words(result)
             self._keep_if_best(result, means)
             counters.evaluated_steps = counters.steps
             if self.spec.auto is not None and counters.steps >= options.steps and "return" in means:

@@ -1,6 +1,7 @@
 """The agent that any `Learner` runs in. It stores each rollout, and then makes the updates that are
 due, each on a window of steps that it samples from the replay."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from tolman.agents.off_policy.settings import ReplaySettings
+from tolman.agents.offline.cloning import samples_of
 from tolman.core.protocols import UNMEASURED, Key, Learner, Metrics
 from tolman.core.records import START, Clock, Rollout, Window
 from tolman.goals.hindsight import Hindsight
 from tolman.nets.sequences import cell_state
 from tolman.ops.draws import KeyStream, another_key
 from tolman.replay.buffer import ReplayBuffer
+from tolman.replay.mixing import favour_collected
 from tolman.replay.priorities import Priorities, PriorityUpdate, importance_weights
 from tolman.replay.windows import Reader, WindowShape, read_window, sample_uniformly
 from tolman.runtime.arrays import Array
@@ -23,7 +26,7 @@ from tolman.runtime.model.held_noise import HeldNoise
 from tolman.runtime.model.network import Network
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
-from tolman.runtime.trees import Tree
+from tolman.runtime.trees import Tree, merge_steps, split_steps
 
 
 class State(NamedTuple):
@@ -34,6 +37,8 @@ class State(NamedTuple):
     """The fraction of an update that the rollouts so far have earned and not yet had."""
     goals_terminate: Array
     """With hindsight, whether reaching a goal has always ended the episode so far."""
+    recorded: Array | None = None
+    """If recorded episodes came first, the `[N]` positions at which they end."""
 
 
 class _Carry(NamedTuple):
@@ -78,19 +83,41 @@ class ReplayAgent:
     def learn(
         self, state: State, rollout: Rollout, key: Key, clock: Clock
     ) -> tuple[State, Metrics]:
-        settings, network = self.settings, network_of(self.learner.policy(state.learner, clock))
-        state = self._store(state, _stored_spaces(network), _joined(network, rollout))
+        settings = self.settings
         count, pending = updates_due(
             state.pending_updates, settings.updates_per_step, settings.warmup_steps, rollout, clock
         )
+        state = self.remember(state, rollout)._replace(pending_updates=pending)
+        return self.make_updates(state, count, key, clock)
+
+    def remember(self, state: State, rollout: Rollout) -> State:
+        network = self._network(state)
+        return self._store(state, _stored_spaces(network), _joined(network, rollout))
+
+    def remember_recorded(self, state: State, rollout: Rollout) -> State:
+        """The same for steps that have only actions. Their memory is taken to be empty."""
+        network, shape = self._network(state), rollout.valid.shape
+        sample = samples_of(network.head, merge_steps(rollout.decision.action))
+        memory = cell_state(network.initial_memory(math.prod(shape)))
+        sample, memory = split_steps((sample, memory), shape)
+        decision = rollout.decision._replace(sample=sample)
+        state = self.remember(state, rollout._replace(decision=decision, memory=memory))
+        return state._replace(recorded=state.replay.ring.cursor)
+
+    def make_updates(
+        self, state: State, count: Array, key: Key, clock: Clock
+    ) -> tuple[State, Metrics]:
+        network = self._network(state)
         changes = state.priorities and PriorityUpdate.empty(self._rows(network))
 
         def update(carry: _Carry, key: Key) -> tuple[_Carry, Metrics]:
             return self._update(state, network, carry, key, clock)
 
         end, metrics = repeat(update, _Carry(state.learner, state.priorities, changes), count, key)
-        state = state._replace(learner=end.learner, priorities=end.current_priorities())
-        return state._replace(pending_updates=pending), metrics
+        return state._replace(learner=end.learner, priorities=end.current_priorities()), metrics
+
+    def _network(self, state: State) -> Network:
+        return network_of(self.learner.policy(state.learner, START))
 
     def _store(self, state: State, spaces: Spaces, rollout: Rollout) -> State:
         extras, terminate = {"memory": cell_state(rollout.memory)}, state.goals_terminate
@@ -111,6 +138,8 @@ class ReplayAgent:
         rows, priorities, weights = self._rows(network), carry.current_priorities(), 1.0
         if priorities is None:
             envs, starts = sample_uniformly(ring, rng, rows, network.encoder.frame_stack - 1)
+            if state.recorded is not None:
+                starts = favour_collected(ring, rng, envs, starts, state.recorded)
         else:
             envs, starts, chances = priorities.sample(ring, rng, rows)
             weights = importance_weights(chances, clock.value(settings.importance_exponent))

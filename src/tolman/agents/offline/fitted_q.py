@@ -20,7 +20,7 @@ from tolman.nets.products import device_product
 from tolman.ops.draws import KeyStream, another_key
 from tolman.optim.optimiser import Optimiser
 from tolman.runtime.arrays import Array
-from tolman.runtime.model.encoders import reset_memory
+from tolman.runtime.model.encoders import Encoded, reset_memory
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.trees import Tree
 
@@ -32,7 +32,7 @@ _CRITIC = Critic(hidden=(64, 64), count=2)
 class Reading(NamedTuple):
     """What a policy makes of each observation of some episodes."""
 
-    features: Array
+    encoded: Encoded
     actions: Array
     """Its best ones, as a critic takes them."""
 
@@ -51,15 +51,16 @@ class Logged(NamedTuple):
 
 def read_through(policy: Policy, obs: Tree, masks: Array | None, is_last: Array) -> Reading:
     """Run the policy through the observations in order, with its memory."""
-    network = network_of(policy)
+    encoder = network_of(policy).encoder
 
     def step(memory: Tree, present: tuple[Tree, Array]) -> tuple[Tree, Array]:
-        features, memory = network.encoder.apply(policy.params, present[0], memory, device_product)
-        return reset_memory(memory, present[1]), jax.tree.map(lambda x: x[0], features)
+        encoded, memory = encoder.apply_with_rows(policy.params, present[0], memory, device_product)
+        return reset_memory(memory, present[1]), jax.tree.map(lambda x: x[0], encoded)
 
     rows = jax.tree.map(lambda x: x[:, None], (obs, is_last))
-    steps = Forward(policy, jax.lax.scan(step, network.initial_memory(1), rows)[1], masks)
-    return Reading(steps.features, steps.flatten(steps.distribution.mode()))
+    encoded = jax.lax.scan(step, encoder.initial_memory(1), rows)[1]
+    steps = Forward(policy, encoded.features, masks, rows=encoded.rows)
+    return Reading(encoded, steps.flatten(steps.distribution.mode()))
 
 
 def first_weights(rng: np.random.Generator, policy: Policy) -> Tree:
@@ -72,7 +73,8 @@ def gains(weights: Tree, policy: Policy, reading: Reading, log: Logged, key: Key
     optimiser, count = Optimiser(), min(500 + _UPDATES_PER_STEP * len(rewards), _MOST_UPDATES)
 
     def q(weights: Tree, rows: Array, actions: Array) -> Array:
-        steps = Forward(policy, jax.tree.map(lambda x: x[rows], reading.features), None)
+        encoded = jax.tree.map(lambda x: x[rows], reading.encoded)
+        steps = Forward(policy, encoded.features, None, rows=encoded.rows)
         return _CRITIC.means(_CRITIC.apply(weights, steps, actions))
 
     def loss(target: Tree, steps: Array, weights: Tree) -> Array:

@@ -40,6 +40,11 @@ def run_study(
 ) -> Tuning:  # fmt: skip
     """Start a study, or go on with the one in `out`. `settings` override a named agent's preset."""
     choose_folder, space = folder_chooser(out), absolute(space)
+    if options.data is not None and not options.has_environment:
+        raise TolmanError(
+            "A search among estimates would find the policy that fools the estimate most. Give a "
+            "simulator to score the trials on, as eval_env."
+        )
     if options.eval_budget is not None:
         raise TolmanError(
             "Trials are compared at every evaluation, so tune takes no eval_budget. Set eval_every "

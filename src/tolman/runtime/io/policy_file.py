@@ -11,6 +11,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import read_file, reading, write_file
 from tolman.runtime.io.migrations import upgrade_network
 from tolman.runtime.io.validation import validate_policy
+from tolman.runtime.labels import Labelled
 from tolman.runtime.model.bodies import MLP
 from tolman.runtime.model.encoders import Encoder
 from tolman.runtime.model.heads import HEADS, Head
@@ -23,7 +24,7 @@ from tolman.runtime.trees import Tree, leaves
 _Part = TypeVar("_Part")
 _ENCODERS = {Encoder.kind: Encoder}
 _BODIES = {MLP.kind: MLP}
-_LEAVES: dict[str, type[Leaf]] = {x.kind: x for x in (Box, Choice, Pick, Set, PaddedSet)}
+_LEAVES: dict[str, type[Leaf]] = {x.kind: x for x in (Box, Choice, Labelled, Pick, Set, PaddedSet)}
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str], origin: dict[str, Any]) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 
 import jax
 
-from tolman.agents.complete import CompleteAgent, complete
+from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START
+from tolman.data.stored import write_episodes
 from tolman.envs import normalising
 from tolman.envs.adapters.goal_check import RewardCheck, check_pure_rewards
 from tolman.envs.adapters.goal_task import with_goals
@@ -27,6 +28,7 @@ from tolman.runtime.trees import Tree
 from tolman.training.auto.choice import AutoRecord
 from tolman.training.callback import Callback
 from tolman.training.cloning.start import Start, start_from_rule
+from tolman.training.evaluation.estimator import Estimator
 from tolman.training.evaluation.evaluator import Evaluator
 from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.loops.compiled import CompiledLoop
@@ -34,9 +36,11 @@ from tolman.training.loops.host import HostLoop
 from tolman.training.loops.jit import use_compile_cache
 from tolman.training.loops.loop import Init, Loop, first_state
 from tolman.training.loops.memory import explaining_lack_of_memory, require_room
+from tolman.training.loops.recorded import RecordedLoop, filled
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.run import Run
 from tolman.training.setup import config
+from tolman.training.setup.recorded import masked_as, open_source
 from tolman.training.setup.spec import RunSpec, read_like_stored
 from tolman.training.setup.tracking import meanings
 from tolman.training.state import TrainState
@@ -56,7 +60,7 @@ def new_trainer(
         folder = choose_folder(spec.folder_name)
         stack.enter_context(folder.locked())
         folder.require_unused()
-        config.write_config(folder.config, spec.to_config({**_machine_facts(), **record}))
+        _write_spec(spec, folder, {**_machine_facts(), **record})
         log = metrics_log(folder, spec.options.tensorboard)
         trainer = Trainer(spec, state, evaluator, folder, log, callback)
         if spec.options.start_from is None:
@@ -86,9 +90,11 @@ def resumed_trainer(
                 folder.save_curve(meanings(options.track))
             yield None
             return
-        source = source or stack.enter_context(closing(options.source(cluster)))
+        episodes = run._episodes()
+        source = source or stack.enter_context(closing(open_source(options, episodes, cluster)))
         read_like_stored(source, folder.policy)
         spec = RunSpec.checked(options, run._agent(), source, is_new=False)
+        spec = replace(spec, episodes=episodes)
         spec = replace(spec, auto=AutoRecord(**record["auto"])) if "auto" in record else spec
         state, evaluator = stack.enter_context(_state_and_evaluator(spec, checkpoint is None))
         facts = _machine_facts() | {"seeds_in_program": seeds_in_program}
@@ -107,11 +113,17 @@ def resumed_trainer(
 def create_run(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None:
     """Write a run that has taken no step, for any process on any machine to resume."""
     if spec.options.start_from is None:
-        config.write_config(folder.config, spec.to_config(record))
+        _write_spec(spec, folder, record)
         folder.save_empty_checkpoint()
     else:
         with new_trainer(spec, lambda _: folder, None, record):
             pass
+
+
+def _write_spec(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None:
+    if spec.episodes is not None:
+        write_episodes(spec.episodes, folder.episodes)
+    config.write_config(folder.config, spec.to_config(record))
 
 
 def dry_run(spec: RunSpec, copies: int) -> None:
@@ -125,7 +137,7 @@ def dry_run(spec: RunSpec, copies: int) -> None:
 @contextmanager
 def _state_and_evaluator(
     spec: RunSpec, is_new: bool = True, copies: int = 1
-) -> Iterator[tuple[TrainState, Evaluator]]:
+) -> Iterator[tuple[TrainState, Evaluator | Estimator]]:
     """Open the environments and initialise the agent."""
     use_compile_cache()
     options, agent = spec.options, spec.complete_agent
@@ -136,15 +148,20 @@ def _state_and_evaluator(
     opening = agent.num_envs, list(options.tracked), options.workers, options.worker_timeout
     steps = 0 if spec.auto is None else spec.auto.trial_steps
     with ExitStack() as stack:
-        evaluator = Evaluator(options, spec.source, plays_baselines=spec.auto is not None)
-        stack.enter_context(closing(evaluator))
+        evaluator = stack.enter_context(closing(_make_evaluator(spec)))
+        statistics: Callable[[], normalising.Statistics] = list
         with explaining_lack_of_memory():
             start = _clone(spec, steps) if is_new and options.is_from_rule else None
-            pool = stack.enter_context(closing(spec.source.open_pool(*opening)))
-            loop = _make_loop(spec, agent, pool, _init(spec, is_new, start))
+            if spec.data is not None and spec.is_offline:
+                data = spec.data.training
+                first = _init(spec, is_new, None)(data.spaces)
+                loop: Loop = RecordedLoop(agent, first, data.steps, options.tracked)
+            else:
+                pool = stack.enter_context(closing(spec.source.open_pool(*opening)))
+                loop = _make_loop(spec, agent, pool, _init(spec, is_new, start))
+                if normalising.running(spec.source.layers, normalising.OF_OBSERVATIONS):
+                    statistics = pool.observation_statistics
         _warn_of_limits(spec.source, agent, loop)
-        is_normalised = normalising.running(spec.source.layers, normalising.OF_OBSERVATIONS)
-        statistics = pool.observation_statistics if is_normalised else list
         state = TrainState(options, agent, loop, statistics)
         counters = state.counters
         counters.steps = counters.reported_steps = steps + (start.steps if start else 0)
@@ -153,13 +170,21 @@ def _state_and_evaluator(
         yield state, evaluator
 
 
+def _make_evaluator(spec: RunSpec) -> Evaluator | Estimator:
+    if spec.data is None or spec.data.held_out is None:
+        return Evaluator(spec.options, spec.source, plays_baselines=spec.auto is not None)
+    assert spec.complete_agent.replay is not None
+    gamma = spec.complete_agent.replay.settings.gamma
+    return Estimator(spec.data.held_out, gamma, spec.options.seed)
+
+
 def _blank_state(spec: RunSpec, agent: CompleteAgent, spaces: Spaces) -> Tree:
     key = as_key(key_bits(random_stream(spec.options.seed, Stream.WEIGHTS)))
     return first_state(agent, spec.source, key, spaces)
 
 
 def _clone(spec: RunSpec, earlier_steps: int) -> Start:
-    agent, rule = complete(spec.agent), find_player(spec.options.start_from)
+    agent, rule = spec.own_agent, find_player(spec.options.start_from)
     assert isinstance(rule, Rule)
     init = partial(_blank_state, spec, agent)
     return start_from_rule(rule, agent, init, spec.source, spec.options, earlier_steps)
@@ -170,11 +195,16 @@ def _init(spec: RunSpec, is_new: bool, start: Start | None) -> Init:
 
     def init(spaces: Spaces) -> Tree:
         if start is not None:
-            return start.state
+            return start.state._replace(anchored=with_data(start.state.anchored, spaces))
         state = _blank_state(spec, agent, spaces)
         if is_new and start_from is not None:
-            return warm_start(agent, state, start_from, spec.source.name)
-        return state
+            state = warm_start(agent, state, start_from, spec.source.name)
+        return with_data(state, spaces) if is_new else state
+
+    def with_data(state: Tree, spaces: Spaces) -> Tree:
+        if spec.data is None:
+            return state
+        return filled(state, spec.own_agent, masked_as(spec.data.training, spaces))
 
     return init
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from tolman.agents import AGENTS
+from tolman.agents import AGENTS, ALL_AGENTS
 from tolman.core.settings import Settings
 from tolman.envs.registry import is_compiled
 from tolman.runtime.errors import TolmanError
@@ -23,7 +23,10 @@ def overview() -> dict[str, Rows]:
                 "algorithm": AUTO,
                 "what it is": "It chooses an agent and its settings.",
             },
-            *({"algorithm": name, "what it is": _line(x.__doc__)} for name, x in AGENTS.items()),
+            *(
+                {"algorithm": name, "what it is": _line(x.__doc__)}
+                for name, x in ALL_AGENTS.items()
+            ),
         ],
         "presets": [
             {

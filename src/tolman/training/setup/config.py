@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from tolman.agents import AGENTS
+from tolman.agents import ALL_AGENTS
 from tolman.core.plain import from_plain, to_plain
 from tolman.core.protocols import Agent, Learner
 from tolman.core.references import reference_to
@@ -31,7 +31,7 @@ _LARGEST_SCENARIOS = SIZE_LIMIT // 4
 _FORMER_BEHAVIOUR = {"join_inputs": False}
 """The settings whose default is not what a run did that was stored before they existed."""
 _PLAYERS = ("start_from", "against")
-_ARGUMENTS = ("env_args", "eval_env_args")
+_ARGUMENTS = ("env_args", "eval_env_args", "data_args")
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
@@ -126,7 +126,7 @@ def combine(
     The file may be a run's own `config.toml`, or any part of one. The agent's settings go in its
     `[agent]` table or at its top. `--set` takes options too, as no option has a setting's name.
     """
-    kinds = AGENTS.values() if is_auto(algorithm) else [agent_class(algorithm)]
+    kinds = ALL_AGENTS.values() if is_auto(algorithm) else [agent_class(algorithm)]
     own = [name for kind in kinds for name in field_names(kind)]
     settings = {**({} if path is None else _read_settings_file(path, algorithm)), **sets}
     known = [*own, *RunOptions.model_fields]

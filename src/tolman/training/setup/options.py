@@ -17,7 +17,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tolman.core.settings import Count, Few, NonNegative, Positive, Seed, Settings, Total, Whole
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.training.setup.players import as_option, is_rule
+from tolman.training.setup.players import absolute, as_option, is_rule
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
 from tolman.training.setup.tracking import Track, Tracked, statistics
 
@@ -74,11 +74,11 @@ class Ranking(NamedTuple):
 class RunOptions(Settings):
     """The options of `tolman.train`, which are also the top of `config.toml`."""
 
-    env: Any
+    env: Any = None
     """A Gymnasium id, `module:factory`, a class, an instance, a vector or a JAX environment."""
     steps: Steps = 100_000
     """Environment steps in all, unless a preset gives its own number. A run stops at the end of
-    the first iteration that reaches it."""
+    the first iteration that reaches it. A run on `data` alone counts updates."""
     seed: Annotated[Seed, Option("S")] = 0
     """The source of all of the run's randomness. Of several seeds, it is the first."""
     env_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--env-arg")] = Field(
@@ -104,6 +104,12 @@ class RunOptions(Settings):
     start_from: Annotated[Any, BeforeValidator(as_option), Option("PLAYER")] = None
     """What to begin from, in place of fresh weights: a run's folder, a policy file, or a rule,
     which is cloned first. A rule is a function of the observation, or its `module:name`."""
+    data: Annotated[Any, BeforeValidator(absolute), Option("PATH")] = None
+    """Recorded episodes to learn from, alone or beside `env`: a Minari dataset or a table."""
+    data_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--data-arg")] = Field(
+        default_factory=dict
+    )
+    """Keyword arguments for `read_episodes`, such as `observation=level,price`."""
     against: Annotated[Any, BeforeValidator(as_option), Option("PLAYER", affects_results=False)] = (
         None
     )
@@ -148,6 +154,11 @@ class RunOptions(Settings):
     @property
     def ranking(self) -> Ranking:
         return Ranking.parse(self.best_by, statistics(self.track))
+
+    @property
+    def has_environment(self) -> bool:
+        """Whether there is one to evaluate on. Otherwise, the run has only data."""
+        return self.env is not None or self.eval_env is not None
 
     @property
     def is_from_rule(self) -> bool:

@@ -24,15 +24,15 @@ def is_auto(agent: object) -> bool:
 
 def agent_class(name: str) -> Any:
     """A built-in agent, or the user's own as `module:Class`."""
-    from tolman.agents import AGENTS
+    from tolman.agents import ALL_AGENTS
 
     if is_auto(name):
         raise TolmanError("auto takes the settings of the agent that it chooses: dqn, sac or ppo.")
     if ":" in name:
         return resolve(name)
-    if name.lower() not in AGENTS:
-        raise TolmanError(f"There is no algorithm {name!r}. {suggest(name, [AUTO, *AGENTS])}")
-    return AGENTS[name.lower()]
+    if name.lower() not in ALL_AGENTS:
+        raise TolmanError(f"There is no algorithm {name!r}. {suggest(name, [AUTO, *ALL_AGENTS])}")
+    return ALL_AGENTS[name.lower()]
 
 
 def make_agent(name: str, settings: Mapping[str, Any]) -> Any:
@@ -43,9 +43,9 @@ def make_agent(name: str, settings: Mapping[str, Any]) -> Any:
 
 
 def agent_name(agent: Any) -> str:
-    from tolman.agents import AGENTS
+    from tolman.agents import ALL_AGENTS
 
-    names = {kind: name for name, kind in AGENTS.items()}
+    names = {kind: name for name, kind in ALL_AGENTS.items()}
     return names.get(type(agent)) or reference_to(type(agent)) or type(agent).__name__
 
 

@@ -12,6 +12,8 @@ from gymnasium.envs.registration import EnvSpec
 from tolman.agents.complete import CompleteAgent, complete
 from tolman.core.protocols import Agent, Learner
 from tolman.core.settings import changed, field_names
+from tolman.data.episodes import Episodes
+from tolman.data.fitting import in_spaces
 from tolman.envs import registry
 from tolman.envs.factories import name_of
 from tolman.envs.source import EnvSource
@@ -19,10 +21,12 @@ from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.policy import Policy
 from tolman.training.auto.choice import AutoRecord, choose
+from tolman.training.auto.recorded import choose_beside, choose_offline
 from tolman.training.cloning.handover import handing_over
 from tolman.training.cloning.start import cautious
 from tolman.training.evaluation.rules import find_player
-from tolman.training.setup import config, presets
+from tolman.training.loops.recorded import with_room_for
+from tolman.training.setup import config, presets, recorded
 from tolman.training.setup.copies import keep_apart
 from tolman.training.setup.options import RunOptions
 from tolman.training.types import AgentLike
@@ -37,6 +41,8 @@ class RunSpec:
     source: EnvSource
     auto: AutoRecord | None = None
     """Why `auto` chose this agent, if it did."""
+    episodes: Episodes | None = None
+    """The run's `data`, in the spaces of its source."""
 
     @classmethod
     @contextmanager
@@ -46,23 +52,28 @@ class RunSpec:
     ) -> Iterator[Self]:  # fmt: skip
         """The spec of a new run. If `agent` is a name, `settings` override its preset."""
         budget = options.default_budget() if is_budgeted else None
-        episodes = options.default_episodes()
-        with closing(options.source(cluster)) as source:
+        episodes, given = options.default_episodes(), options.model_fields_set
+        data = recorded.read_data(options)
+        with closing(recorded.open_source(options, data, cluster)) as source:
             if options.start_from is not None and not options.is_from_rule:
                 read_like_stored(source, options.start_from)
             auto, chosen = None, {*settings, *getattr(agent, "model_fields_set", ())}
+            if data is not None and options.has_environment:
+                data = in_spaces(data, source.spaces)
             if presets.is_auto(agent):
-                agent, auto = choose(source, options.steps, settings)
+                agent, auto = _choose(options, source, data, settings)
             elif isinstance(agent, str):
                 agent = presets.build_preset(agent, source, settings)
             agent = cautious(agent, chosen) if options.is_from_rule else agent
             if "steps" not in options.model_fields_set and auto is None:
                 tuned = presets.tuned_for(presets.agent_name(agent), source)
                 options = options.replace(steps=tuned.get("steps", options.steps))
-            spec = cls.checked(
-                options.replace(eval_budget=budget, eval_episodes=episodes), agent, source
-            )
-            yield replace(spec, auto=auto)
+            options = options.replace(eval_budget=budget, eval_episodes=episodes)
+            if recorded.is_offline(options, agent):
+                options = recorded.offline_options(options, given, agent, data)
+            if data is not None:
+                options = options.replace(data=recorded.data_origin(options, data))
+            yield replace(cls.checked(options, agent, source), auto=auto, episodes=data)
 
     @classmethod
     def checked(
@@ -70,6 +81,8 @@ class RunSpec:
     ) -> Self:
         """Check the agent, fit its `num_envs` to the source, and fill in the options' defaults."""
         spec = cls(options.with_intervals(), agent, source)
+        if spec.is_offline:
+            return spec
         can_resize = "num_envs" in field_names(agent)
         if (size := source.fixed_num_envs) not in (None, spec.complete_agent.num_envs):
             if not can_resize:
@@ -85,8 +98,23 @@ class RunSpec:
     @cached_property
     def complete_agent(self) -> CompleteAgent:
         """The agent in the form that the loops use."""
+        return handing_over(self.own_agent) if self.options.is_from_rule else self.own_agent
+
+    @cached_property
+    def own_agent(self) -> CompleteAgent:
+        """The same, without what a start from a rule puts around it."""
         agent = complete(self.agent)
-        return handing_over(agent) if self.options.is_from_rule else agent
+        if self.data is None:
+            return agent
+        return with_room_for(self.data.training, agent, collects=not self.is_offline)
+
+    @property
+    def is_offline(self) -> bool:
+        return recorded.is_offline(self.options, self.agent)
+
+    @cached_property
+    def data(self) -> recorded.Split | None:
+        return None if self.episodes is None else recorded.split(self.episodes, self.options)
 
     @property
     def folder_name(self) -> str:
@@ -113,7 +141,8 @@ class RunSpec:
     @property
     def could_drop_episodes(self) -> bool:
         """Whether `drop_failed_episodes` is off, and would work for this environment."""
-        return self.source.kind == "single" and not self.options.drop_failed_episodes
+        is_single = self.options.has_environment and self.source.kind == "single"
+        return is_single and not self.options.drop_failed_episodes
 
     @cached_property
     def registrations(self) -> list[EnvSpec]:
@@ -127,6 +156,11 @@ class RunSpec:
     def announcement(self) -> list[str]:
         """What to tell the user as the run starts."""
         lines = [] if self.auto is None else [*self.auto.reasons]
+        if self.data is not None and self.is_offline:
+            (training, held_out), updates = self.data, self.options.steps
+            lines += [f"It makes {updates:,} updates on {training.steps:,} recorded steps."]
+            if held_out is not None:
+                return [*lines, f"Another {held_out.steps:,} are held out, to estimate its return."]
         ranking = f"best.npz keeps the policy {self.options.ranking.description}."
         return [*lines, ranking] if self.options.eval_every else lines
 
@@ -143,6 +177,16 @@ class RunSpec:
         record = {**record, "environment": name}
         record |= {} if self.auto is None else {"auto": config.plain_setting(self.auto)}
         return config.run_table(presets.agent_name(self.agent), self.options, self.agent, record)
+
+
+def _choose(
+    options: RunOptions, source: EnvSource, data: Episodes | None, settings: Mapping[str, Any]
+) -> tuple[Agent | Learner, AutoRecord]:
+    if data is None:
+        return choose(source, options.steps, settings)
+    if options.env is None:
+        return choose_offline(data, settings)
+    return choose_beside(source, options.steps, data, settings)
 
 
 def read_like_stored(source: EnvSource, player: object) -> None:

@@ -53,7 +53,7 @@ class Folder:
         self.metrics = MetricsFile(self._root / "metrics.jsonl")
         self.policy, self.best = self._root / "policy.npz", self._root / "best.npz"
         self.curve, self._checkpoints = self._root / "curve.png", self._root / "checkpoints"
-        self.events = self._root / "tensorboard"
+        self.events, self.episodes = self._root / "tensorboard", self._root / "episodes.npz"
 
     @property
     def path(self) -> Path:
@@ -107,7 +107,7 @@ class Folder:
                 f"{self.resume_command}"
             )
         files = self.config, self.metrics.path, self.policy, self.best, self.curve
-        for path in (*files, self.events, self._checkpoints):
+        for path in (*files, self.episodes, self.events, self._checkpoints):
             if path.exists():
                 raise TolmanError(
                     f"A run would overwrite {self.path / path.name}. Choose another folder."

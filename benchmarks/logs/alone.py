@@ -1,0 +1,63 @@
+"""Learning from a log alone, and how near fitted Q evaluation comes to the truth."""
+
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import tolman
+from benchmarks.store import Result
+from benchmarks.untuned.episodes import Policy, play
+from benchmarks.untuned.tasks import TASKS
+from tolman.runtime.policy import Actor
+from tolman.training.evaluation.estimator import Estimator
+from tolman.training.setup.recorded import split
+
+RANKED = ("gas-storage", "fuel-depot", "print-shop")
+"""The tasks on which five policies are estimated."""
+_EARLY_UPDATES, _CONTRARY_UPDATES = (50, 300), 2000
+
+
+def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result:
+    early: dict[str, Actor] = {}
+
+    def keep_early(progress: tolman.Progress) -> None:
+        if progress.steps in _EARLY_UPDATES:
+            early[f"auto after {progress.steps} updates"] = progress.actor
+
+    options = {"seed": seed, "progress": False}
+    run = tolman.train("auto", data=log, out=scratch / "auto", callback=keep_early, **options)
+    training, held_out = split(log, run._options(for_training=False))
+    options |= {"eval_every": 0}
+    clone = tolman.train("bc", data=training, steps=run.steps, out=scratch / "bc", **options)
+    rule, last = TASKS[name].rule, run.metrics[-1]
+    result = {
+        "algorithm": run.config["algorithm"], "updates": run.steps, "log_steps": log.steps,
+        "log": log.returns.mean(), "rule": rule and true_return(name, rule),
+        "held_out_log": last["eval_logged_return"],
+    }  # fmt: skip
+    found = {"estimate": last["eval_return"], "uncovered": last["eval_uncovered"]}
+    policies = {"auto": _played(name, run.actor()) | found, "bc": _played(name, clone.actor())}
+    if name in RANKED:
+        agent, contrary = run._agent(), replace(training, rewards=-training.rewards)
+        worst = tolman.train(
+            agent, data=contrary, steps=_CONTRARY_UPDATES, out=scratch / "contrary", **options
+        )
+        estimator = Estimator(held_out, agent.gamma, seed)
+        others = early | {"bc": clone.actor(), "auto with rewards negated": worst.actor()}
+        for label, actor in others.items():
+            means = estimator.estimate(actor.policy).means
+            played = policies.get(label) or _played(name, actor)
+            policies[label] = played | {
+                "estimate": means["return"],
+                "uncovered": means["uncovered"],
+            }
+    return result | {"policies": policies}
+
+
+def true_return(name: str, policy: Policy, forget=lambda: None) -> float:
+    task = TASKS[name]
+    return fmean(play(task.make(), policy, task.episodes, forget=forget))
+
+
+def _played(name: str, actor: Actor) -> Result:
+    return {"return": true_return(name, actor.act, actor.reset)}

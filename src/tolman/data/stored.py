@@ -1,0 +1,33 @@
+"""The copy of its episodes that a run keeps, so that it can go on without the original."""
+
+from pathlib import Path
+
+from tolman.data.episodes import Episodes, Stored
+from tolman.runtime.io.files import read_file, reading, write_file
+from tolman.runtime.io.policy_file import _pack, _unpack
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import leaves, unflatten
+
+_ARRAYS = ("rewards", "lengths", "terminated", "masks")
+
+
+def write_episodes(episodes: Episodes, path: Path) -> None:
+    spaces, stored = episodes.spaces, episodes._stored
+    content = {
+        "spaces": [_pack(spaces.observation), _pack(spaces.action), spaces.needs_mask],
+        "obs": leaves(stored.obs, like=spaces.observation),
+        "actions": leaves(stored.actions, like=spaces.action),
+        "costs": list(episodes.costs.items()),
+    }
+    write_file(path, "episodes", content | {name: getattr(episodes, name) for name in _ARRAYS})
+
+
+def load_episodes(path: Path) -> Episodes:
+    with reading(path, "episodes"):
+        content = read_file(path, "episodes")[1]
+        observation, action, has_masks = content["spaces"]
+        spaces = Spaces(_unpack(observation), _unpack(action)).with_masks(has_masks)
+        obs = unflatten(spaces.observation, content["obs"])
+        stored = Stored(obs, unflatten(spaces.action, content["actions"]))
+        rewards, lengths, terminated, masks = (content[name] for name in _ARRAYS)
+        return Episodes(spaces, stored, rewards, lengths, terminated, masks, dict(content["costs"]))

@@ -1,0 +1,97 @@
+"""The loop that learns from recorded episodes alone, and putting such episodes in a replay."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tolman.agents.complete import CompleteAgent
+from tolman.agents.off_policy.replay_agent import ReplayAgent
+from tolman.core.records import Clock
+from tolman.data.episodes import Episodes
+from tolman.data.rollouts import Rollouts
+from tolman.envs.pools.validation import SUCCESS
+from tolman.ops.draws import as_key, key_bits
+from tolman.ops.precision import in_32_bits
+from tolman.runtime.arrays import Array
+from tolman.runtime.errors import TolmanError
+from tolman.runtime.trees import Tree
+from tolman.training.evaluation.episodes import Steps
+from tolman.training.loops.jit import jit
+from tolman.training.loops.loop import MetricArray
+from tolman.training.storage.checkpoints import on_device
+
+UPDATES = 50
+"""The updates in one iteration."""
+
+
+class RecordedLoop:
+    """It has no environment. Each update counts as one step of the run."""
+
+    version = 0
+
+    def __init__(
+        self, agent: CompleteAgent, state: Tree, steps: int, tracked: Iterable[str]
+    ) -> None:
+        """The replay in `state` holds `steps` recorded steps."""
+        make_updates = in_32_bits(_replay_of(agent).make_updates)
+
+        def iteration(state: Tree, bits: Array, clock: Clock) -> tuple[Tree, MetricArray]:
+            state, metrics = make_updates(state, UPDATES, as_key(bits), clock)
+            return state, MetricArray.of(metrics | {"recorded_steps": steps})
+
+        self.state, self._iterate = on_device(state), jit(iteration, donate=(0,))
+        valid = np.zeros((UPDATES, agent.num_envs), bool)
+        valid[:, 0] = True
+        nothing = dict.fromkeys([SUCCESS, *tracked], np.full(valid.shape, np.nan))
+        self._steps = Steps(np.zeros(valid.shape), np.zeros_like(valid), valid, nothing)
+
+    def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
+        self.version += 1
+        self.state, metrics = self._iterate(self.state, key_bits(rng), clock)
+        return self._steps, [metrics]
+
+    def finish_learning(self) -> None:
+        pass
+
+    def set_env(self, attributes: Mapping[str, Any]) -> None:
+        raise TolmanError("set_env needs training environments, and this run learns from data.")
+
+    def snapshot(self) -> Tree:
+        return {}
+
+    def restore(self, snapshot: Tree) -> None:
+        pass
+
+    def restart(self, seed: int) -> None:
+        pass
+
+
+def with_room_for(episodes: Episodes, agent: CompleteAgent, collects: bool) -> CompleteAgent:
+    """`agent`, whose replay also holds `episodes`. Unless it `collects`, it holds nothing else."""
+    replay = _replay_of(agent)
+    size = Rollouts(episodes, agent.num_envs).slots + collects * replay.settings.replay_size
+    larger = replace(replay, settings=replay.settings.model_copy(update={"replay_size": size}))
+
+    def init(*arguments: Any) -> Tree:
+        return larger.init(*arguments)._replace(recorded=np.zeros(agent.num_envs, np.int32))
+
+    return replace(agent, init=in_32_bits(init))
+
+
+def filled(state: Tree, agent: CompleteAgent, episodes: Episodes) -> Tree:
+    """`state`, with `episodes` in its replay. It is used up."""
+    state, remember = on_device(state), jit(in_32_bits(_replay_of(agent).remember_recorded), (0,))
+    for rollout in Rollouts(episodes, agent.num_envs):
+        state = remember(state, rollout)
+    return state
+
+
+def _replay_of(agent: CompleteAgent) -> ReplayAgent:
+    if agent.replay is None:
+        raise TolmanError(
+            "data goes into a replay, and this agent has none that can take it. Use auto, dqn, sac "
+            "or td3, or else iql or bc to learn from the data alone."
+        )
+    return agent.replay
