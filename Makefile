@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-lowest test-sanitised wheels lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
-	bench-sets bench-untuned docs
+	bench-logs bench-sets bench-untuned docs
 
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
@@ -72,6 +72,10 @@ bench-faults: .venv/dev-installed
 
 bench-sets: .venv/dev-installed
 	$(BIN)/python -m benchmarks.sets $(CASES)
+
+bench-logs: .venv/dev-installed
+	for part in alone beside scale; do $(BIN)/python -m benchmarks.logs $$part || exit; done
+	$(BIN)/python -m benchmarks.report
 
 bench-ant: .venv/dev-installed
 	$(BIN)/python -m benchmarks.ant

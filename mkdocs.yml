@@ -15,6 +15,7 @@ nav:
       - auto.md
       - algorithms.md
       - training.md
+      - logs.md
       - troubleshooting.md
       - resuming.md
       - from-stable-baselines3.md

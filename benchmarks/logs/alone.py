@@ -12,7 +12,7 @@ from tolman.runtime.policy import Actor
 from tolman.training.evaluation.estimator import Estimator
 from tolman.training.setup.recorded import split
 
-RANKED = ("gas-storage", "fuel-depot", "print-shop")
+RANKED = ("fuel-depot", "print-shop")
 """The tasks on which five policies are estimated."""
 _EARLY_UPDATES, _CONTRARY_UPDATES = (50, 300), 2000
 

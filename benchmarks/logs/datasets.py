@@ -23,7 +23,7 @@ def log_of(name: str, seed: int, kept: Path) -> tolman.Episodes:
 
 
 def _half_trained_hopper(kept: Path) -> tolman.Episodes:
-    """PPO's policy when its training episodes first return 1,000, drawing its actions as it did then."""
+    """PPO's policy when its training episodes first return 1,000. It draws its actions."""
     out, options = kept / "hopper-ppo", {"eval_every": 0, "progress": False}
     if not out.exists():
         tolman.train("ppo", "Hopper-v5", out=out, callback=_stop_when_half_trained, **options)

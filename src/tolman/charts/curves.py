@@ -80,7 +80,7 @@ def _draw_logged(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
     """Without an environment, an evaluation is an estimate, to be held against the log's return."""
     if logged := [x for x in rows if "eval_logged_return" in x]:
         axes.lines[-1].set_label("the policy, as estimated")
-        style = _LINES["against"] | {"label": "the log, on the same episodes"}
+        style: dict[str, Any] = _LINES["against"] | {"label": "the log, on the same episodes"}
         axes.plot([0, logged[-1]["steps"]], [logged[-1]["eval_logged_return"]] * 2, **style)
 
 

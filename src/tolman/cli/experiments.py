@@ -136,5 +136,5 @@ def tune(
     from tolman.training.setup.presets import agent_name
 
     name = agent_name(found.agent)  # If auto chose it, the file holds the whole choice.
-    command = ["tolman", "train", name, env, "--config", str(found.config)]
+    command = ["tolman", "train", name, *filter(None, [env]), "--config", str(found.config)]
     show(f"Use it with: {shlex.join(command)}")

@@ -143,9 +143,10 @@ def _fit_leaf(
     columns: Mapping[str, Column], leaf: Box | Choice, part: Part, refuse: Refuse
 ) -> np.ndarray:
     if isinstance(leaf, Set):
-        if [np.shape(x)[1:] for x in columns.values()] != [leaf.shape]:
+        stored = [x for x in columns.values() if isinstance(x, np.ndarray)]
+        if [x.shape[1:] for x in stored] != [leaf.shape]:
             raise TolmanError(f"The {part} has a {leaf}. Record such episodes with tolman.record.")
-        return next(iter(columns.values()))
+        return stored[0]
     parts = [_as_rows(name, column, leaf) for name, column in columns.items()]
     widths = [x.shape[1] for x in parts]
     if sum(widths) != math.prod(leaf.shape):

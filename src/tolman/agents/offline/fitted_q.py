@@ -11,9 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from tolman.core.protocols import Key
+from tolman.kernels.optimiser import polyak
 from tolman.nets.critics import Critic
 from tolman.nets.forward_pass import Forward
 from tolman.nets.products import device_product
@@ -90,7 +90,7 @@ def gains(weights: Tree, policy: Policy, reading: Reading, log: Logged, key: Key
         grads = jax.grad(partial(loss, target, steps))(weights)
         rate = _LEARNING_RATE * (1 - number / count)
         weights, state = optimiser.step(weights, grads, state, rate)
-        return weights, optax.incremental_update(weights, target, _TAU), state
+        return weights, polyak(weights, target, _TAU), state
 
     fitted = jax.lax.fori_loop(0, count, update, (weights, weights, optimiser.init(weights)))[1]
     own, logged = (q(fitted, log.rows, x) for x in (reading.actions[log.rows], log.actions))

@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from pydantic import Field
 
 from tolman.agents.offline.base import Offline
@@ -15,6 +14,7 @@ from tolman.agents.offline.cloning import cloning_loss
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.settings import Fraction, NonNegative
+from tolman.kernels.optimiser import polyak
 from tolman.nets.critics import Critic
 from tolman.nets.forward_pass import Forward, forward
 from tolman.ops.draws import as_key, generator, key_bits
@@ -72,7 +72,7 @@ class IQL(Offline):
         grads, (errors, metrics) = jax.grad(self._loss, has_aux=True)(weights, state, window)
         rate = clock.value(self.learning_rate)
         weights, optimiser = self._optimiser.step(weights, grads, state.optimiser, rate)
-        target = optax.incremental_update(weights.critics, state.target, self.tau)  # Polyak.
+        target = polyak(weights.critics, state.target, self.tau)
         policy = state.policy.with_params(weights=weights.policy)
         return State(policy, weights.critics, weights.value, target, optimiser), errors, metrics
 

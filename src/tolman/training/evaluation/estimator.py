@@ -63,8 +63,9 @@ class Estimator:
         weights = in_32_bits(fitted_q.first_weights)(rng, policy)
         seen = episodes._stored.obs, episodes.masks, self._is_last
         found = self._estimate(weights, policy, seen, self._log, key_bits(rng))
-        gains, *compared = jax.tree.map(np.asarray, found)
-        logged, share = episodes.returns, uncovered_share(episodes.spaces, *compared, episodes.lengths)
+        gains, states, taken, own = jax.tree.map(np.asarray, found)
+        logged = episodes.returns
+        share = uncovered_share(episodes.spaces, states, taken, own, episodes.lengths)
         estimates = logged + np.add.reduceat(gains.astype(float), episodes._starts)
         tracked = {LOGGED: logged.tolist(), UNCOVERED: [share] * len(episodes)}
         return Evaluation(estimates.tolist(), episodes.lengths.tolist(), tracked)
