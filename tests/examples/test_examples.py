@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from examples import battery
+from examples import battery, pumping_station
 
 EXAMPLES = Path(battery.__file__).parent
 
@@ -23,6 +23,12 @@ def test_the_battery_policy_beats_the_rule_and_serves_concurrent_clients(tmp_pat
     profits = battery.main(steps=40_000)
     assert profits["policy"] > profits["rule"] > 0
     assert profits["served"] == pytest.approx(profits["policy"], rel=0.15)
+
+
+@pytest.mark.slow
+def test_a_policy_from_the_stations_log_beats_its_rule(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert pumping_station.main().difference.low > 0
 
 
 @pytest.mark.slow
