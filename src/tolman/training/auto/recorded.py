@@ -16,7 +16,8 @@ from tolman.data.rollouts import STEPS, Rollouts
 from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import leaves, tree_map
-from tolman.training.auto.choice import MANY_STEPS, MOST_UPDATES, AutoRecord, _memory, choose
+from tolman.training.auto import choice
+from tolman.training.auto.choice import AutoRecord, _memory
 from tolman.training.auto.trial import Trial
 from tolman.training.setup import presets
 
@@ -55,12 +56,15 @@ def choose_beside(
     source: EnvSource, steps: int, episodes: Episodes, overrides: Mapping[str, Any]
 ) -> tuple[Agent | Learner, AutoRecord]:
     """For an environment and data: always an agent with a replay, which has more to learn from."""
-    agent, record = choose(source, min(steps, MANY_STEPS - 1), overrides)
-    ratio = max(0.01, round(min(_UPDATES_PER_STEP, MOST_UPDATES / steps), 2))
+    ppo_from = choice.MANY_STEPS_FOR_PICKS if source.spaces.picks else choice.MANY_STEPS
+    agent, record = choice.choose(source, min(steps, ppo_from - 1), overrides)
+    most = choice.MOST_UPDATES_WITH_SETS if source.spaces.sets else choice.MOST_UPDATES
+    ratio = max(0.01, round(min(_UPDATES_PER_STEP, most / steps), 2))
     own = {"updates_per_step": ratio, "warmup_steps": 0}
     agent = changed(agent, **{name: x for name, x in own.items() if name not in overrides})
-    reason = f"Its replay begins with the {episodes.steps:,} recorded steps."
-    return agent, record.replace(reasons=(*record.reasons, reason))
+    name = presets.agent_name(agent).upper()
+    first = f"auto chose {name}, whose replay begins with the {episodes.steps:,} recorded steps."
+    return agent, record.replace(reasons=(first, *record.reasons[1:]))
 
 
 def _algorithm(episodes: Episodes) -> tuple[str, str]:
