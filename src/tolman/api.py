@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tolman.core.protocols import Agent, Learner
+from tolman.data.types import DataLike
 from tolman.envs.source import EnvSource
 from tolman.experiment.compare.comparison import Comparison, compare_runs
 from tolman.experiment.compare.rivals import Rival
@@ -22,9 +23,6 @@ from tolman.training.setup.scenarios import ScenariosLike
 from tolman.training.setup.tracking import Tracked
 from tolman.training.storage.folder import Folder
 from tolman.training.types import AgentLike, EnvLike, PathLike, WrapperLike
-
-if TYPE_CHECKING:
-    from tolman.data.reading import DataLike
 
 _EVAL_EPISODES = Default(10)
 
@@ -45,7 +43,7 @@ def train(
     drop_failed_episodes: bool = False,
     devices: int = 1,
     start_from: PlayerLike | None = None,
-    data: "DataLike | None" = None,
+    data: DataLike | None = None,
     data_args: Mapping[str, Any] | None = None,
     against: PlayerLike | None = None,
     scenarios: ScenariosLike | None = None,

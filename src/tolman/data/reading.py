@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from gymnasium import Space
 
@@ -10,15 +10,9 @@ from tolman.data.episodes import Episodes
 from tolman.data.layout import Layout
 from tolman.data.minari_format import dataset_folder, open_dataset, read_dataset
 from tolman.data.table import read_table
+from tolman.data.types import DataLike
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import expanded
-from tolman.tables.opening import Tables
-
-if TYPE_CHECKING:
-    from minari import MinariDataset
-
-DataLike: TypeAlias = "Episodes | Tables | MinariDataset"
-"""Episodes, a table, or a Minari dataset or its folder."""
 
 
 def read_episodes(
