@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field, model_validator
 
+from tolman.agents.anchoring import actor_penalty
 from tolman.agents.off_policy.settings import OffPolicy
 from tolman.core.protocols import UNMEASURED, Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.schedules import Rate
 from tolman.core.settings import Count, Few, Fraction
 from tolman.nets.critics import Critic, TwoHotCritic
+from tolman.nets.forward_pass import Forward
 from tolman.ops.draws import as_key, generator, key_bits
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
@@ -78,6 +80,9 @@ class CriticReport(NamedTuple):
     """The features of the rows of any sets, for an actor that picks from them."""
 
 
+ActorLoss = Callable[[Networks], tuple[Array, Metrics]]
+
+
 class ActorCritic(OffPolicy):
     actor_learning_rate: Rate | None = None
     """The actor's own step size; by default `learning_rate`."""
@@ -116,9 +121,7 @@ class ActorCritic(OffPolicy):
         model, updates = model.with_critics(weights), state.updates + 1
         return state._replace(model=model, critic_optimiser=optimiser, updates=updates), report
 
-    def step_actor(
-        self, state: State, loss: Callable[[Networks], tuple[Array, Metrics]], clock: Clock
-    ) -> tuple[State, Metrics]:
+    def step_actor(self, state: State, loss: ActorLoss, clock: Clock) -> tuple[State, Metrics]:
         """One gradient step of the actor."""
         model, own_rate = state.model, self.actor_learning_rate
         weights = model.actor_weights
@@ -136,6 +139,21 @@ class ActorCritic(OffPolicy):
         step = jax.jit(step)  # So that finding the metrics' names does not trace it a second time.
         skipped = dict.fromkeys(step.eval_shape(state)[1], jnp.float32(UNMEASURED))
         return jax.lax.cond(updates % self.actor_period == 0, step, lambda x: (x, skipped), state)
+
+    def _anchored(
+        self, loss: ActorLoss, window: Window, report: CriticReport, clock: Clock
+    ) -> ActorLoss:
+        """The actor's `loss`, with what it costs to leave any rule that the run started from."""
+        if (anchor := clock.anchor) is None:
+            return loss
+
+        def total(model: Networks) -> tuple[Array, Metrics]:
+            own, metrics = loss(model)
+            outputs = Forward(model.policy, report.features, window.mask, rows=report.rows).outputs
+            penalty = actor_penalty(anchor, window, outputs, window.mean(report.errors))
+            return own + window.loss(penalty), metrics
+
+        return total
 
     def report(
         self, window: Window, features: Array, predictions: Array, targets: Array, loss: Array

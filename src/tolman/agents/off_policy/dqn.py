@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import model_validator
 
+from tolman.agents.anchoring import value_penalty
 from tolman.agents.off_policy.settings import MIN_SPREAD, Exploration, NStep, OffPolicy
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import END, START, Clock, Window
@@ -94,7 +95,11 @@ class DQN(OffPolicy):
             values = action_value(spaces, now, window.sample)
             errors = window.reward + window.discount * action_value(spaces, later, best) - values
             total = window.loss(regression_loss(errors, self.huber_delta))
-            return total, (errors, {"value_loss": total, "value": window.in_units(values)})
+            metrics = {"value_loss": total, "value": window.in_units(values)}
+            if (anchor := clock.anchor) is not None:
+                noise = jax.lax.stop_gradient(window.mean(abs(errors)))
+                total += window.loss(value_penalty(anchor, window, now, noise))
+            return total, (errors, metrics)
 
         grads, (errors, metrics) = jax.grad(loss, has_aux=True)(weights)
         rate = clock.value(self.learning_rate)

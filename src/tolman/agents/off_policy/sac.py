@@ -77,7 +77,8 @@ class SAC(ActorCritic):
 
         def improve(state: State) -> tuple[State, Metrics]:
             actor_loss = partial(self._actor_loss, report, window, temperature, rng)
-            networks, metrics = self.step_actor(state.networks, actor_loss, clock)
+            anchored = self._anchored(actor_loss, window, report, clock)
+            networks, metrics = self.step_actor(state.networks, anchored, clock)
             return self._update_temperature(
                 state._replace(networks=networks), metrics, clock
             ), metrics

@@ -54,7 +54,8 @@ class TD3(ActorCritic):
 
         def improve(state: State) -> tuple[State, Metrics]:
             actor_loss = partial(self._actor_loss, report.features, window)
-            state, metrics = self.step_actor(state, actor_loss, clock)
+            anchored = self._anchored(actor_loss, window, report, clock)
+            state, metrics = self.step_actor(state, anchored, clock)
             return state._replace(target=polyak(state.model, state.target, self.tau)), metrics
 
         state, _ = self.when_actor_is_due(improve, state, state.updates)
