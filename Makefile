@@ -15,6 +15,9 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow test-lowest test-sanitised wheels lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
 	bench-logs bench-sets bench-untuned docs
 
+.PHONY: demo test test-slow test-lowest lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
+	bench-untuned bench-from-rule docs
+
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
 
@@ -76,6 +79,10 @@ bench-sets: .venv/dev-installed
 bench-logs: .venv/dev-installed
 	for part in alone beside scale; do $(BIN)/python -m benchmarks.logs $$part || exit; done
 	$(BIN)/python -m benchmarks.report
+
+# CASES="cold-store" runs only that. Delete a saved result to have it run again.
+bench-from-rule: .venv/dev-installed
+	$(BIN)/python -m benchmarks.from_rule $(CASES)
 
 bench-ant: .venv/dev-installed
 	$(BIN)/python -m benchmarks.ant

@@ -16,6 +16,9 @@ nav:
       - algorithms.md
       - training.md
       - logs.md
+
+      - judging.md
+      - from-a-rule.md
       - troubleshooting.md
       - resuming.md
       - from-stable-baselines3.md
