@@ -20,6 +20,7 @@ nav:
       - judging.md
       - from-a-rule.md
       - troubleshooting.md
+      - speed.md
       - resuming.md
       - from-stable-baselines3.md
   - Methods:
