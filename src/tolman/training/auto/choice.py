@@ -30,6 +30,9 @@ MOST_UPDATES_WITH_SETS = 30_000
 MANY_STEPS_FOR_PICKS = 20_000
 """By 30,000 steps of scheduling, PPO was ahead of a DQN that was given as much time."""
 _TRIAL_STEPS = 1000
+_LONG_EPISODE = 400
+_SLOW = 4
+"""A state is slow if it takes this many steps to change."""
 
 
 class AutoRecord(Settings):
@@ -108,9 +111,10 @@ def _exploration(name: str, trial: Trial) -> _Part:
         if name == "dqn"
         else {"extra_entropy": Schedule(1.4, 0, 0.6)}
     )
-    if trial.typical_length < 150 or not (trial.is_sparse or trial.is_slow):
+    if trial.typical_length < 150 or not (trial.is_sparse or trial.settling_steps > _SLOW):
         return _Part(wide)
-    hold = int(min(64, trial.typical_length / 4))
+    useful = 64 if trial.is_sparse else 3 * trial.settling_steps
+    hold = int(min(64, useful, trial.typical_length / 4))
     return _Part({**wide, "hold_steps": hold}, f"It holds its exploration for up to {hold} steps.")
 
 
@@ -121,18 +125,24 @@ def _horizon(name: str, source: EnvSource, trial: Trial) -> _Part:
     That pays only in long episodes, and most where a slow state makes each step count for little.
     """
     length = trial.fixed_length or source.time_limit
-    if length is None or trial.terminated.any():
-        gamma, reason = 0.99, "which looks about 100 steps ahead"
-    elif length > 200 and not trial.is_slow:
-        gamma, reason = 0.99, "because the state changes quickly"
-    else:
-        gamma = round(min(0.998, max(0.95, 1 - 2 / length)), 3)
+    if length is None and trial.typical_length == trial.steps >= _LONG_EPISODE:
+        length = trial.steps  # No episode ended, so they last at least this long.
+    is_short = length is not None and length < _LONG_EPISODE
+    if length is None or trial.ends_early:
+        steps, reason = 100.0, "which looks about 100 steps ahead"
+    elif is_short:  # Returns that end by themselves need no discount to keep them small.
+        steps = max(length / 2, 100 if trial.terminated.any() else 20)
         reason = f"for episodes of {length:,} steps"
-    settings: dict[str, float] = {"gamma": gamma}
+    elif trial.settling_steps > _SLOW:
+        steps, reason = min(length, 1000), "because episodes are long and the state changes slowly"
+    else:
+        steps, reason = 100, "because the state changes quickly"
+    settings = {"gamma": round(1 - 1 / steps, 3)}
     if name != "ppo":
-        is_short = length is not None and length < 400
-        settings["n_step"] = 1 if is_short else max(3, round(0.02 / (1 - gamma)))
-    return _Part(settings, f"The discount is {gamma}, {reason}.")
+        settings["n_step"] = 1 if is_short else max(3, round(steps / 50))
+    if name == "sac" and steps >= _LONG_EPISODE:
+        settings["tau"] = 0.03
+    return _Part(settings, f"The discount is {settings['gamma']}, {reason}.")
 
 
 def _critic(source: EnvSource, trial: Trial) -> _Part:

@@ -13,7 +13,6 @@ from tolman.runtime.spaces import Spaces, read
 from tolman.runtime.trees import Tree, leaves, merge_steps, stack
 from tolman.training.auto.hidden_state import Episode
 
-_SLOW_STEPS = 4
 _WIDEST = 96
 """A trial is too short to find hidden state among more numbers than this."""
 
@@ -44,22 +43,27 @@ class Trial(NamedTuple):
         return lengths[0] if len(lengths) > 1 and len(set(lengths)) == 1 else None
 
     @property
+    def ends_early(self) -> bool:
+        """Whether an episode ended for a reason other than the clock."""
+        return bool(self.terminated.any() and (self.truncated.any() or not self.fixed_length))
+
+    @property
     def typical_length(self) -> float:
         """The steps for each episode that ended, or all the steps if none did."""
         return self.steps / max(1, int((self.terminated | self.truncated).sum()))
 
     @property
-    def is_slow(self) -> bool:
-        """Whether most of the observation takes several steps to change.
+    def settling_steps(self) -> float:
+        """How many steps the median number of the observation takes to change, or 0 if unknown.
 
-        One step's correlation is ρ = 1 − E(change²) / 2 Var, and a change takes 1 / (1 − ρ) steps.
+        That is 1 / (1 − ρ), where ρ = 1 − E(change²) / 2 Var is its correlation over one step.
         """
         if not (episodes := self.episodes()):
-            return False
+            return 0
         obs, _, next_obs = (np.vstack(x) for x in list(zip(*episodes, strict=True))[:3])
         varies = np.ptp(obs, axis=0) > 0
         rates = np.square(next_obs - obs).mean(axis=0)[varies] / (2 * obs.var(axis=0)[varies])
-        return bool(varies.any() and np.median(rates) < 1 / _SLOW_STEPS)
+        return 1 / max(float(np.median(rates)), 1 / self.steps) if varies.any() else 0
 
     @property
     def is_sparse(self) -> bool:
