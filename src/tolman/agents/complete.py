@@ -47,6 +47,9 @@ class CompleteAgent:
     """Put a rollout in the replay, if there is one, and make no update."""
     replay: ReplayAgent | None = None
     """What keeps a learner's replay. Recorded episodes go in through it."""
+    early_stage: Stage | None = None
+    """A part that needs no rollout, so it can run while one is collected. It only reads the state,
+    and gives a new one with `None` for whatever it has not changed."""
 
 
 def complete(agent: Agent | Learner) -> CompleteAgent:
@@ -56,6 +59,7 @@ def complete(agent: Agent | Learner) -> CompleteAgent:
         whole, init=in_32_bits(whole.init), policy=in_32_bits(whole.policy),
         learn=in_32_bits(whole.learn), stages=tuple(map(in_32_bits, whole.stages)),
         deferred_stage=whole.deferred_stage and in_32_bits(whole.deferred_stage),
+        early_stage=whole.early_stage and in_32_bits(whole.early_stage),
         deployed=in_32_bits(whole.deployed), remember=whole.remember and in_32_bits(whole.remember),
     )  # fmt: skip
 
@@ -103,10 +107,21 @@ def _with_replay(
     def estimates(state: Tree) -> Tree:
         return own_estimates(state.learner), state.replay.returns.moments
 
-    settings, stages = agent.settings, (partial(_as_stage, agent.learn),)
+    def learn_ahead(state: Tree, _: None, key: Key, clock: Clock) -> tuple[Tree, None, Metrics]:
+        state, metrics = agent.learn_ahead(state, key, clock)
+        return state._replace(replay=None), None, metrics
+
+    def catch_up(state: Tree, rollout: Rollout, _: Key, clock: Clock) -> tuple[Tree, None, Metrics]:
+        return agent.catch_up(state, rollout, clock), None, {}
+
+    settings = agent.settings
+    stage, early = (
+        (catch_up, learn_ahead) if settings.overlap else (partial(_as_stage, agent.learn), None)
+    )
     return CompleteAgent(
-        settings.num_envs, settings.rollout_steps, agent.init, agent.policy, agent.learn, stages,
+        settings.num_envs, settings.rollout_steps, agent.init, agent.policy, agent.learn, (stage,),
         None, deployed, estimates, settings.hindsight is not None, torso, agent.remember, agent,
+        early,
     )  # fmt: skip
 
 

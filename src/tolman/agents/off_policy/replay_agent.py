@@ -90,6 +90,17 @@ class ReplayAgent:
         state = self.remember(state, rollout)._replace(pending_updates=pending)
         return self.make_updates(state, count, key, clock)
 
+    def learn_ahead(self, state: State, key: Key, clock: Clock) -> tuple[State, Metrics]:
+        """The updates that a whole rollout would earn, for making while it is collected."""
+        count, pending = _whole_updates(state.pending_updates + self._earned(self._size, clock))
+        return self.make_updates(state._replace(pending_updates=pending), count, key, clock)
+
+    def catch_up(self, state: State, rollout: Rollout, clock: Clock) -> State:
+        """Store that rollout. If some of its steps were not valid, later updates are fewer."""
+        unearned = self._earned(self._size, clock) - self._earned(rollout.valid.sum(), clock)
+        state = state._replace(pending_updates=state.pending_updates - unearned)
+        return self.remember(state, rollout)
+
     def remember(self, state: State, rollout: Rollout) -> State:
         network = self._network(state)
         return self._store(state, _stored_spaces(network), _joined(network, rollout))
@@ -115,6 +126,13 @@ class ReplayAgent:
 
         end, metrics = repeat(update, _Carry(state.learner, state.priorities, changes), count, key)
         return state._replace(learner=end.learner, priorities=end.current_priorities()), metrics
+
+    @property
+    def _size(self) -> int:
+        return self.settings.num_envs * self.settings.rollout_steps
+
+    def _earned(self, steps: Array, clock: Clock) -> Array:
+        return _earned(self.settings.updates_per_step, self.settings.warmup_steps, steps, clock)
 
     def _network(self, state: State) -> Network:
         return network_of(self.learner.policy(state.learner, START))
@@ -191,10 +209,16 @@ def updates_due(
     pending: Array, per_step: float, warmup_steps: int, rollout: Rollout, clock: Clock
 ) -> tuple[Array, Array]:
     """The whole updates that a rollout earns, and the fraction of one to carry to the next."""
-    taken = rollout.valid.sum()
-    pending += per_step * jnp.clip(clock.steps + taken - warmup_steps, 0, taken)
-    count = jnp.floor(pending + 1e-3)  # Ten tenths may add up to just under 1.
-    return count.astype(jnp.int32), pending - count
+    return _whole_updates(pending + _earned(per_step, warmup_steps, rollout.valid.sum(), clock))
+
+
+def _earned(per_step: float, warmup_steps: int, steps: Array, clock: Clock) -> Array:
+    return per_step * jnp.clip(clock.steps + steps - warmup_steps, 0, steps)
+
+
+def _whole_updates(earned: Array) -> tuple[Array, Array]:
+    count = jnp.maximum(jnp.floor(earned + 1e-3), 0)  # Ten tenths may add up to just under 1.
+    return count.astype(jnp.int32), earned - count
 
 
 def repeat(

@@ -65,6 +65,8 @@ class ReplaySchedule(Settings):
 class ReplaySettings(ReplaySchedule):
     """The settings of the replay. A `Learner` of your own can inherit them."""
 
+    overlap: bool = True
+    """Update while the next rollout is being collected, from the steps before it. It saves time."""
     n_step: NStep = 1
     """The rewards that are summed before a target bootstraps."""
     priority_exponent: Fraction = 0.0

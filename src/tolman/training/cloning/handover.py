@@ -76,6 +76,7 @@ def handing_over(agent: CompleteAgent) -> CompleteAgent:
         agent, init=init, learn=learn, stages=(*earlier, averaging), deployed=deployed,
         policy=lambda state, clock: agent.policy(state.anchored, clock),
         deferred_stage=agent.deferred_stage and partial(_anchored, agent.deferred_stage),
+        early_stage=agent.early_stage and partial(_anchored, agent.early_stage),
         estimates=lambda state: agent.estimates(state.anchored),
     )  # fmt: skip
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from tolman.agents.complete import CompleteAgent, Stage
@@ -43,21 +44,34 @@ class HostLoop:
         self.state = on_device(init(pool.spaces))
         self._stages = [_compile(stage) for stage in agent.stages]
         self._deferred = agent.deferred_stage and _compile(agent.deferred_stage)
+        self._early = agent.early_stage and _compile(agent.early_stage, donate=())
         self._pending: tuple[Any, ...] | None = None
 
     def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
         policy = on_host(self._agent.policy(self.state, clock), int(clock.steps))
         self.finish_learning()  # This returns at once. XLA uses another core during collection.
+        early, inputs = self._early, (None, key_bits(rng) if self._early else None, clock)
+        # So does this. If collection fails, its result is dropped and the state is as it was.
+        learned = early(self.state, *inputs) if early and clock.iteration else None
         rollout = self._collect(policy, clock, rng)
         data = without_failed_steps(rollout, self._observations.obs)
         if self._check_rewards is not None:
             self._check_rewards(data.obs, data.outcome, data.valid)
-        bits, reports = key_bits(rng), []
+        bits, reports = key_bits(rng), [self._take(*learned)] if learned else []
         for stage in self._stages:
             self.state, data, report = stage(self.state, data, bits, clock)
             reports.append(report)
+        if early and not learned:  # Before the first rollout there was nothing to learn from.
+            reports.append(self._take(*early(self.state, *inputs)))
         self._pending = None if data is None else (data, bits, clock)
         return steps_of(rollout), reports
+
+    def _take(self, changes: Tree, _: None, report: MetricArray) -> MetricArray:
+        self.state = jax.tree.map(
+            lambda new, old: old if new is None else new, changes, self.state,
+            is_leaf=lambda x: x is None,
+        )  # fmt: skip
+        return report
 
     def finish_learning(self) -> None:
         if self._deferred and self._pending:
@@ -121,9 +135,9 @@ def collect(
     return rollout, observations, memory
 
 
-def _compile(stage: Stage) -> Callable[..., Any]:
+def _compile(stage: Stage, donate: tuple[int, ...] = (0,)) -> Callable[..., Any]:
     def run(state: Tree, data: Tree, bits: Array, clock: Clock) -> tuple[Tree, Tree, MetricArray]:
         state, data, metrics = stage(state, data, as_key(bits), clock)
         return state, data, MetricArray.of(metrics)
 
-    return jit(run, donate=(0,))
+    return jit(run, donate=donate)

@@ -28,7 +28,7 @@ SIZE_LIMIT = 2**20
 DEPTH_LIMIT = 32
 _LARGEST_ARGUMENT = 4000  # Past this many characters it is data, not a setting.
 _LARGEST_SCENARIOS = SIZE_LIMIT // 4
-_FORMER_BEHAVIOUR = {"join_inputs": False}
+_FORMER_BEHAVIOUR = {"join_inputs": False, "overlap": False}
 """The settings whose default is not what a run did that was stored before they existed."""
 _PLAYERS = ("start_from", "against")
 _ARGUMENTS = ("env_args", "eval_env_args", "data_args")
