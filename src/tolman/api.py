@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
+from tolman.core.limits import LimitsLike
 from tolman.core.protocols import Agent, Learner
 from tolman.data.types import DataLike
 from tolman.envs.source import EnvSource
@@ -53,6 +54,7 @@ def train(
     eval_episodes: int = _EVAL_EPISODES,
     eval_budget: float | None = None,
     eval_max_steps: int | None = None,
+    limits: LimitsLike | None = None,
     track: Tracked | None = None,
     best_by: str = "return",
     target_return: float | None = None,
@@ -237,6 +239,7 @@ def evaluate(
     ignore_keys: Sequence[str] = (),
     against: PlayerLike | None = None,
     scenarios: ScenariosLike | None = None,
+    limits: LimitsLike | None = None,
     track: Tracked | None = None,
     trace: bool = False,
     max_steps: int | None = None,
@@ -252,14 +255,15 @@ def evaluate(
 
     `against` is another player for the same episodes; the result then has a `difference`. Either
     player may also be a `module:name`, a policy file or a run. `scenarios` are the `options` of
-    each episode's `reset`, as a list or a table. `trace` keeps every step.
+    each episode's `reset`, as a list or a table. `trace` keeps every step. The result shows
+    the mean sum of each key of `limits` against its limit.
 
     On a maze, `paths` names a PNG file to draw the first episodes in. `video` names an MP4 or GIF
     file for all of them.
     """
     options = EvaluationOptions.of(
         episodes, seed=seed, against=against, scenarios=scenarios, track=track or {}, trace=trace,
-        max_steps=max_steps, paths=paths, video=video,
+        limits=limits or {}, max_steps=max_steps, paths=paths, video=video,
     )  # fmt: skip
     source = EnvSource(env, env_args, wrappers, options.render_mode(render), None, ignore_keys)
     return play(actor, source, options)

@@ -21,15 +21,15 @@ def save_seed(results: Path, case: str, seed: int, mean_return: float) -> None:
     store.save(result, store.seed_path(results, case, seed))
 
 
-def test_a_labelled_result_gets_its_own_row_and_targets(tmp_path: Path) -> None:
+def test_a_labelled_result_gets_its_own_row(tmp_path: Path) -> None:
     sides = {"ours": side(20, 90), "peers": {"Stable-Baselines3": side(10, 100)}}
     for label in (None, "newest-jax"):
         result = {"case": "pong", "label": label, **MACHINE, **sides}
         store.save(result, store.speed_path(tmp_path, "pong", label))
     plain, labelled = report.speed(tmp_path).splitlines()[2:4]
     assert "| 20.0 / 10.0 | 0.50× |" in plain
-    assert plain.endswith("| steady steps/s ≥ 0.8×: met (0.90×) |")
-    assert "≥ 1×: **missed** (0.90×)" in labelled
+    assert plain.endswith("| steady steps/s ≥ 1.3×: **missed** (0.90×) |")
+    assert labelled.startswith("| pong (newest-jax) |")
 
 
 def test_a_learning_row_shows_every_seed_and_judges_their_mean(tmp_path: Path) -> None:

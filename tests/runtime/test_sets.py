@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector.utils import batch_space, iterate
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -72,13 +73,19 @@ def test_a_stored_set_comes_back_as_gymnasium_gave_it(row, stack, count):
 
 
 @pytest.mark.parametrize("stack", [False, True])
-@pytest.mark.parametrize("row", ROWS, ids=str)
-def test_a_batch_of_sets_of_different_sizes_acts_as_each_does_alone(row, stack):
-    space = gym.Sequence(row, stack=stack)
+@pytest.mark.parametrize("row_space", ROWS, ids=str)
+def test_a_batch_of_sets_of_different_sizes_acts_as_each_does_alone(row_space, stack):
+    space = gym.Sequence(row_space, stack=stack)
     actor = Actor(random_policy(space, Pick(most=8)))
     for counts in ([0, 0], [3, 3], [2, 0, 11]):
-        batch = tuple(drawn(shop(row, stack), n, seed)["jobs"] for seed, n in enumerate(counts))
-        assert actor.act(batch).tolist() == [actor.act(jobs) for jobs in batch]
+        batch = tuple(
+            drawn(shop(row_space, stack), n, seed)["jobs"] for seed, n in enumerate(counts)
+        )
+        for jobs, row in zip(batch, actor.act(batch), strict=True):
+            # Equal rows tie, and rounding then chooses among them.
+            alone = actor.act(jobs)
+            rows = list(iterate(batch_space(row_space), jobs)) if stack else jobs
+            assert row == alone or data_equivalence(rows[row], rows[alone])
 
 
 @pytest.mark.parametrize("jobs", [[], (), np.array([]), np.zeros((0, 3))], ids=repr)

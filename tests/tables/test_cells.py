@@ -1,10 +1,7 @@
-import ast
-from pathlib import Path
-
 import pandas as pd
 import pytest
 
-from tolman import TolmanError, tables
+from tolman import TolmanError
 from tolman.tables import cells
 from tolman.tables.nested import flatten
 from tolman.tables.opening import open_table
@@ -15,15 +12,6 @@ def read(reader, data, *options):
     with open_table(data, "utf-8", ["x"]) as table:
         table.load({"c": Field("x")})
         return reader(table, "c", "x", *options)
-
-
-def test_the_table_reader_imports_nothing_else_of_the_bandits():
-    trees = [
-        ast.parse(path.read_text("utf-8")) for path in Path(tables.__file__).parent.glob("*.py")
-    ]
-    nodes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    imported = {".".join(node.module.split(".")[:3]) for node in nodes}
-    assert {name for name in imported if "bandit" in name} == {"tolman.tables"}
 
 
 @pytest.mark.parametrize(

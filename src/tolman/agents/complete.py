@@ -1,17 +1,20 @@
 """Any agent or learner in one complete form, so that no other code asks what an agent can do."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from tolman.agents.lagrangian import Lagrangian
 from tolman.agents.off_policy.replay_agent import ReplayAgent
 from tolman.agents.off_policy.settings import ReplaySettings
 from tolman.agents.on_policy.base import OnPolicy
+from tolman.core.limits import Limit
 from tolman.core.protocols import Agent, Key, Learner, Metrics
 from tolman.core.records import END, Clock, Rollout
+from tolman.core.schedules import Schedule
 from tolman.core.settings import field_names
 from tolman.core.synonyms import SYNONYMS
 from tolman.nets.torsos import Torso
@@ -24,6 +27,9 @@ from tolman.runtime.trees import Tree
 Learn = Callable[[Tree, Rollout, Key, Clock], tuple[Tree, Metrics]]
 Stage = Callable[[Tree, Tree, Key, Clock], tuple[Tree, Tree, Metrics]]
 """From (state, data, key, clock) to (state, data, metrics). The first one's data is the rollout."""
+
+_PROBES_WITH_REPLAY = Schedule(0.2, 0.8)
+"""A replay learns from these episodes too, so there can be many."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +56,15 @@ class CompleteAgent:
     early_stage: Stage | None = None
     """A part that needs no rollout, so it can run while one is collected. It only reads the state,
     and gives a new one with `None` for whatever it has not changed."""
+    gamma: float = 0.99
 
 
-def complete(agent: Agent | Learner) -> CompleteAgent:
-    """The complete form of `agent`, which computes in 32 bits whatever JAX's own setting is."""
-    whole = _with_optional_parts(agent)
+def complete(agent: Agent | Learner, limits: Mapping[str, Limit] | None = None) -> CompleteAgent:
+    """The complete form of `agent`, which computes in 32 bits whatever JAX's own setting is.
+
+    A learner's replay keeps the `limits`. Any other agent must be wrapped for them.
+    """
+    whole = _with_optional_parts(agent, limits or {})
     return replace(
         whole, init=in_32_bits(whole.init), policy=in_32_bits(whole.policy),
         learn=in_32_bits(whole.learn), stages=tuple(map(in_32_bits, whole.stages)),
@@ -64,7 +74,7 @@ def complete(agent: Agent | Learner) -> CompleteAgent:
     )  # fmt: skip
 
 
-def _with_optional_parts(agent: Agent | Learner) -> CompleteAgent:
+def _with_optional_parts(agent: Agent | Learner, limits: Mapping[str, Limit]) -> CompleteAgent:
     """This is the only place that looks for an agent's optional methods and attributes."""
     if isinstance(agent, type) or not isinstance(agent, (Agent, Learner)):
         raise TolmanError(
@@ -76,12 +86,12 @@ def _with_optional_parts(agent: Agent | Learner) -> CompleteAgent:
     needs_goals = getattr(agent, "hindsight", None) is not None
     torso = getattr(agent, "torso", None)
     if isinstance(agent, Learner):
-        return _with_replay(agent, deployed, estimates, torso)
+        return _with_replay(agent, deployed, estimates, torso, limits)
     stages, deferred = _stages(agent)
     return CompleteAgent(
         agent.num_envs, agent.rollout_steps, agent.init, agent.policy, agent.learn, stages,
         deferred, (lambda state, _: deployed(state)) if deployed else agent.policy, estimates,
-        needs_goals, torso,
+        needs_goals, torso, gamma=getattr(agent, "gamma", CompleteAgent.gamma),
     )  # fmt: skip
 
 
@@ -93,11 +103,13 @@ def _stages(agent: Agent) -> tuple[tuple[Stage, ...], Stage | None]:
 
 def _with_replay(
     learner: Learner, own_deployed: Callable[[Tree], Policy] | None,
-    own_estimates: Callable[[Tree], Tree], torso: Torso | str | None,
+    own_estimates: Callable[[Tree], Tree], torso: Torso | str | None, limits: Mapping[str, Limit],
 ) -> CompleteAgent:  # fmt: skip
     names = [name for name in ReplaySettings.model_fields if hasattr(learner, name)]
     _warn_of_unheard(learner, names)
-    agent = ReplayAgent(learner, ReplaySettings(**{x: getattr(learner, x) for x in names}))
+    settings = ReplaySettings(**{x: getattr(learner, x) for x in names})
+    lagrangian = Lagrangian(limits, settings.gamma, _PROBES_WITH_REPLAY) if limits else None
+    agent = ReplayAgent(learner, settings, lagrangian)
 
     def deployed(state: Tree, _: Clock) -> Policy:
         if own_deployed is not None:
@@ -112,16 +124,16 @@ def _with_replay(
         return state._replace(replay=None), None, metrics
 
     def catch_up(state: Tree, rollout: Rollout, _: Key, clock: Clock) -> tuple[Tree, None, Metrics]:
-        return agent.catch_up(state, rollout, clock), None, {}
+        state, metrics = agent.catch_up(state, rollout, clock)
+        return state, None, metrics
 
-    settings = agent.settings
     stage, early = (
         (catch_up, learn_ahead) if settings.overlap else (partial(_as_stage, agent.learn), None)
     )
     return CompleteAgent(
         settings.num_envs, settings.rollout_steps, agent.init, agent.policy, agent.learn, (stage,),
         None, deployed, estimates, settings.hindsight is not None, torso, agent.remember, agent,
-        early,
+        early, settings.gamma,
     )  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from tolman.charts.curves import AGAINST
+from tolman.charts.curves import AGAINST, LIMIT
 from tolman.charts.files import drawable
 
 Curves = Sequence[np.ndarray]
@@ -26,6 +26,7 @@ _AGAINST_LABEL = "against, on the evaluations' episodes"
 def band_chart(
     panels: Mapping[str, Sequence[Curves]], names: Sequence[str], x_label: str,
     against: Mapping[str, Sequence[Curves]] | None = None,
+    limits: Mapping[str, Sequence[float]] | None = None,
 ) -> Figure:  # fmt: skip
     """Each panel has the curves of each of `names`. `against` has those of a rule, by panel."""
     columns = min(len(panels), 3 if len(panels) != 4 else 2)
@@ -41,6 +42,8 @@ def band_chart(
             _draw_band(axes, curves, style)
         for curves in (against or {}).get(title, ()):
             _draw_band(axes, curves, _AGAINST, has_band=False)
+        for bound in (limits or {}).get(title, ()):
+            axes.axhline(bound, **LIMIT)
         parts = (textwrap.shorten(line, 60) for line in drawable(title).split("\n"))
         axes.set_title("\n".join(parts), parse_math=False, loc="left", fontsize=11)
         axes.set(xlim=(0, None), xlabel=x_label if number > len(panels) - columns else None)
@@ -51,6 +54,8 @@ def band_chart(
     labels = [name if len(name) <= 80 else f"…{name[-79:]}" for name in map(drawable, names)]
     if any(curves for groups in (against or {}).values() for curves in groups):
         lines, labels = [*lines, Line2D([], [], **_AGAINST)], [*labels, _AGAINST_LABEL]
+    if any((limits or {}).values()):
+        lines, labels = [*lines, Line2D([], [], **LIMIT)], [*labels, "limit"]
     key = "Lines are means over seeds, and bands run from the lowest to the highest."
     legend = figure.legend(lines, labels, loc="outside lower left", frameon=False, title=key)
     legend.set_alignment("left")

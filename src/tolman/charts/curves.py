@@ -14,11 +14,14 @@ from tolman.charts.files import drawable
 from tolman.runtime.io.files import replacing
 
 POLICY, AGAINST = "#c2491d", "#4a4f55"
+LIMIT: dict[str, Any] = {"color": "#2e7d4f", "linestyle": ":", "linewidth": 2}
 
 _LINES: dict[str, dict[str, Any]] = {
     "episode": {"label": "training episodes", "color": "#7aa6d6"},
     "eval": {"label": "evaluation", "color": POLICY, "marker": "o", "markersize": 4},
     "against": {"label": "against, on the same episodes", "color": AGAINST, "linestyle": "--"},
+    "least": {"label": "lower limit", **LIMIT},
+    "most": {"label": "upper limit", **LIMIT},
 }
 _MOST_FIGURES = 4
 _EARLY_SHARE = 0.1
@@ -40,13 +43,16 @@ def curve_chart(
     is_offline = any("recorded_steps" in row for row in rows)
     given = {name.partition("_")[2] for row in rows for name in row}
     titles = {k: f"{k}: {x}" for k, x in (meanings or {}).items() if k in given}
-    names = list(titles)[:_MOST_FIGURES]
+    limited = [x for x in titles if any(f"least_{x}" in y or f"most_{x}" in y for y in rows)]
+    names = list(dict.fromkeys([*limited, *titles]))[: max(_MOST_FIGURES, len(limited))]
     figure = Figure(figsize=(7, 4 + 2 * len(names)), dpi=110)
     ratios = [1] * len(names) + [1.6]
     *panels, axes = figure.subplots(len(ratios), 1, squeeze=False, height_ratios=ratios)[:, 0]
     for name, panel in zip(names, panels, strict=True):
         _draw_lines(panel, rows, name, titles[name])
         panel.sharex(axes)
+        if name in limited:
+            _show_limits(panel)
     axes.set(xlabel="updates" if is_offline else "environment steps", ylabel="return")
     _draw_lines(axes, rows, "return", title)
     _draw_logged(axes, rows)
@@ -74,6 +80,15 @@ def _draw_lines(axes: Axes, rows: Sequence[Mapping[str, Any]], name: str, title:
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+
+
+def _show_limits(axes: Axes) -> None:
+    """Early costs can be so high that the limit and the later ones would all look like 0."""
+    axes.legend(handles=[x for x in axes.lines if "limit" in str(x.get_label())], frameon=False)
+    steps, values = np.concatenate([np.asarray(line.get_xydata()) for line in axes.lines]).T
+    later = values[steps > steps.max() / 3]
+    if len(later) and 0 < _FLATTENING * (span := np.ptp(later)) < values.max() - later.max():
+        axes.set_ylim(values.min() - 0.1 * span, later.max() + span)
 
 
 def _draw_logged(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:

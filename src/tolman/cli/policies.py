@@ -45,6 +45,9 @@ def evaluate(
     scenarios: flags.Scenarios = None,
     against: flags.Against = None,
     track: Track = None,
+    limit: Annotated[
+        flags.Texts, pairs_option("--limit", "A limit, in place of the run's.", "KEY=MOST")
+    ] = None,
     seed: Seed = "0",
     max_steps: MaxSteps = None,
     best: Best = False,
@@ -67,8 +70,9 @@ def evaluate(
     """Play fresh episodes (by default 100) with a policy's best actions, or with a rule."""
     given = dict(locals())
     _require_files(trace, plot, bool(plot_key or plot_episode))
-    rival = {} if against is None else {"against": against}
-    result = _play(given, render=render, paths=paths, trace=bool(trace or plot), **rival)
+    extra: dict[str, object] = {} if against is None else {"against": against}
+    extra |= {"limits": parse_pairs("--limit", limit)} if limit else {}
+    result = _play(given, render=render, paths=paths, trace=bool(trace or plot), **extra)
     if as_json:
         show_json(reports.as_json(result))
     else:

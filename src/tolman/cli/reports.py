@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from tolman.cli.console import show, show_table
+from tolman.training.evaluation.limits import in_words
 
 if TYPE_CHECKING:
     from tolman.training.evaluation.result import Evaluation
@@ -25,6 +26,9 @@ def show_evaluation(result: "Evaluation") -> None:
     show_table(["", *player_names(result), "difference", "95% interval"], rows)
     for name in (x for x in result.meanings if x in result.means):
         show(f"{name} is the {result.meanings[name]}.")
+    for player, each in zip(player_names(result), (result, against), strict=True):
+        for name, limit in each.limits.items():
+            show(f"For the {player}: {in_words(name, each.means[name], limit)}.")
     show("")
     show(verdict(result))
 
@@ -37,6 +41,9 @@ def as_json(result: "Evaluation") -> dict[str, object]:
     table |= {"means": result.means, "meanings": result.meanings}
     if result.success_rate is not None:
         table["success_rate"] = result.success_rate
+    if result.limits:
+        limits = {name: limit._asdict() for name, limit in result.limits.items()}
+        table |= {"limits": limits, "keeps_limits": result.keeps_limits}
     if result.against is not None:
         differences = {name: asdict(x) for name, x in result.differences.items()}
         table |= {"against": as_json(result.against), "difference": differences["return"]}

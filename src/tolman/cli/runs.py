@@ -9,6 +9,7 @@ from tolman.cli import flags
 from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json
 from tolman.cli.flags import Text
 from tolman.cli.values import number_option, parse_value
+from tolman.training.evaluation.limits import from_metrics, in_words
 from tolman.training.setup.tracking import meanings
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def _report(trained: "Run | list[Run]", as_json: bool) -> None:
 def _totals(run: "Run") -> dict[str, Any]:
     row = _last_row(run)
     judged = {k: x for k, x in row.items() if k.startswith(("against_", "difference"))}
-    if "eval_logged_return" in row:
+    if "eval_logged_return" in row or from_metrics(row):
         judged |= {k: x for k, x in row.items() if k.startswith("eval_")}
     return {"run": str(run.path), "steps": row["steps"], "seconds": row["seconds"], **judged}
 
@@ -96,6 +97,8 @@ def _summary(run: "Run") -> str:
 
 def _figure(row: dict[str, Any], name: str, known: dict[str, str]) -> str:
     against = f" against {row[key]:.5g}" if (key := f"against_{name}") in row else ""
+    if (limit := from_metrics(row).get(name)) is not None:
+        return in_words(name, row[f"eval_{name}"], limit) + against
     meaning = f" ({known[name]})" if name in known else ""
     return f"{name} {row[f'eval_{name}']:.5g}{against}{meaning}"
 

@@ -61,7 +61,7 @@ def write_dataset(episodes: Episodes, folder: str | os.PathLike[str]) -> Path:
         with tempfile.TemporaryDirectory(
             prefix=".", suffix=".partial", dir=target.parent
         ) as scratch:
-            (whole := Path(scratch, "dataset")).mkdir()
+            (whole := Path(scratch, "dataset").absolute()).mkdir()
             storage = minari.dataset.minari_storage.MinariStorage.new(
                 whole / "data", *(_as_gymnasium(_renamed(x, _escaped)) for x in spaces),
                 jpeg_encoding=False,

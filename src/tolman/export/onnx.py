@@ -30,6 +30,7 @@ def write_onnx(policy: Policy, path: Path, origin: dict[str, Any]) -> None:
 
 def to_model(policy: Policy, origin: dict[str, Any]) -> Any:
     """The ONNX model of `policy`."""
+    import_extra("onnxruntime", "onnx")  # Tracing uses it too.
     try:
         model = _traced(policy, import_extra("ndonnx", "onnx"))
     except (AttributeError, TypeError, ValueError) as error:

@@ -99,10 +99,7 @@ def read_window(reader: Reader, starts: Array, shape: WindowShape, weights: Arra
 
     A sequence runs on through the end of an episode, whose last observation is then padding.
     """
-    positions = starts[:, None] + np.arange(shape.length or 1)
-    last, valid = reader.bounds(positions)[1], reader.is_step(positions, shape.frame_stack - 1)
-    ahead = positions[..., None] + np.arange(shape.n_step)
-    happened = valid[..., None] & (ahead < last[..., None])
+    positions, valid, ahead, happened = _steps_from(reader, starts, shape)
     reward, discount = n_step_returns(*reader.outcomes(ahead), happened, gamma=shape.gamma)
     successors = positions + happened.sum(axis=-1)
     steps = Window(
@@ -118,6 +115,22 @@ def read_window(reader: Reader, starts: Array, shape: WindowShape, weights: Arra
     )
     sequences = _sequences(reader, starts, successors, shape) if shape.length else None
     return merge_steps(steps)._replace(reward_size=1.0, sequences=sequences)
+
+
+def read_costs(reader: Reader, starts: Array, shape: WindowShape) -> Array:
+    """The `[M, K]` costs of the same window, summed as its rewards are."""
+    *_, ahead, happened = _steps_from(reader, starts, shape)
+    costs = reader.read(reader.ring.transitions.extras["costs"], ahead)
+    discounts = happened * shape.gamma ** np.arange(shape.n_step, dtype=np.float32)
+    return merge_steps((costs * discounts[..., None]).sum(axis=-2))
+
+
+def _steps_from(reader: Reader, starts: Array, shape: WindowShape) -> tuple[Array, ...]:
+    """The `[S, L]` positions and which are steps; the `[S, L, n]` ahead and which of those are."""
+    positions = starts[:, None] + np.arange(shape.length or 1)
+    last, valid = reader.bounds(positions)[1], reader.is_step(positions, shape.frame_stack - 1)
+    ahead = positions[..., None] + np.arange(shape.n_step)
+    return positions, valid, ahead, valid[..., None] & (ahead < last[..., None])
 
 
 def _masks(reader: Reader, positions: Array, valid: Array) -> Array | None:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, TextIO, cast
 
 from tolman.runtime.errors import warn
+from tolman.training.evaluation.limits import from_metrics
 from tolman.training.interrupts import last_line
 from tolman.training.run import Run
 from tolman.training.storage.metrics import Row
@@ -23,6 +24,7 @@ _SHOWN = {
     "eval_logged_return": "logged",
     "eval_success": "success",
 }
+_OF_A_LIMIT = ("episode", "eval", "least", "most")
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_LINES = 40  # For evaluations, of which many seeds have hundreds.
 
@@ -59,7 +61,8 @@ class GroupProgress:
             return
         with self._lock:
             self._rows[index] = result
-            series = {name: [x[name] for x in self._rows if name in x] for name in _SHOWN}
+            limited = [f"{x}_{y}" for y in from_metrics(result) for x in _OF_A_LIMIT]
+            series = {k: [x[k] for x in self._rows if k in x] for k in [*_SHOWN, *limited]}
             means = {name: fmean(values) for name, values in series.items() if values}
             steps = sum(row.get("steps", 0) for row in self._rows)
             self._show({"steps": steps, "seconds": time.monotonic() - self._started_at, **means})
@@ -67,7 +70,11 @@ class GroupProgress:
 
 def _returns(metrics: Mapping[str, Any]) -> str:
     shown = _SHOWN | {"eval_return": "estimate"} if "eval_logged_return" in metrics else _SHOWN
-    return "  ".join(f"{text} {metrics[key]:.4g}" for key, text in shown.items() if key in metrics)
+    parts = [f"{text} {metrics[key]:.4g}" for key, text in shown.items() if key in metrics]
+    for name, limit in from_metrics(metrics).items():
+        value = metrics.get(f"eval_{name}", metrics.get(f"episode_{name}"))
+        parts.append(f"{name} {value:.4g} ({limit})")
+    return "  ".join(parts)
 
 
 def _bar(done: int, total: int) -> Iterator[Show]:
@@ -78,7 +85,7 @@ def _bar(done: int, total: int) -> Iterator[Show]:
         progress.BarColumn(bar_width=None),
         progress.TextColumn("{task.completed:,}/{task.total:,} steps"),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
-        progress.TextColumn("{task.description}"),
+        progress.TextColumn("{task.description}", markup=False),
         console=Console(file=cast(TextIO, SafeStream(sys.stderr))),
         refresh_per_second=4,
         redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from tolman.core.limits import LimitsLike
 from tolman.core.references import resolve
 from tolman.data.episodes import Episodes
 from tolman.data.stored import load_episodes
@@ -83,15 +84,16 @@ class Run:
         wrappers: Sequence[WrapperLike] | None = None,
         against: PlayerLike | Literal[False] | None = None,
         scenarios: ScenariosLike | None = None, track: Tracked | None = None, trace: bool = False,
-        ignore_keys: Sequence[str] | None = None, max_steps: int | None = None,
-        render: bool = False, paths: PathLike | None = None, video: PathLike | None = None,
+        limits: LimitsLike | None = None, ignore_keys: Sequence[str] | None = None,
+        max_steps: int | None = None, render: bool = False,
+        paths: PathLike | None = None, video: PathLike | None = None,
     ) -> Evaluation:  # fmt: skip
         """Play fresh episodes on the validation environment, or on `env`. See `tolman.evaluate`.
 
         `env_args` are laid over the validation environment's; with another `env`, they stand
-        alone. `track` is laid over the run's. The run's `wrappers`, `ignore_keys` and `against`
-        apply unless you give others, and so do its `scenarios` unless you give `episodes` or `env`.
-        `against=False` plays the policy alone.
+        alone. `track` is laid over the run's. The run's `wrappers`, `ignore_keys`, `limits` and
+        `against` apply unless you give others, and so do its `scenarios` unless you give `episodes`
+        or `env`. `against=False` plays the policy alone.
         """
         options = self._options(for_training=False)
         options = options if env is None else _with_eval_env(options, env, env_args)
@@ -106,6 +108,7 @@ class Run:
             episodes, seed=seed, track=track or {}, scenarios=scenarios, trace=trace, paths=paths,
             video=video, max_steps=options.eval_max_steps if max_steps is None else max_steps,
             against=_own_rival(options.against) if against is None else against or None,
+            limits=options.limits if limits is None else limits,
         )  # fmt: skip
         how = how.replace(track=options.track | how.track)
         return play(self.actor(which), _eval_source(options, how.render_mode(render)), how)
@@ -141,6 +144,7 @@ class Run:
         how = EvaluationOptions(
             episodes=options.eval_episodes, seed=options.seed, stream=Stream.VALIDATION,
             track=options.track, scenarios=options.scenarios, max_steps=options.eval_max_steps,
+            limits=options.limits,
         )  # fmt: skip
         return play(player, _eval_source(options, None), how)
 

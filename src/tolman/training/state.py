@@ -14,11 +14,12 @@ from tolman.core.settings import NonNegative, Total
 from tolman.envs.adapters.failures import FAILED
 from tolman.envs.normalising import Statistics, with_statistics
 from tolman.envs.pools.pool import InexactRestore
-from tolman.runtime.errors import warn
+from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import reading
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree
 from tolman.training.evaluation.episodes import Episodes
+from tolman.training.evaluation.limits import as_metrics
 from tolman.training.loops.loop import Loop, diverged, on_host
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.setup.options import RunOptions
@@ -31,6 +32,7 @@ RECENT = 10
 """Episode statistics are means over the last this many iterations in which any episode ended."""
 
 _UNLOGGED_ROWS = 64
+_EPISODES_FOR_A_KEY, _STEPS_FOR_A_KEY = 3, 2000
 
 
 @dataclass
@@ -64,6 +66,10 @@ class Counters:
     dropped_episodes: Total = 0
     against_episodes: Total = 0
     """The most validation episodes that `against` has played."""
+    best_excess: NonNegative = 0.0
+    """How far the policy in `best.npz` is outside the limits."""
+    seen_costs: list[str] = field(default_factory=list)
+    """The keys of `limits` that some step's `info` has had."""
 
     @property
     def is_evaluated(self) -> bool:
@@ -128,12 +134,15 @@ class TrainState:
         counters, had_episodes = self.counters, self.counters.episodes
         steps, reports = self.loop.advance(*self.next_inputs())
         episodes, dropped = self._without_dropped(self._episodes.add(steps))
+        limits = self._options.named_limits
+        episodes |= {name: np.nan_to_num(episodes[name]) for name in limits}
         counters.add(int(steps.valid.sum()) - dropped, episodes)
+        self._require_costs(steps.tracked)
         metrics = {name: value for report in reports for name, value in report.unpack().items()}
         for name in (name for name, value in metrics.items() if not math.isfinite(value)):
             raise diverged(name, counters.steps)
         self._counted_version = self.loop.version
-        row = counters.metrics() | metrics
+        row = counters.metrics() | metrics | as_metrics(limits)
         if self._options.drop_failed_episodes:
             row["dropped_episodes"] = counters.dropped_episodes
         if counters.episodes and not had_episodes:
@@ -141,6 +150,19 @@ class TrainState:
             for key in dict.fromkeys(x.key for name, x in tracked if f"episode_{name}" not in row):
                 warn(f"track names {key!r}, but the first episodes' info never had that key.")
         return row
+
+    def _require_costs(self, tracked: dict[str, np.ndarray]) -> None:
+        """A misspelled key would look like a limit that is always kept."""
+        counters, keys = self.counters, self._options.limits
+        seen = [x for x in keys if x in counters.seen_costs or not np.isnan(tracked[x]).all()]
+        counters.seen_costs = seen
+        is_late = counters.episodes >= _EPISODES_FOR_A_KEY and counters.steps >= _STEPS_FOR_A_KEY
+        if len(seen) < len(keys) and (is_late or counters.steps >= self._options.steps):
+            raise TolmanError(
+                f"limits names {next(x for x in keys if x not in seen)!r}, but in "
+                f"{counters.steps:,} steps the environment's info never had that key. Check its "
+                "spelling. If the cost is rare, put it in every step's info, as 0 where it is none."
+            )
 
     def _without_dropped(self, ended: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
         """The statistics of the episodes that did not fail, and how many did."""

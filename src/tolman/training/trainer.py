@@ -22,6 +22,7 @@ from tolman.training.dropped_episodes import column_without_failed, means_withou
 from tolman.training.evaluation.estimator import Estimator, estimate_in_words
 from tolman.training.evaluation.evaluator import Evaluator
 from tolman.training.evaluation.judgement import judgement
+from tolman.training.evaluation.limits import excess, last_word
 from tolman.training.evaluation.result import Evaluation, is_no_worse
 from tolman.training.interrupts import interruptible
 from tolman.training.loops.memory import explaining_lack_of_memory, frozen_heap
@@ -119,7 +120,9 @@ class Trainer:
             counters.unlogged = []
         else:
             counters.keep_unlogged(row)
-        self.is_running = goes_on
+        self.is_running, limits = goes_on, options.named_limits
+        if limits and not goes_on and (warning := last_word(limits, self.folder.metrics.rows())):
+            warn(warning)
         return row
 
     def _has_passed(self, interval: int | None) -> bool:
@@ -145,10 +148,13 @@ class Trainer:
                 self.verdict = estimate_in_words(result)
             self._keep_if_best(result, means)
             counters.evaluated_steps = counters.steps
-            if self.spec.auto is not None and counters.steps >= options.steps and "return" in means:
+            # Trivial rules may earn more than a policy that has limits to keep.
+            is_diagnosed = self.spec.auto is not None and not options.limits
+            if is_diagnosed and counters.steps >= options.steps and "return" in means:
                 self._diagnose(result)
-        target = options.target_return
-        return target is not None and counters.evaluation.get("eval_return", -math.inf) >= target
+        target, latest = options.target_return, counters.evaluation
+        is_reached = target is not None and latest.get("eval_return", -math.inf) >= target
+        return is_reached and not excess(options.named_limits, latest)
 
     def _diagnose(self, last: Evaluation) -> None:
         play = partial(self._evaluator.baseline, counters=self.counters, last=last)
@@ -168,8 +174,14 @@ class Trainer:
             warn(f"best.npz was not updated: evaluation's info never had the key {key!r}.")
         else:
             scores = [ranking.sign * x for x in column_without_failed(result, key)]
-            if is_no_worse(scores, counters.best, counters.best_episodes):
+            outside = excess(self.options.named_limits, counters.evaluation)
+            if counters.best_episodes and outside != counters.best_excess:
+                is_better = outside < counters.best_excess
+            else:
+                is_better = is_no_worse(scores, counters.best, counters.best_episodes)
+            if is_better:
                 self._save_policy(self.folder.best)
+                counters.best_excess = outside
                 counters.best, counters.best_episodes = float(np.nanmean(scores)), scores
 
     def _call(self, callback: Callback, metrics: Row) -> Progress:

@@ -56,7 +56,7 @@ def test_a_large_budget_gets_fewer_updates_for_each_step():
     assert (few.updates_per_step, many.updates_per_step) == (1, 0.1)
 
 
-@pytest.mark.parametrize(("length", "gamma"), [(10, 0.95), (100, 0.98), (900, 0.995)])
+@pytest.mark.parametrize(("length", "gamma"), [(10, 0.95), (100, 0.98), (900, 0.999)])
 def test_the_discount_follows_a_time_limit_that_nothing_declares(length, gamma):
     assert tolman.preset("auto", partial(Counter, length, time_limit=True)).gamma == gamma
 

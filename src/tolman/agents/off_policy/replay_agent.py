@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tolman.agents import lagrangian
 from tolman.agents.off_policy.settings import ReplaySettings
 from tolman.agents.offline.cloning import samples_of
 from tolman.core.protocols import UNMEASURED, Key, Learner, Metrics
@@ -20,7 +21,7 @@ from tolman.ops.draws import KeyStream, another_key
 from tolman.replay.buffer import ReplayBuffer
 from tolman.replay.mixing import favour_collected
 from tolman.replay.priorities import Priorities, PriorityUpdate, importance_weights
-from tolman.replay.windows import Reader, WindowShape, read_window, sample_uniformly
+from tolman.replay.windows import Reader, WindowShape, read_costs, read_window, sample_uniformly
 from tolman.runtime.arrays import Array
 from tolman.runtime.model.held_noise import HeldNoise
 from tolman.runtime.model.network import Network
@@ -39,6 +40,7 @@ class State(NamedTuple):
     """With hindsight, whether reaching a goal has always ended the episode so far."""
     recorded: Array | None = None
     """If recorded episodes came first, the `[N]` positions at which they end."""
+    limits: lagrangian.State | None = None
 
 
 class _Carry(NamedTuple):
@@ -46,6 +48,7 @@ class _Carry(NamedTuple):
     priorities: Priorities | None
     changes: PriorityUpdate | None
     """The last update's new priorities. They wait, because a write must come before a read."""
+    limits: lagrangian.State | None
 
     def current_priorities(self) -> Priorities | None:
         return self.priorities and self.changes and self.priorities.set(*self.changes)
@@ -55,6 +58,7 @@ class _Carry(NamedTuple):
 class ReplayAgent:
     learner: Learner
     settings: ReplaySettings
+    limits: lagrangian.Lagrangian | None = None
 
     def init(self, key: Key, spaces: Spaces) -> State:
         settings, learner = self.settings, self.learner.init(key, spaces)
@@ -63,18 +67,23 @@ class ReplayAgent:
         extras = {"memory": cell_state(policy.initial_memory())}
         if hindsight := self._hindsight(spaces):
             extras |= hindsight.blank_extras()
+        if self.limits:
+            extras["costs"] = np.zeros(len(self.limits.limits), np.float32)
         replay = ReplayBuffer.empty(
             settings.replay_size, settings.num_envs, spaces, policy.params["normaliser"], extras
         )
         slots = replay.ring.episode_ids.size
         priorities = Priorities.empty(slots) if settings.priority_exponent else None
-        return State(learner, replay, priorities, np.float32(0), np.True_)
+        limits = self.limits.init(key, policy, settings.num_envs) if self.limits else None
+        return State(learner, replay, priorities, np.float32(0), np.True_, limits=limits)
 
     def policy(self, state: State, clock: Clock) -> Policy:
         policy = self.normalised(self.learner.policy(state.learner, clock), state)
-        if (longest := self.settings.hold_steps) == 1:
-            return policy
-        return Policy(HeldNoise.around(network_of(policy), longest), policy.params)
+        if (longest := self.settings.hold_steps) > 1:
+            policy = Policy(HeldNoise.around(network_of(policy), longest), policy.params)
+        if self.limits and state.limits:
+            return self.limits.policy(state.limits, policy, clock)
+        return policy
 
     def normalised(self, policy: Policy, state: State) -> Policy:
         """The learner's policy, with the statistics of the observations in the replay."""
@@ -87,19 +96,20 @@ class ReplayAgent:
         count, pending = updates_due(
             state.pending_updates, settings.updates_per_step, settings.warmup_steps, rollout, clock
         )
-        state = self.remember(state, rollout)._replace(pending_updates=pending)
-        return self.make_updates(state, count, key, clock)
+        state, prices = self._take_in(state._replace(pending_updates=pending), rollout, clock)
+        state, metrics = self.make_updates(state, count, key, clock)
+        return state, metrics | prices
 
     def learn_ahead(self, state: State, key: Key, clock: Clock) -> tuple[State, Metrics]:
         """The updates that a whole rollout would earn, for making while it is collected."""
         count, pending = _whole_updates(state.pending_updates + self._earned(self._size, clock))
         return self.make_updates(state._replace(pending_updates=pending), count, key, clock)
 
-    def catch_up(self, state: State, rollout: Rollout, clock: Clock) -> State:
+    def catch_up(self, state: State, rollout: Rollout, clock: Clock) -> tuple[State, Metrics]:
         """Store that rollout. If some of its steps were not valid, later updates are fewer."""
         unearned = self._earned(self._size, clock) - self._earned(rollout.valid.sum(), clock)
         state = state._replace(pending_updates=state.pending_updates - unearned)
-        return self.remember(state, rollout)
+        return self._take_in(state, rollout, clock)
 
     def remember(self, state: State, rollout: Rollout) -> State:
         network = self._network(state)
@@ -124,8 +134,17 @@ class ReplayAgent:
         def update(carry: _Carry, key: Key) -> tuple[_Carry, Metrics]:
             return self._update(state, network, carry, key, clock)
 
-        end, metrics = repeat(update, _Carry(state.learner, state.priorities, changes), count, key)
-        return state._replace(learner=end.learner, priorities=end.current_priorities()), metrics
+        start = _Carry(state.learner, state.priorities, changes, state.limits)
+        end, metrics = repeat(update, start, count, key)
+        state = state._replace(learner=end.learner, limits=end.limits)
+        return state._replace(priorities=end.current_priorities()), metrics
+
+    def _take_in(self, state: State, rollout: Rollout, clock: Clock) -> tuple[State, Metrics]:
+        state = self.remember(state, rollout)
+        if not (self.limits and state.limits):
+            return state, {}
+        limits, metrics = self.limits.observe(state.limits, rollout, clock)
+        return state._replace(limits=limits), metrics
 
     @property
     def _size(self) -> int:
@@ -142,6 +161,8 @@ class ReplayAgent:
         if hindsight := self._hindsight(spaces):
             more, always_ended = hindsight.extras(rollout)
             extras, terminate = extras | more, terminate & always_ended
+        if self.limits:
+            extras["costs"] = self.limits.costs(rollout)
         gamma = self.settings.gamma if self.settings.normalise_returns else None
         replay, written = state.replay.add(spaces, rollout, extras, gamma)
         if hindsight:
@@ -162,27 +183,34 @@ class ReplayAgent:
             envs, starts, chances = priorities.sample(ring, rng, rows)
             weights = importance_weights(chances, clock.value(settings.importance_exponent))
         window = self._window(state, network, Reader(ring, envs), starts, weights, rng)
+        limits = carry.limits
+        if self.limits and limits:
+            costs = read_costs(Reader(ring, envs), starts, self._shape(network))
+            policy = self.learner.policy(carry.learner, START)
+            limits, window = self.limits.price_window(limits, policy, window, costs, clock)
         learner, errors, metrics = self.learner.update(
             carry.learner, window, another_key(key), clock
         )
         if priorities is None:
-            return _Carry(learner, None, None), metrics
+            return _Carry(learner, None, None, limits), metrics
         errors, valid = errors.reshape(rows, -1), window.weight.reshape(rows, -1) > 0
         changes = PriorityUpdate.of(ring, envs, starts, errors, valid, settings.priority_exponent)
-        return _Carry(learner, priorities, changes), metrics
+        return _Carry(learner, priorities, changes, limits), metrics
 
     def _window(
         self, state: State, network: Network, reader: Reader, starts: Array, weights: Array,
         rng: KeyStream,
     ) -> Window:  # fmt: skip
-        settings, encoder = self.settings, network.encoder
         if hindsight := self._hindsight(network.spaces):
             reader = hindsight.relabel(reader, starts, rng, state.goals_terminate)
+        return state.replay.scaled(read_window(reader, starts, self._shape(network), weights))
+
+    def _shape(self, network: Network) -> WindowShape:
+        settings, encoder = self.settings, network.encoder
         length = settings.sequence_length if encoder.memory else None
-        shape = WindowShape(
+        return WindowShape(
             settings.gamma, settings.n_step, encoder.frame_stack, length, settings.burn_in
         )
-        return state.replay.scaled(read_window(reader, starts, shape, weights))
 
     def _rows(self, network: Network) -> int:
         """The steps, or the sequences, in a batch."""

@@ -130,6 +130,10 @@ def _warnings(
         yield f"{group.name} has a seed twice. Such runs are copies, and narrow the intervals."
     for group in (x for x in groups if x.unfinished):
         yield f"{group.name} has {group.unfinished} unfinished, scored as far as they have come."
+    for group in groups:
+        for name, limit in group.limits.items():
+            if count := sum(limit.excess(x[-1, 1]) > 0 for x in group.series(f"eval_{name}")):
+                yield f"In {group.name}, {count} of the last policies break the limit on {name}."
     for task in zip(*points.values(), strict=True):
         if (steps := np.concatenate(task)[:, 0]).max() > 1.1 * steps.min():
             span = f"{steps.min():,.0f} to {steps.max():,.0f}"

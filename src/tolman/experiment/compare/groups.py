@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tolman.core.limits import Limit, read_limits
 from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.io.files import expanded
 from tolman.training.run import Run
 from tolman.training.setup.config import differences, with_defaults
 from tolman.training.setup.options import Ranking, RunOptions
-from tolman.training.setup.tracking import meanings
+from tolman.training.setup.tracking import limits_by_name, meanings
 from tolman.training.storage.folder import SEED, Folder
 from tolman.training.storage.metrics import Row
 from tolman.training.types import PathLike
@@ -58,6 +59,10 @@ class RunGroup:
     def meanings(self) -> dict[str, str]:
         """The names of its tracked figures, and what each is."""
         return meanings(self.settings["track"])
+
+    @property
+    def limits(self) -> dict[str, Limit]:
+        return limits_by_name(self.settings["track"], read_limits(self.settings["limits"]))
 
     def has(self, metric: str) -> bool:
         return any(metric in row for curve in self.curves for row in curve)

@@ -23,7 +23,7 @@ Axis = Literal["steps", "seconds"]
 _LABELS = {"steps": "environment steps", "seconds": "seconds"}
 _RETURNS = ["eval_return", "difference", "episode_return", "eval_success"]
 _COUNTS = ("steps", "seconds", "iteration", "episodes", "updates", STOPPED)
-_UNDRAWN = ("against_", "difference_", "clone_")
+_UNDRAWN = ("against_", "difference_", "clone_", "least_", "most_")
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -97,7 +97,7 @@ def _split(groups: list[RunGroup], metrics: Sequence[str]) -> tuple[list[str], l
 
 
 def _chart(groups: list[RunGroup], metrics: list[str], axis: Axis) -> Figure:
-    panels, against = {}, {}
+    panels, against, limits = {}, {}, {}
     for metric in metrics:
         kind, _, name = metric.partition("_")
         meaning = _meanings(groups).get(name) if kind in ("eval", "episode") else None
@@ -106,9 +106,11 @@ def _chart(groups: list[RunGroup], metrics: list[str], axis: Axis) -> Figure:
         panels[title] = [group.series(metric, axis) for group in groups]
         if kind in ("eval", "episode"):
             against[title] = [group.series(f"against_{name}", axis) for group in groups]
+            bounds = (x.limits[name].bounds for x in groups if name in x.limits)
+            limits[title] = sorted({bound for each in bounds for bound, _ in each})
     counts = [len(group.curves) for group in groups]
     names = [f"{x.name} ({n} seed{'s' * (n > 1)})" for x, n in zip(groups, counts, strict=True)]
-    return band_chart(panels, names, _LABELS[axis], against)
+    return band_chart(panels, names, _LABELS[axis], against, limits)
 
 
 def _meanings(groups: list[RunGroup]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from tolman.experiment.tune.search_space import SearchSpace
 from tolman.experiment.tune.tuning import SearchBudget, Tuning
 from tolman.remote.cluster import connect
 from tolman.runtime.errors import TolmanError, warn
+from tolman.training.evaluation.limits import excess
 from tolman.training.interrupts import deferred_signals, last_line
 from tolman.training.run import Run
 from tolman.training.setup import config
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
     from optuna import Trial
 
     from tolman.experiment.tune.study import Study
+
+_SLACK = 0.05
+"""A trial may end outside its limits by this share. Further out, it has failed."""
 
 
 def run_study(
@@ -190,7 +194,8 @@ class _Search:
                 if (step := len(scores) * (self._evaluations + 1) + number) not in reported:
                     reported.add(step)
                     trial.report(fmean([*scores, value]), step)
-                    is_pruned = is_pruned or trial.should_prune()
+                    # An early lead may come from breaking limits, so it prunes nothing.
+                    is_pruned = is_pruned or (not options.limits and trial.should_prune())
             return not (is_pruned or self.signals)
 
         seeds = range(options.seed, options.seed + self.budget.seeds)
@@ -227,8 +232,10 @@ class _Search:
             self.executor.train(Job.of(run, self.registrations), monitor)
 
     def _last_score(self, run: Run) -> float:
-        if (score := run._folder.metrics.last_row().get(self._metric)) is None:
+        if (score := (row := run._folder.metrics.last_row()).get(self._metric)) is None:
             raise TolmanError(f"Evaluation did not give {self._metric}. Choose another best_by.")
+        if excess(self.spec.options.named_limits, row) > _SLACK:
+            raise TolmanError(f"The last policy of {run.path} breaks a limit. Loosen the limits.")
         return score
 
     @property

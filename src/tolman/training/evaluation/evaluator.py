@@ -11,7 +11,7 @@ from tolman.runtime.errors import warn
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree
 from tolman.training.evaluation.budget import Budget
-from tolman.training.evaluation.result import Evaluation, judged
+from tolman.training.evaluation.result import Evaluation, judged, with_limits
 from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.evaluation.runner import SIDE_BY_SIDE, STEP_LIMIT, EpisodeRunner
 from tolman.training.random_streams import Stream, first_episode_seed
@@ -93,6 +93,7 @@ class Evaluator:
     ) -> Evaluation:
         assert self._runner is not None
         result = self._runner.run(player, episodes, allowance)
+        result = with_limits(result, self._options.named_limits)
         counters.evaluation_steps = self._spent(counters) + self._runner.steps
         source = self._source
         is_stateless = source.findings is not None and not source.findings.carries_state

@@ -12,7 +12,7 @@ from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import warn
 from tolman.runtime.policy import Policy
 from tolman.training.evaluation.paths import Paths
-from tolman.training.evaluation.result import Evaluation, judged
+from tolman.training.evaluation.result import Evaluation, judged, with_limits
 from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.evaluation.runner import SIDE_BY_SIDE, EpisodeRunner
 from tolman.training.evaluation.video import VideoWriter
@@ -20,7 +20,7 @@ from tolman.training.random_streams import Stream, first_episode_seed
 from tolman.training.setup.options import Default
 from tolman.training.setup.players import PlayerLike, absolute, as_option
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
-from tolman.training.setup.tracking import Track, statistics
+from tolman.training.setup.tracking import Limits, Track, limits_by_name, statistics, with_sums
 
 EPISODES = Default(100)
 
@@ -32,6 +32,7 @@ class EvaluationOptions(Settings):
     seed: Seed
     max_steps: Count | None = None
     track: Track = {}  # noqa: RUF012
+    limits: Limits = {}  # noqa: RUF012
     against: Annotated[Any, BeforeValidator(as_option)] = None
     scenarios: Annotated[Any, BeforeValidator(read_scenarios)] = None
     trace: bool = False
@@ -54,6 +55,7 @@ class EvaluationOptions(Settings):
 
 def play(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -> Evaluation:
     """Episode number `i` is the same whoever plays it, so results can be paired."""
+    options = options.replace(track=with_sums(options.track, options.limits))
     with closing(source):
         player = find_player(as_option(given))
         if options.against is None:
@@ -62,8 +64,9 @@ def play(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -> Ev
             result = _judge(player, find_player(options.against), source, options)
     missing = [x.key for name, x in statistics(options.track).items() if name not in result.tracked]
     for key in dict.fromkeys(missing):
-        warn(f"track names {key!r}, but the episodes' info never had that key.")
-    return result
+        option = "limits" if key in options.limits else "track"
+        warn(f"{option} names {key!r}, but the episodes' info never had that key.")
+    return with_limits(result, limits_by_name(options.track, options.limits))
 
 
 def _judge(

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tolman.core.limits import Limit
 from tolman.envs.pools.validation import SUCCESS
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import expanded
 from tolman.training.evaluation.difference import Difference, half_width
+from tolman.training.evaluation.limits import in_words
 from tolman.training.evaluation.traces import Trace, columns_for, write_trace
 from tolman.training.types import PathLike
 
@@ -30,6 +32,8 @@ class Evaluation:
     `reward`, each number of the observation and the action, and the tracked keys."""
     meanings: dict[str, str] = field(default_factory=dict, compare=False)
     """What each tracked entry of `means` is, such as "mean of each episode's minimum"."""
+    limits: dict[str, Limit] = field(default_factory=dict)
+    """The `(least, most)` of each entry of `means` that has a limit."""
     _is_rule: bool = field(default=False, compare=False)
     _starts: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
     """For each part of the observation, its sum at the start of each episode."""
@@ -56,6 +60,11 @@ class Evaluation:
         means = {name: float(np.nanmean(values)) for name, values in self.tracked.items()}
         means |= {} if self.success_rate is None else {SUCCESS: self.success_rate}
         return {"return": self.mean_return, "length": float(np.mean(self.lengths)), **means}
+
+    @property
+    def keeps_limits(self) -> bool:
+        """Whether each mean is within its limit. It is true if there are no limits."""
+        return not any(limit.excess(self.means[name]) for name, limit in self.limits.items())
 
     @property
     def difference(self) -> Difference | None:
@@ -103,6 +112,12 @@ class Evaluation:
             raise TolmanError(f"Those keys are {len(names)} columns. Draw at most {_MOST_PANELS}.")
         return names[:_MOST_PANELS]
 
+    def _figure(self, name: str) -> str:
+        if name in self.limits:
+            return in_words(name, self.means[name], self.limits[name])
+        meaning = f" ({self.meanings[name]})" if name in self.meanings else ""
+        return f"{name} {self.means[name]:.4g}{meaning}"
+
     def _whole_trace(self) -> Trace:
         if self.trace is None:
             raise TolmanError("This evaluation kept no trace. Evaluate with trace=True.")
@@ -113,11 +128,7 @@ class Evaluation:
         interval = f", 95% interval {low:.5g} to {high:.5g}" if len(self.returns) > 1 else ""
         episodes = f"{len(self.returns)} episode{'s' * (len(self.returns) > 1)}"
         own = f"Mean return {self.mean_return:.5g} over {episodes}{interval}"
-        others = "".join(
-            f"; {name} {value:.4g}" + (f" ({self.meanings[name]})" if name in self.meanings else "")
-            for name, value in self.means.items()
-            if name != "return"
-        )
+        others = "".join(f"; {self._figure(x)}" for x in self.means if x != "return")
         return own + others + ("" if self.against is None else f". {verdict(self)[:-1]}")
 
 
@@ -149,6 +160,13 @@ def judged(result: Evaluation, against: Evaluation) -> Evaluation:
     return replace(
         result, against=replace(against, returns=returns, lengths=lengths, tracked=tracked)
     )
+
+
+def with_limits(result: Evaluation, limits: Mapping[str, Limit]) -> Evaluation:
+    """An episode whose `info` never had a limited key had none of that cost."""
+    tracked = result.tracked | {x: np.nan_to_num(column(result, x)).tolist() for x in limits}
+    against = result.against and with_limits(result.against, limits)
+    return replace(result, tracked=tracked, against=against, limits={**limits})
 
 
 def from_columns(columns: Mapping[str, np.ndarray]) -> Evaluation:

@@ -19,6 +19,7 @@ from tolman.envs.adapters.goal_task import with_goals
 from tolman.envs.pools.compiled import JaxPool
 from tolman.envs.pools.pool import Pool
 from tolman.envs.source import EnvSource
+from tolman.kernels import calls
 from tolman.ops.draws import as_key, key_bits
 from tolman.remote.cluster import Cluster
 from tolman.remote.threads import cores
@@ -241,6 +242,7 @@ def _machine_facts() -> dict[str, Any]:
     return {
         **{name: metadata.version(name) for name in ("tolman", "jax", "numpy", "gymnasium")},
         "device": jax.default_backend(),
+        "kernels": calls.in_use(),
         "threads": int(os.environ.get("PJRT_NPROC") or cores()),
     }
 

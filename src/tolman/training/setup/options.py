@@ -12,14 +12,22 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from tolman.core.limits import Limit
 from tolman.core.settings import Count, Few, NonNegative, Positive, Seed, Settings, Total, Whole
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.training.setup.players import absolute, as_option, is_rule
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
-from tolman.training.setup.tracking import Track, Tracked, statistics
+from tolman.training.setup.tracking import (
+    Limits,
+    Track,
+    Tracked,
+    limits_by_name,
+    statistics,
+    with_sums,
+)
 
 if TYPE_CHECKING:
     from tolman.envs.source import EnvSource
@@ -31,6 +39,9 @@ EVAL_BUDGET = 0.2
 """The share of a new run's steps that its evaluations may cost, by default."""
 ROWS = 500
 """How many rows of metrics a run writes by default."""
+
+_EPISODES_WITH_LIMITS = 30
+"""Costs are often rare, and ten episodes would miss them."""
 
 Steps = Annotated[int, Field(ge=1, le=10**15)]
 
@@ -131,7 +142,10 @@ class RunOptions(Settings):
     or shortened to fit. It is 0.2 unless you set `eval_every`, `eval_episodes` or `scenarios`."""
     eval_max_steps: Count | None = None
     """Where an evaluation episode is cut; by default only if it seems never to end."""
-    track: Annotated[Track, Option("KEY=HOW")] = Field(default_factory=dict)
+    limits: Annotated[Limits, Option("KEY=MOST", "--limit")] = Field(default_factory=dict)
+    """For each `info` key, the most that an episode's sum of it may average. A pair such as `5,20`
+    gives the least and the most, and either may be `none`."""
+    track: Annotated[Track, Option("KEY=HOW")] = Field(default_factory=dict, validate_default=True)
     """`info` keys to report, each with how to reduce it over an episode: `sum`, `mean`, `min`,
     `max` or `last`. Several, as in `level=min,max`, give `level_min` and `level_max`."""
     best_by: Annotated[str, Option("KEY")] = "return"
@@ -154,6 +168,10 @@ class RunOptions(Settings):
     @property
     def ranking(self) -> Ranking:
         return Ranking.parse(self.best_by, statistics(self.track))
+
+    @property
+    def named_limits(self) -> dict[str, Limit]:
+        return limits_by_name(self.track, self.limits)
 
     @property
     def has_environment(self) -> bool:
@@ -201,7 +219,8 @@ class RunOptions(Settings):
     def default_episodes(self) -> int:
         """A new run's `eval_episodes`."""
         if not isinstance(self.scenarios, tuple):
-            return self.eval_episodes
+            is_raised = self.limits and "eval_episodes" not in self.model_fields_set
+            return _EPISODES_WITH_LIMITS if is_raised else self.eval_episodes
         asked = self.eval_episodes if "eval_episodes" in self.model_fields_set else None
         return episodes_with(self.scenarios, asked, "eval_episodes")
 
@@ -211,6 +230,11 @@ class RunOptions(Settings):
         return self.replace(
             eval_every=every, log_every=self.log_every or max(1, self.steps // ROWS)
         )
+
+    @field_validator("track")
+    @classmethod
+    def _track_limits(cls, track: Tracked, others: ValidationInfo) -> Tracked:
+        return with_sums(track, others.data.get("limits", ()))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -10,6 +10,8 @@ from typing import Any, Self
 from gymnasium.envs.registration import EnvSpec
 
 from tolman.agents.complete import CompleteAgent, complete
+from tolman.agents.off_policy.hiro import HIRO
+from tolman.agents.wrapping import keeping_limits
 from tolman.core.protocols import Agent, Learner
 from tolman.core.settings import changed, field_names
 from tolman.data.episodes import Episodes
@@ -69,6 +71,7 @@ class RunSpec:
                 tuned = presets.tuned_for(presets.agent_name(agent), source)
                 options = options.replace(steps=tuned.get("steps", options.steps))
             options = options.replace(eval_budget=budget, eval_episodes=episodes)
+            _require_limits_fit(options, agent, data)
             if recorded.is_offline(options, agent):
                 options = recorded.offline_options(options, given, agent, data)
             if data is not None:
@@ -103,7 +106,9 @@ class RunSpec:
     @cached_property
     def own_agent(self) -> CompleteAgent:
         """The same, without what a start from a rule puts around it."""
-        agent = complete(self.agent)
+        agent = complete(self.agent, limits := self.options.limits)
+        if limits and agent.replay is None:
+            agent = keeping_limits(agent, limits)
         if self.data is None:
             return agent
         return with_room_for(self.data.training, agent, collects=not self.is_offline)
@@ -161,7 +166,8 @@ class RunSpec:
             lines += [f"It makes {updates:,} updates on {training.steps:,} recorded steps."]
             if held_out is not None:
                 return [*lines, f"Another {held_out.steps:,} are held out, to estimate its return."]
-        ranking = f"best.npz keeps the policy {self.options.ranking.description}."
+        among = ", among those that keep the limits" * bool(self.options.limits)
+        ranking = f"best.npz keeps the policy {self.options.ranking.description}{among}."
         return [*lines, ranking] if self.options.eval_every else lines
 
     def with_seed(self, seed: int) -> Self:
@@ -187,6 +193,21 @@ def _choose(
     if options.env is None:
         return choose_offline(data, settings)
     return choose_beside(source, options.steps, data, settings)
+
+
+def _require_limits_fit(options: RunOptions, agent: object, data: Episodes | None) -> None:
+    if options.limits and recorded.is_offline(options, agent):
+        raise TolmanError(
+            "Limits are kept by measuring what the policy costs, which data alone cannot show. "
+            "Train on an environment, with the data beside it, or leave limits out."
+        )
+    if options.limits and isinstance(agent, HIRO):
+        raise TolmanError("HIRO cannot keep limits. Use sac or td3, or leave limits out.")
+    for key in (x for x in options.limits if data is not None and x not in data.costs):
+        raise TolmanError(
+            f"limits has {key!r}, and the data has no such cost. Name it among the costs when you "
+            "record or read the episodes."
+        )
 
 
 def read_like_stored(source: EnvSource, player: object) -> None:

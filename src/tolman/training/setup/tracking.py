@@ -1,11 +1,12 @@
 """Which `info` keys are tracked, and the name and meaning of each figure that they give."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, BeforeValidator
 
+from tolman.core.limits import Limit, read_limits
 from tolman.runtime.errors import TolmanError
 
 Reduction = Literal["sum", "mean", "min", "max", "last"]
@@ -36,6 +37,20 @@ def statistics(track: Tracked) -> dict[str, Statistic]:
 
 def meanings(track: Tracked) -> dict[str, str]:
     return {name: statistic.meaning for name, statistic in _named(track)}
+
+
+def with_sums(track: Tracked, keys: Iterable[str]) -> Tracked:
+    """`track`, in which each of `keys` is summed too."""
+    result = {**track}
+    for key in keys:
+        given = [how] if isinstance(how := track.get(key, "sum"), str) else how
+        result[key] = how if "sum" in given else (*given, "sum")
+    return _check(result)
+
+
+def limits_by_name(track: Tracked, limits: Mapping[str, Limit]) -> dict[str, Limit]:
+    """The limits, under the names of the figures that they bound."""
+    return {name: limits[x.key] for name, x in _named(track) if x.key in limits and x.how == "sum"}
 
 
 def _named(track: Tracked) -> list[tuple[str, Statistic]]:
@@ -76,3 +91,4 @@ def _check(track: Tracked) -> Tracked:
 Track = Annotated[
     dict[str, Reduction | tuple[Reduction, ...]], BeforeValidator(_read), AfterValidator(_check)
 ]
+Limits = Annotated[dict[str, Limit], BeforeValidator(read_limits)]

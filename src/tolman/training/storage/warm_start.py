@@ -4,6 +4,7 @@ An agent's first state holds the very arrays that its first policy does, and so 
 networks. Replacing those by identity suits any agent, with no knowledge of how it keeps them.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,8 @@ from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
 from tolman.training.storage.migrations import rename_arrays
 
-_ANCHORED = ".anchored"
-"""Where a run that started from a rule keeps its agent's own state."""
+_AROUND = re.compile(r"^(\.anchored)?(\.wrapped)?")
+"""What a start from a rule, limits and a central critic put around an agent's own state."""
 _RANGE = ("['low']", "['high']")
 
 
@@ -57,9 +58,9 @@ def with_policy(
 def _estimates(wanted: Tree, state: Tree, folder: Folder) -> dict[int, Any]:
     checkpoint = folder.load_checkpoint()
     stored = {} if checkpoint is None else checkpoint.content["agent"]
-    stored = {name.removeprefix(_ANCHORED): x for name, x in stored.items()}
+    stored = {_AROUND.sub("", name): x for name, x in stored.items()}
     # A trained network comes before its target, which began as the same arrays.
-    names = {id(leaf): name for name, leaf in reversed(by_name(state).items())}
+    names = {id(leaf): _AROUND.sub("", name) for name, leaf in reversed(by_name(state).items())}
     rename_arrays(stored, names.values())
     pairs = [(leaf, stored.get(names[id(leaf)])) for leaf in jax.tree.leaves(wanted)]
     if all(new is not None and new.shape == np.shape(old) for old, new in pairs):

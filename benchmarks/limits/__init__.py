@@ -1,0 +1,1 @@
+"""Keeping limits: against a linear program, on HalfCheetah, and against fixed penalties."""
