@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 from tolman.core.limits import LimitsLike
 from tolman.core.protocols import Agent, Learner
@@ -48,6 +48,10 @@ def train(
     data_args: Mapping[str, Any] | None = None,
     against: PlayerLike | None = None,
     scenarios: ScenariosLike | None = None,
+    players: Mapping[str, PlayerLike] | None = None,
+    teams: Mapping[str, str] | None = None,
+    identify_players: bool = False,
+    central_critic: Literal["state", "observations", "own"] | None = None,
     eval_env: EnvLike | None = None,
     eval_env_args: Mapping[str, Any] | None = None,
     eval_every: int | None = None,
@@ -163,6 +167,7 @@ def resume(
     agent: Agent | Learner | None = None,
     against: PlayerLike | None = None,
     scenarios: ScenariosLike | None = None,
+    players: Mapping[str, PlayerLike] | None = None,
     drop_failed_episodes: bool | None = None,
     callback: Callback | None = None,
     progress: bool = True,
@@ -211,12 +216,16 @@ def preset(
     """
     if is_auto(name):
         from tolman.training.auto.choice import choose
+        from tolman.training.auto.games import choose_for_game
+        from tolman.training.games.setup import read_roster
 
         if env is None:
             raise TolmanError("auto chooses for an environment. Give one: preset('auto', env).")
         total = {"steps": settings.pop("steps")} if "steps" in settings else {}
         options = RunOptions(env=env, env_args={**(env_args or {})}, wrappers=wrappers, **total)
         with closing(options.source()) as source:
+            if roster := read_roster(options, source):
+                return choose_for_game(source, roster, options.steps, settings)[0]
             return choose(source, options.steps, settings)[0]
     if env is None:
         return build_preset(name, None, settings)
@@ -246,6 +255,8 @@ def evaluate(
     render: bool = False,
     paths: PathLike | None = None,
     video: PathLike | None = None,
+    players: Mapping[str, PlayerLike] | None = None,
+    teams: Mapping[str, str] | None = None,
 ) -> Evaluation:
     """Play `episodes` with an actor's best actions, or with a rule: `rule(obs)`, `rule(obs, mask)`.
 
@@ -258,12 +269,16 @@ def evaluate(
     each episode's `reset`, as a list or a table. `trace` keeps every step. The result shows
     the mean sum of each key of `limits` against its limit.
 
+    In a game, the actor plays every player that `players` does not fix. If those compete, it plays
+    for each team in turn, and `against` is its opponent: by default, random moves.
+
     On a maze, `paths` names a PNG file to draw the first episodes in. `video` names an MP4 or GIF
     file for all of them.
     """
     options = EvaluationOptions.of(
         episodes, seed=seed, against=against, scenarios=scenarios, track=track or {}, trace=trace,
         limits=limits or {}, max_steps=max_steps, paths=paths, video=video,
+        players=players or {}, teams=teams or {},
     )  # fmt: skip
     source = EnvSource(env, env_args, wrappers, options.render_mode(render), None, ignore_keys)
     return play(actor, source, options)

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from tolman.runtime.io.files import expanded, newest, read_file, reading
-from tolman.runtime.io.policy_file import require_torso, unpack_policy
-from tolman.runtime.policy import Actor
+from tolman.runtime.io.policy_file import require_torso, unpack_policies
+from tolman.runtime.players import actor_for, changing, each_policy
 
 
 def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = None) -> Any:
@@ -23,15 +23,15 @@ def load(path: str | os.PathLike[str], seed: int | None = None, *, torso: Any = 
             from tolman.bandit.storage import unpack
 
             return unpack(content, seed)
-        policy = unpack_policy(content)
+        policy = unpack_policies(content)
     if torso is not None:
         from tolman.nets.torsos import with_torso
 
-        policy = with_torso(policy, torso)
-    elif policy.network.torso is not None:
+        policy = changing(policy, lambda x: with_torso(x, torso))
+    elif any(x.network.torso is not None for x in each_policy(policy)):
         require_torso()
     if find_spec("tolman.kernels") is None:  # A bundle has none.
-        return Actor(policy, seed)
+        return actor_for(policy, seed)
     from tolman.kernels.serving import CompiledActor
 
-    return CompiledActor(policy, seed)
+    return actor_for(policy, seed, CompiledActor)

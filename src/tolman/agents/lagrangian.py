@@ -29,8 +29,6 @@ from tolman.runtime.model.probing import PROBE, Probing
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.trees import merge_steps
 
-_LEARNING_RATE = Schedule(1e-3, 5e-5)
-
 
 class State(NamedTuple):
     multipliers: Multipliers
@@ -100,7 +98,7 @@ class Lagrangian:
         scales, outcome = _sizes(state), rollout.outcome
         critic, errors = state.critic.on_rollout(
             rollout, collected_features(policy, rollout), self.costs(rollout) / scales, self.gamma,
-            another_key(key), clock.value(_LEARNING_RATE),
+            another_key(key), clock,
         )  # fmt: skip
         outcome = outcome._replace(reward=outcome.reward - errors @ (scales * self._prices(state)))
         return state._replace(critic=critic), rollout._replace(outcome=outcome), metrics
@@ -111,7 +109,7 @@ class Lagrangian:
         """For a learner from replay. Old steps get today's prices."""
         now, scales = forward(policy, window), _sizes(state)
         critic, errors = state.critic.on_window(
-            window, (now.features, now.next.features), costs / scales, clock.value(_LEARNING_RATE)
+            window, (now.features, now.next.features), costs / scales, clock
         )
         penalty = errors @ (scales * self._prices(state)) / window.reward_size
         return state._replace(critic=critic), window._replace(reward=window.reward - penalty)

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 
 from tolman.agents.on_policy.actor_critic import CriticBatch
 from tolman.core.protocols import Key, Metrics
-from tolman.core.records import Rollout, Window
+from tolman.core.records import Clock, Rollout, Window
+from tolman.core.schedules import Schedule
 from tolman.nets.initialisers import init_mlp, init_uniform
 from tolman.nets.products import device_product
 from tolman.ops.draws import generator
@@ -23,7 +24,7 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.layers import mlp
 from tolman.runtime.trees import Tree, merge_steps
 
-_TRACE = 0.9
+_TRACE, _LEARNING_RATE = 0.9, Schedule(1e-3, 5e-5)
 _OPTIMISER = Optimiser(max_grad_norm=10.0, epochs=4, minibatch_size=256)
 
 
@@ -40,7 +41,7 @@ class ShapingCritic(NamedTuple):
 
     def on_rollout(
         self, rollout: Rollout, features: tuple[Array, Array], signals: Array, gamma: float,
-        key: Key, rate: Array,
+        key: Key, clock: Clock,
     ) -> tuple["ShapingCritic", Array]:  # fmt: skip
         """The critic once it has learned from `[T, N, K]` signals, and their errors before that."""
         values, later = (rollout.unflatten(_values(self.weights, x)) for x in features)
@@ -53,10 +54,11 @@ class ShapingCritic(NamedTuple):
             return masked_mean(squares.sum(axis=1), rows.valid), {}
 
         batch = CriticBatch(features[0], merge_steps(targets), rollout.valid.ravel())
+        rate = clock.value(_LEARNING_RATE)
         return ShapingCritic(*_OPTIMISER.minimise(loss, *self, batch, key, rate)[:2]), errors
 
     def on_window(
-        self, window: Window, features: tuple[Array, Array], signals: Array, rate: Array
+        self, window: Window, features: tuple[Array, Array], signals: Array, clock: Clock
     ) -> tuple["ShapingCritic", Array]:
         """The same for the `[M, K]` discounted sums of the signals in a window."""
         targets = signals + window.discount[:, None] * _values(self.weights, features[1])
@@ -66,6 +68,7 @@ class ShapingCritic(NamedTuple):
             return window.loss(jnp.square(errors).sum(axis=1)), errors
 
         grads, errors = jax.grad(loss, has_aux=True)(self.weights)
+        rate = clock.value(_LEARNING_RATE)
         return ShapingCritic(*_OPTIMISER.step(self.weights, grads, self.optimiser, rate)), errors
 
 

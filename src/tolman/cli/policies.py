@@ -48,6 +48,9 @@ def evaluate(
     limit: Annotated[
         flags.Texts, pairs_option("--limit", "A limit, in place of the run's.", "KEY=MOST")
     ] = None,
+    player: Annotated[
+        flags.Texts, pairs_option("--player", "In a game, who plays this player.", "PLAYER=WHO")
+    ] = None,
     seed: Seed = "0",
     max_steps: MaxSteps = None,
     best: Best = False,
@@ -72,6 +75,7 @@ def evaluate(
     _require_files(trace, plot, bool(plot_key or plot_episode))
     extra: dict[str, object] = {} if against is None else {"against": against}
     extra |= {"limits": parse_pairs("--limit", limit)} if limit else {}
+    extra |= {"players": parse_pairs("--player", player)} if player else {}
     result = _play(given, render=render, paths=paths, trace=bool(trace or plot), **extra)
     if as_json:
         show_json(reports.as_json(result))
@@ -136,9 +140,13 @@ def export(
     bundle: Annotated[
         bool, typer.Option("--bundle", help="A folder with the code too, that needs only NumPy.")
     ] = False,
+    player: Annotated[
+        Text, typer.Option(metavar="NAME", help="In a game, write only this player's policy.")
+    ] = None,
 ) -> None:
     """Write a run's policy, to act without JAX."""
-    written = tolman.open_run(run).export(out, "best" if best else "latest", bundle=bundle)
+    which: Any = "best" if best else "latest"
+    written = tolman.open_run(run).export(out, which, bundle=bundle, player=player)
     show(f"Wrote {written}.")
 
 

@@ -16,6 +16,9 @@ def show_evaluation(result: "Evaluation") -> None:
 
     if (against := result.against) is None:
         show(f"{result}.")
+        if result.seats:
+            rows = [[k, str(len(x.returns)), *_outcomes(x)] for k, x in result.seats.items()]
+            show_table(["playing for", "games", "wins", "draws", "losses"], rows)
         return
     differences, rows = result.differences, []
     for name in sorted(result.means, key=lambda name: name not in result.meanings):
@@ -41,6 +44,8 @@ def as_json(result: "Evaluation") -> dict[str, object]:
     table |= {"means": result.means, "meanings": result.meanings}
     if result.success_rate is not None:
         table["success_rate"] = result.success_rate
+    if result.seats:
+        table["seats"] = {team: as_json(x) for team, x in result.seats.items()}
     if result.limits:
         limits = {name: limit._asdict() for name, limit in result.limits.items()}
         table |= {"limits": limits, "keeps_limits": result.keeps_limits}
@@ -49,3 +54,9 @@ def as_json(result: "Evaluation") -> dict[str, object]:
         table |= {"against": as_json(result.against), "difference": differences["return"]}
         table |= {"differences": differences, "sentence": verdict(result)}
     return table
+
+
+def _outcomes(result: "Evaluation") -> list[str]:
+    from tolman.training.evaluation.result import OUTCOMES
+
+    return [f"{result.means[name]:.1%}" for name in OUTCOMES]

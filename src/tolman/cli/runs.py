@@ -88,7 +88,11 @@ def _totals(run: "Run") -> dict[str, Any]:
 def _summary(run: "Run") -> str:
     row = _last_row(run)
     known = meanings(run._options(for_training=False).track)
-    means = [_figure(row, k.removeprefix("eval_"), known) for k in row if k.startswith("eval_")]
+    means = [
+        _figure(row, k.removeprefix("eval_"), known)
+        for k in row
+        if k.startswith("eval_") and "_as_" not in k
+    ]
     kind = "estimate" if "eval_logged_return" in row else "evaluation"
     last = f" Last {kind}: {', '.join(means)}." if means else ""
     more = f", and {run.evaluation_steps:,} for evaluation," if run.evaluation_steps else ""

@@ -29,7 +29,13 @@ def is_factory(thing: object) -> bool:
     return isinstance(thing, type) or (callable(thing) and not hasattr(thing, "step"))
 
 
-def make(factory: Factory, args: Mapping[str, Any], wrappers: Sequence[Wrapper], name: str) -> Any:
+def make(
+    factory: Factory,
+    args: Mapping[str, Any],
+    wrappers: Sequence[Wrapper],
+    name: str,
+    as_game: Wrapper,
+) -> Any:
     try:
         env = factory(**args)
     except TypeError as error:
@@ -46,15 +52,16 @@ def make(factory: Factory, args: Mapping[str, Any], wrappers: Sequence[Wrapper],
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         cure = "Install what it needs, or use its newest version."
         raise TolmanError(f"Cannot make {name}: {error} {cure}") from None
-    return wrap(env, wrappers, name)
+    return wrap(env, wrappers, name, as_game)
 
 
-def wrap(env: Any, wrappers: Sequence[Wrapper], name: str) -> Any:
+def wrap(env: Any, wrappers: Sequence[Wrapper], name: str, as_game: Wrapper) -> Any:
+    """A PettingZoo game takes its own kind of `wrappers`, and then goes through `as_game`."""
     if isinstance(env, tuple) or _is_gymnax(env):
         from tolman.envs.adapters.gymnax import from_gymnax
 
         env = from_gymnax(env)
-    if wrappers and kind_of(env, name) == "jax":
+    if wrappers and not is_game(env) and kind_of(env, name) == "jax":
         from tolman.envs.adapters.jax_to_gymnasium import JaxToGymnasium
 
         env = JaxToGymnasium(env)
@@ -67,7 +74,14 @@ def wrap(env: Any, wrappers: Sequence[Wrapper], name: str) -> Any:
                 "function of one argument, such as lambda env: TimeLimit(env, 100)."
             ) from None
         env = wrapper(env)
-    return env
+    return as_game(env) if is_game(env) else env
+
+
+def is_game(env: object) -> bool:
+    """Whether it has one of PettingZoo's interfaces."""
+    is_theirs = any(x.__module__.startswith("pettingzoo.") for x in type(env).__mro__)
+    is_like = hasattr(type(env), "step") and inspect.ismethod(getattr(env, "action_space", None))
+    return is_theirs or (is_like and hasattr(env, "possible_agents"))
 
 
 def kind_of(env: Any, name: str) -> Kind:
@@ -93,7 +107,8 @@ def _is_gymnax(env: object) -> bool:
 
 
 def require_distinct(envs: Sequence[Env]) -> None:
-    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
+    inner = (getattr(env, "unwrapped", env) for env in envs)
+    if len({id(getattr(env, "_pettingzoo", env)) for env in inner}) < len(envs):
         raise TolmanError(
             "The factory gave the same environment twice. Make a new one inside it each time, or "
             "give the instance itself."

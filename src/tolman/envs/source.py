@@ -16,6 +16,8 @@ from tolman.envs import factories, inspection, registry
 from tolman.envs.adapters import atari
 from tolman.envs.arguments import check_text
 from tolman.envs.copies import Findings, checked_copy
+from tolman.envs.games.apis import as_game
+from tolman.envs.games.game import Game
 from tolman.envs.pools.pool import Pool
 from tolman.envs.pools.serial import SerialPool
 from tolman.envs.pools.validation import SUCCESS
@@ -50,13 +52,15 @@ class EnvSource:
         self.args, self.wrappers = {**(args or {})}, [resolve(wrapper) for wrapper in wrappers]
         self.spec: EnvSpec | None = registry.find_spec(env) if registry.is_id(env) else None
         found = registry.factory_for(self.spec) if self.spec else resolve(env)
+        self.name = env if isinstance(env, str) else factories.name_of(found)
         is_factory = factories.is_factory(found)
         self._factory: factories.Factory | None = found if is_factory else None
         self._instance, self.renders = None if is_factory else found, render_mode is not None
         self.cluster, self.ignore_keys = cluster, ignore_keys
         self.findings: Findings | None = None
         """The result of a trial of its copies, once there has been one."""
-        self.name = env if isinstance(env, str) else factories.name_of(found)
+        self.reads_state = False
+        """Whether each step of a game also calls its `state()`."""
         self._unused: list[Any] = []
         self._inspected: list[factories.GymEnv] = []
         self._compiled: dict[tuple[object, ...], JaxPool] = {}
@@ -76,7 +80,7 @@ class EnvSource:
     def first_env(self) -> Any:
         """The first environment that is made. It is inspected, and then joins the first pool."""
         if self._factory is None and self._template is None:
-            return factories.wrap(self._instance, self.wrappers, self.name)
+            return factories.wrap(self._instance, self.wrappers, self.name, self._as_game)
         self._unused.append(self._env_fn())
         return self._unused[0]
 
@@ -86,7 +90,13 @@ class EnvSource:
 
     @cached_property
     def spaces(self) -> Spaces:
+        if self.is_game:
+            return self.first_env.spaces
         return convert_spaces(*self._gymnasium_spaces, self.ignore_keys)
+
+    @property
+    def is_game(self) -> bool:
+        return isinstance(self.first_env, Game)
 
     @cached_property
     def layers(self) -> list[inspection.Layer]:
@@ -152,6 +162,8 @@ class EnvSource:
 
         The keys that it did not see are left out. With `keeps_keys`, only `ignore_keys` are.
         """
+        if self.is_game:
+            return
         if self._was_grey(trained):
             self.args["obs_type"] = "grayscale"
             self.forget_first_env()
@@ -237,11 +249,25 @@ class EnvSource:
         factory = self._factory or functools.partial(copy.deepcopy, self._template)
         if self.spec and registry.is_compiled(self.spec) and not (self.wrappers or self.renders):
             factory = resolve(self.spec.kwargs["pure"])
-        return functools.partial(factories.make, factory, self.args, self.wrappers, self.name)
+        return functools.partial(
+            factories.make, factory, self.args, self.wrappers, self.name, self._as_game
+        )
+
+    @property
+    def _as_game(self) -> factories.Wrapper:
+        return functools.partial(
+            as_game, ignore_keys=self.ignore_keys, reads_state=self.reads_state
+        )
 
     @cached_property
     def _template(self) -> Any:
         env: Any = self._instance
+        if factories.is_game(env):
+            try:
+                return copy.deepcopy(env)
+            except Exception as error:
+                cure = "Give the function that makes it."
+                raise TolmanError(f"{self.name} cannot be copied ({error}). {cure}") from None
         can_copy = isinstance(env, gymnasium.Env) and factories.kind_of(env, self.name) == "single"
         return checked_copy(env) if can_copy else None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.policy_file import save_policy
+from tolman.runtime.players import PolicyMap, each_policy
 from tolman.runtime.policy import Policy
 
 _PACKAGE = Path(__file__).parents[1]
@@ -33,8 +34,8 @@ action = actor.act(obs)  # also mask=
 """
 
 
-def write_bundle(policy: Policy, folder: Path, origin: dict[str, Any]) -> None:
-    if policy.network.torso is not None:
+def write_bundle(policy: Policy | PolicyMap, folder: Path, origin: dict[str, Any]) -> None:
+    if any(x.network.torso is not None for x in each_policy(policy)):
         raise TolmanError("A bundle cannot hold a custom torso's code. Export to .onnx instead.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise TolmanError(f"{folder} already exists. Give a new folder for the bundle.")

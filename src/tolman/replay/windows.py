@@ -26,6 +26,8 @@ class WindowShape(NamedTuple):
     length: int | None = None
     """The steps in a sequence, for a policy with a recurrent cell."""
     burn_in: int = 0
+    reach: Array | None = None
+    """How many of the `n_step` rewards are summed now, if not all. It may be traced."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ def _steps_from(reader: Reader, starts: Array, shape: WindowShape) -> tuple[Arra
     positions = starts[:, None] + np.arange(shape.length or 1)
     last, valid = reader.bounds(positions)[1], reader.is_step(positions, shape.frame_stack - 1)
     ahead = positions[..., None] + np.arange(shape.n_step)
+    last = last if shape.reach is None else jnp.minimum(last, positions + shape.reach)
     return positions, valid, ahead, valid[..., None] & (ahead < last[..., None])
 
 

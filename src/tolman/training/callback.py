@@ -9,6 +9,7 @@ from typing import Any
 from tolman.core.plain import to_plain
 from tolman.envs.pools.validation import read_number
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.players import PolicyMap, actor_for
 from tolman.runtime.policy import Actor, Policy
 
 
@@ -22,7 +23,7 @@ class Progress:
     metrics: dict[str, Any]
     """This iteration's metrics, with those of the latest evaluation."""
 
-    def __init__(self, metrics: Mapping[str, Any], policy: Policy, seed: int) -> None:
+    def __init__(self, metrics: Mapping[str, Any], policy: Policy | PolicyMap, seed: int) -> None:
         self.steps, self.metrics, self._policy = metrics["steps"], {**metrics}, policy
         self.seed = seed
         self._logged: dict[str, float] = {}
@@ -32,7 +33,7 @@ class Progress:
     @cached_property
     def actor(self) -> Actor:
         """The policy as it is now. It stays so, and using it does not disturb the run."""
-        return Actor(self._policy, seed=self.steps)
+        return actor_for(self._policy, seed=self.steps)
 
     def log(self, values: Mapping[str, float] | None = None, /, **named: float) -> None:
         """Add numbers to this iteration's row of `metrics.jsonl`."""

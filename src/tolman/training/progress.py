@@ -23,6 +23,10 @@ _SHOWN = {
     "against_return": "against",
     "eval_logged_return": "logged",
     "eval_success": "success",
+    "eval_win": "wins",
+    "eval_win_random": "wins against random",
+    "eval_win_against": "wins against the opponent",
+    "eval_win_earlier": "wins against earlier",
 }
 _OF_A_LIMIT = ("episode", "eval", "least", "most")
 _SECONDS_BETWEEN_LINES = 10.0

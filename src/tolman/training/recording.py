@@ -14,7 +14,7 @@ from tolman.data.fitting import with_masks
 from tolman.envs.pools.pool import Observations, Pool
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import random_actions, require_same_spaces
-from tolman.runtime.errors import SpaceError, warn
+from tolman.runtime.errors import SpaceError, TolmanError, warn
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Box, Choice, Spaces, read
 from tolman.runtime.trees import Tree, stack, tree_map
@@ -68,6 +68,8 @@ def record(
 def _record(player: Policy | Rule, source: EnvSource, options: RecordingOptions) -> Episodes:
     """One environment plays them in order, from seeds that no evaluation uses."""
     with closing(source):
+        if source.is_game:
+            raise TolmanError(f"{source.name} is a game, and episodes have one player. Wrap it.")
         if isinstance(player, Policy):
             source.read_like(player.network.spaces)
             require_same_spaces(player.network.spaces, source.spaces, source.name)

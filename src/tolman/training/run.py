@@ -18,10 +18,11 @@ from tolman.kernels.serving import CompiledActor
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import expanded, newest
 from tolman.runtime.io.policy_file import load_policy, save_policy
+from tolman.runtime.players import PolicyMap, actor_for, changing
 from tolman.runtime.policy import Actor, Policy
 from tolman.training.evaluation.play import EPISODES, EvaluationOptions, play
 from tolman.training.evaluation.result import Evaluation
-from tolman.training.evaluation.rules import find_player
+from tolman.training.games.seats import player_of
 from tolman.training.random_streams import Stream
 from tolman.training.setup import config
 from tolman.training.setup.options import Default, RunOptions
@@ -76,7 +77,8 @@ class Run:
 
     def actor(self, which: Which = "latest", seed: int | None = None) -> Actor:
         """The latest policy, or the one with the best evaluation, ready to act."""
-        return CompiledActor(self._with_torso(load_policy(self._policy_file(which))[0]), seed)
+        policy = changing(load_policy(self._policy_file(which))[0], self._with_torso)
+        return actor_for(policy, seed, CompiledActor)
 
     def evaluate(
         self, episodes: int = EPISODES, *, seed: int = 0, which: Which = "latest",
@@ -87,13 +89,14 @@ class Run:
         limits: LimitsLike | None = None, ignore_keys: Sequence[str] | None = None,
         max_steps: int | None = None, render: bool = False,
         paths: PathLike | None = None, video: PathLike | None = None,
+        players: Mapping[str, PlayerLike] | None = None,
     ) -> Evaluation:  # fmt: skip
         """Play fresh episodes on the validation environment, or on `env`. See `tolman.evaluate`.
 
         `env_args` are laid over the validation environment's; with another `env`, they stand
-        alone. `track` is laid over the run's. The run's `wrappers`, `ignore_keys`, `limits` and
-        `against` apply unless you give others, and so do its `scenarios` unless you give `episodes`
-        or `env`. `against=False` plays the policy alone.
+        alone. `track` is laid over the run's. The run's `wrappers`, `ignore_keys`, `limits`,
+        `players` and `against` apply unless you give others, and so do its `scenarios` unless you
+        give `episodes` or `env`. `against=False` plays the policy alone.
         """
         options = self._options(for_training=False)
         options = options if env is None else _with_eval_env(options, env, env_args)
@@ -104,23 +107,40 @@ class Run:
         )
         if scenarios is None and env is None and isinstance(episodes, Default):
             config.require_given("scenarios", scenarios := options.scenarios)
+        if players is None:
+            config.require_given("players", options.players)
         how = EvaluationOptions.of(
             episodes, seed=seed, track=track or {}, scenarios=scenarios, trace=trace, paths=paths,
             video=video, max_steps=options.eval_max_steps if max_steps is None else max_steps,
             against=_own_rival(options.against) if against is None else against or None,
-            limits=options.limits if limits is None else limits,
+            limits=options.limits if limits is None else limits, teams=options.teams,
+            players=options.players if players is None else players,
         )  # fmt: skip
         how = how.replace(track=options.track | how.track)
         return play(self.actor(which), _eval_source(options, how.render_mode(render)), how)
 
-    def export(self, path: PathLike, which: Which = "latest", *, bundle: bool = False) -> Path:
+    def export(
+        self,
+        path: PathLike,
+        which: Which = "latest",
+        *,
+        bundle: bool = False,
+        player: str | None = None,
+    ) -> Path:
         """Write the policy: as `.npz`, which `tolman.load` opens with NumPy alone; as `.onnx`; or
-        with `bundle` as a new folder that also holds the code to run it."""
+        with `bundle` as a new folder that also holds the code to run it.
+
+        An `.onnx` file holds one policy. Where a game's players have several, name its `player`.
+        """
         target = expanded(path)
         write = write_bundle if bundle else _WRITERS.get(target.suffix.lower())
         if write is None:
             raise TolmanError(f"Cannot export to {path}. End its name in .npz or .onnx.")
         policy, metadata = load_policy(self._policy_file(which))
+        if isinstance(policy, PolicyMap) and (player is not None or write is write_onnx):
+            policy = policy.policies[policy.name_for(player)]
+        elif player is not None:
+            raise TolmanError(f"{self.path} was not trained on a game. Leave player out.")
         if outside := metadata.get("outside_policy"):
             warn(
                 f"The policy was trained behind {', '.join(outside)}, which it does not hold. "
@@ -128,7 +148,8 @@ class Run:
             )
         if bundle and target.suffix.lower() in _WRITERS:
             target = target.with_suffix("")
-        write(self._with_torso(policy) if write is write_onnx else policy, target, metadata)
+        policy = changing(policy, self._with_torso) if write is write_onnx else policy
+        write(policy, target, metadata)
         return target
 
     def __fspath__(self) -> str:
@@ -144,7 +165,7 @@ class Run:
         how = EvaluationOptions(
             episodes=options.eval_episodes, seed=options.seed, stream=Stream.VALIDATION,
             track=options.track, scenarios=options.scenarios, max_steps=options.eval_max_steps,
-            limits=options.limits,
+            limits=options.limits, players=options.players, teams=options.teams,
         )  # fmt: skip
         return play(player, _eval_source(options, None), how)
 
@@ -210,7 +231,7 @@ def _own_rival(recorded: object) -> object:
     try:
         config.require_given("against", recorded)
         if recorded is not None:
-            find_player(recorded)
+            player_of(recorded)
     except TolmanError as error:
         warn(f"The policy is not judged against what the run was: {error}")
         return None

@@ -8,19 +8,18 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, TypeAdapter
 
-from tolman.agents.complete import CompleteAgent
 from tolman.core.records import Clock, clock_at
 from tolman.core.settings import NonNegative, Total
 from tolman.envs.adapters.failures import FAILED
-from tolman.envs.normalising import Statistics, with_statistics
 from tolman.envs.pools.pool import InexactRestore
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import reading
+from tolman.runtime.players import PolicyMap
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree
 from tolman.training.evaluation.episodes import Episodes
 from tolman.training.evaluation.limits import as_metrics
-from tolman.training.loops.loop import Loop, diverged, on_host
+from tolman.training.loops.loop import Loop, diverged
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
 from tolman.training.setup.options import RunOptions
 from tolman.training.setup.tracking import statistics
@@ -110,13 +109,12 @@ class TrainState:
     def __init__(
         self,
         options: RunOptions,
-        agent: CompleteAgent,
+        num_envs: int,
         loop: Loop,
-        wrapper_statistics: Callable[[], Statistics] = list,
+        deployed: Callable[[Clock], Policy | PolicyMap],
     ) -> None:
-        self._wrapper_statistics = wrapper_statistics
-        self._options, self._agent, self.loop = options, agent, loop
-        self.counters, self._episodes = Counters(), Episodes(agent.num_envs, options.tracked)
+        self._options, self._num_envs, self.loop, self._deployed = options, num_envs, loop, deployed
+        self.counters, self._episodes = Counters(), Episodes(num_envs, options.tracked)
         self._counted_version = 0
 
     @property
@@ -177,10 +175,9 @@ class TrainState:
         self.counters.dropped_episodes += count
         return {name: x[~has_failed] for name, x in ended.items()}, count
 
-    def deployed_policy(self) -> Policy:
-        """The policy to evaluate and to export."""
-        policy = self._agent.deployed(self.loop.state, self._clock())
-        return with_statistics(on_host(policy, self.counters.steps), self._wrapper_statistics())
+    def deployed_policy(self) -> Any:
+        """The policy to evaluate and to export: a `Policy` or, in a game, a `PolicyMap`."""
+        return self._deployed(self._clock())
 
     def set_env(self, attributes: dict[str, Any]) -> None:
         self.loop.set_env(attributes)
@@ -193,7 +190,7 @@ class TrainState:
             self.loop.set_env(self.counters.env_attributes)
         number = self.counters.iteration + attempt * 2**32
         self.loop.restart(first_episode_seed(self._options.seed, Stream.TRAINING, number))
-        self._episodes = Episodes(self._agent.num_envs, self._options.tracked)
+        self._episodes = Episodes(self._num_envs, self._options.tracked)
 
     def snapshot(self, with_environments: bool = True) -> Tree:
         """A checkpoint's content. Its arrays may be views, so use it before the next iteration."""

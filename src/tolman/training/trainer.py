@@ -8,22 +8,22 @@ from collections.abc import Callable, Generator, Sized
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from tolman.envs.pools.pool import WorkerLost
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.policy_file import save_policy
+from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree
 from tolman.training.auto.diagnosis import diagnose
 from tolman.training.callback import Callback, Progress, with_global_callback
 from tolman.training.dropped_episodes import column_without_failed, means_without_failed
+from tolman.training.evaluation.best import takes_best
 from tolman.training.evaluation.estimator import Estimator, estimate_in_words
-from tolman.training.evaluation.evaluator import Evaluator
+from tolman.training.evaluation.evaluator import BaseEvaluator, Evaluator
 from tolman.training.evaluation.judgement import judgement
 from tolman.training.evaluation.limits import excess, last_word
-from tolman.training.evaluation.result import Evaluation, is_no_worse
+from tolman.training.evaluation.result import Evaluation
 from tolman.training.interrupts import interruptible
 from tolman.training.loops.memory import explaining_lack_of_memory, frozen_heap
 from tolman.training.setup.spec import RunSpec
@@ -40,8 +40,8 @@ class Trainer:
     evaluated, the callback is called and a row of metrics is logged, whichever of these is due."""
 
     def __init__(
-        self, spec: RunSpec, state: TrainState, evaluator: Evaluator | Estimator, folder: Folder,
-        log: Callable[[Row], None], callback: Callback | None,
+        self, spec: RunSpec, state: TrainState, evaluator: BaseEvaluator[Any] | Estimator,
+        folder: Folder, log: Callable[[Row], None], callback: Callback | None,
     ) -> None:  # fmt: skip
         self.spec, self.options, self.state, self.folder = spec, spec.options, state, folder
         self._evaluator, self._log, self._callback = evaluator, log, with_global_callback(callback)
@@ -157,11 +157,11 @@ class Trainer:
         return is_reached and not excess(options.named_limits, latest)
 
     def _diagnose(self, last: Evaluation) -> None:
-        play = partial(self._evaluator.baseline, counters=self.counters, last=last)
-        policy, rows = (
-            self.state.deployed_policy(),
-            [*self.folder.metrics.rows(), self.counters.metrics()],
-        )
+        policy, evaluator = self.state.deployed_policy(), self._evaluator
+        if not (isinstance(policy, Policy) and isinstance(evaluator, (Evaluator, Estimator))):
+            return
+        play = partial(evaluator.baseline, counters=self.counters, last=last)
+        rows = [*self.folder.metrics.rows(), self.counters.metrics()]
         with interruptible():
             if finding := diagnose(policy, last.returns, rows, play):
                 warn(finding)
@@ -174,15 +174,8 @@ class Trainer:
             warn(f"best.npz was not updated: evaluation's info never had the key {key!r}.")
         else:
             scores = [ranking.sign * x for x in column_without_failed(result, key)]
-            outside = excess(self.options.named_limits, counters.evaluation)
-            if counters.best_episodes and outside != counters.best_excess:
-                is_better = outside < counters.best_excess
-            else:
-                is_better = is_no_worse(scores, counters.best, counters.best_episodes)
-            if is_better:
+            if takes_best(scores, self.options, counters):
                 self._save_policy(self.folder.best)
-                counters.best_excess = outside
-                counters.best, counters.best_episodes = float(np.nanmean(scores)), scores
 
     def _call(self, callback: Callback, metrics: Row) -> Progress:
         progress = Progress(metrics, self.state.deployed_policy(), self.options.seed)

@@ -1,7 +1,7 @@
 """The types of what users pass to Tolman's functions."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium
@@ -16,6 +16,13 @@ class GymnaxEnv(Protocol):
     def default_params(self) -> object: ...
 
 
+class PettingZooEnv(Protocol):
+    """A parallel or a turn-based game."""
+
+    @property
+    def possible_agents(self) -> Sequence[Hashable]: ...
+
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 AgentLike: TypeAlias = str | Agent | Learner
@@ -26,6 +33,7 @@ EnvInstance: TypeAlias = (
     | gymnasium.vector.VectorEnv[Any, Any, Any]
     | JaxEnv
     | GymnaxEnv
+    | PettingZooEnv
     | tuple[GymnaxEnv, object]
 )
 

@@ -14,7 +14,7 @@ from tolman.agents import lagrangian
 from tolman.agents.off_policy.settings import ReplaySettings
 from tolman.agents.offline.cloning import samples_of
 from tolman.core.protocols import UNMEASURED, Key, Learner, Metrics
-from tolman.core.records import START, Clock, Rollout, Window
+from tolman.core.records import START, Clock, Rollout
 from tolman.goals.hindsight import Hindsight
 from tolman.nets.sequences import cell_state
 from tolman.ops.draws import KeyStream, another_key
@@ -182,10 +182,13 @@ class ReplayAgent:
         else:
             envs, starts, chances = priorities.sample(ring, rng, rows)
             weights = importance_weights(chances, clock.value(settings.importance_exponent))
-        window = self._window(state, network, Reader(ring, envs), starts, weights, rng)
+        shape, reader = self._shape(network, clock), Reader(ring, envs)
+        if hindsight := self._hindsight(network.spaces):
+            reader = hindsight.relabel(reader, starts, rng, state.goals_terminate)
+        window = state.replay.scaled(read_window(reader, starts, shape, weights))
         limits = carry.limits
         if self.limits and limits:
-            costs = read_costs(Reader(ring, envs), starts, self._shape(network))
+            costs = read_costs(Reader(ring, envs), starts, shape)
             policy = self.learner.policy(carry.learner, START)
             limits, window = self.limits.price_window(limits, policy, window, costs, clock)
         learner, errors, metrics = self.learner.update(
@@ -197,19 +200,14 @@ class ReplayAgent:
         changes = PriorityUpdate.of(ring, envs, starts, errors, valid, settings.priority_exponent)
         return _Carry(learner, priorities, changes, limits), metrics
 
-    def _window(
-        self, state: State, network: Network, reader: Reader, starts: Array, weights: Array,
-        rng: KeyStream,
-    ) -> Window:  # fmt: skip
-        if hindsight := self._hindsight(network.spaces):
-            reader = hindsight.relabel(reader, starts, rng, state.goals_terminate)
-        return state.replay.scaled(read_window(reader, starts, self._shape(network), weights))
-
-    def _shape(self, network: Network) -> WindowShape:
-        settings, encoder = self.settings, network.encoder
+    def _shape(self, network: Network, clock: Clock) -> WindowShape:
+        settings, encoder, reach = self.settings, network.encoder, None
         length = settings.sequence_length if encoder.memory else None
+        if settings.last_n_step is not None:  # It falls geometrically (Schwarzer et al. 2023).
+            ratio = (settings.last_n_step / settings.n_step) ** jnp.minimum(2 * clock.fraction, 1)
+            reach = jnp.round(settings.n_step * ratio).astype(jnp.int32)
         return WindowShape(
-            settings.gamma, settings.n_step, encoder.frame_stack, length, settings.burn_in
+            settings.gamma, settings.n_step, encoder.frame_stack, length, settings.burn_in, reach
         )
 
     def _rows(self, network: Network) -> int:

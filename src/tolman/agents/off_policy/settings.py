@@ -69,6 +69,8 @@ class ReplaySettings(ReplaySchedule):
     """Update while the next rollout is being collected, from the steps before it. It saves time."""
     n_step: NStep = 1
     """The rewards that are summed before a target bootstraps."""
+    last_n_step: NStep | None = None
+    """If set, `n_step` falls to this over the first half of the run."""
     priority_exponent: Fraction = 0.0
     """Replay steps in proportion to their error to this power: 0 is uniform, and 0.6 is usual."""
     importance_exponent: Rate = Schedule(0.4, 1.0)

@@ -17,6 +17,7 @@ from tolman.runtime.model.encoders import Encoder
 from tolman.runtime.model.heads import HEADS, Head
 from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.model.network import Model, Network
+from tolman.runtime.players import PolicyMap, each_policy
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Box, Choice, Leaf, PaddedSet, Pick, Set, Spaces
 from tolman.runtime.trees import Tree, leaves
@@ -27,14 +28,29 @@ _BODIES = {MLP.kind: MLP}
 _LEAVES: dict[str, type[Leaf]] = {x.kind: x for x in (Box, Choice, Labelled, Pick, Set, PaddedSet)}
 
 
-def save_policy(policy: Policy, path: str | os.PathLike[str], origin: dict[str, Any]) -> None:
+def save_policy(
+    policy: Policy | PolicyMap, path: str | os.PathLike[str], origin: dict[str, Any]
+) -> None:
     """Write `policy`, with `origin`: plain facts about its training, for people and tools."""
-    if not all(np.isfinite(leaf).all() for leaf in leaves(policy.params)):
+    if not all(np.isfinite(x).all() for each in each_policy(policy) for x in leaves(each.params)):
         raise TolmanError(f"The policy holds NaN or infinity, so {path} was not written.")
-    content = {"network": _pack_model(policy.network), "params": policy.params, "origin": origin}
-    if policy._wrapper_statistics:
-        content["wrapper_statistics"] = policy._wrapper_statistics
-    write_file(path, "policy", content)
+    if isinstance(policy, PolicyMap):
+        packed = {name: _pack_policy(x) for name, x in policy.policies.items()}
+        content = {"policies": packed, "players": policy.players, "identified": policy.identified}
+    else:
+        content = _pack_policy(policy)
+    write_file(path, "policy", content | {"origin": origin})
+
+
+def unpack_policies(content: Tree) -> Policy | PolicyMap:
+    """The policy in a file's content, or those of a game's players."""
+    if "policies" not in content:
+        return unpack_policy(content)
+    policies = {name: unpack_policy(x) for name, x in content["policies"].items()}
+    players, identified = {**content["players"]}, {**content["identified"]}
+    if not players or {*players.values(), *identified} != policies.keys():
+        raise ValueError("its players and its policies do not match")
+    return PolicyMap(policies, players, identified)
 
 
 def unpack_policy(content: Tree) -> Policy:
@@ -47,15 +63,22 @@ def unpack_policy(content: Tree) -> Policy:
     return policy
 
 
-def load_policy(path: str | os.PathLike[str]) -> tuple[Policy, dict[str, Any]]:
+def load_policy(path: str | os.PathLike[str]) -> tuple[Policy | PolicyMap, dict[str, Any]]:
     """The policy in a file, and its origin."""
     with reading(path, "policy"):
         content = read_file(path, "policy")[1]
-        return unpack_policy(content), {**content["origin"]}
+        return unpack_policies(content), {**content["origin"]}
 
 
 def require_torso(*_: Any) -> NoReturn:
     raise TolmanError("This policy has a custom torso: open it with tolman.load(path, torso=...).")
+
+
+def _pack_policy(policy: Policy) -> dict[str, Any]:
+    content = {"network": _pack_model(policy.network), "params": policy.params}
+    if policy._wrapper_statistics:
+        content["wrapper_statistics"] = policy._wrapper_statistics
+    return content
 
 
 def _pack_model(model: Model) -> dict[str, Any]:

@@ -57,12 +57,7 @@ def choose(
     """`overrides` replace single settings of whichever agent is chosen."""
     trial = run_trial(source, max(1, min(_TRIAL_STEPS, steps // 20)))
     name, first = _algorithm(source.spaces, steps)
-    known = field_names(AGENTS[name])
-    for unknown in (x for x in overrides if x not in known):
-        raise TolmanError(
-            f"auto chose {name} here, which has no setting {unknown!r}. "
-            f"{suggest_setting(unknown, known)}"
-        )
+    require_settings(name, overrides)
     parts = [_horizon(name, source, trial), _memory(trial, overrides)]
     if name != "ppo":
         parts = [_replay(steps, trial), _exploration(name, trial), *parts]
@@ -74,6 +69,15 @@ def choose(
     replaced = {*defaults, *overrides}
     kept = [x.reason for x in parts if x.reason and replaced.isdisjoint(x.settings)]
     return agent, AutoRecord(reasons=(first, *kept), trial_steps=trial.steps)
+
+
+def require_settings(name: str, overrides: Mapping[str, Any]) -> None:
+    known = field_names(AGENTS[name])
+    for unknown in (x for x in overrides if x not in known):
+        raise TolmanError(
+            f"auto chose {name} here, which has no setting {unknown!r}. "
+            f"{suggest_setting(unknown, known)}"
+        )
 
 
 def _algorithm(spaces: Spaces, steps: int) -> tuple[str, str]:
@@ -121,28 +125,31 @@ def _exploration(name: str, trial: Trial) -> _Part:
 def _horizon(name: str, source: EnvSource, trial: Trial) -> _Part:
     """Where episodes can end early, their length says little until the policy is good.
 
-    Returns of several steps carry a reward back sooner, but they also carry the cost of exploring.
-    That pays only in long episodes, and most where a slow state makes each step count for little.
+    Where a slow state trades rewards now for rewards later, a short horizon is misled. Returns of
+    many steps then carry the later rewards back sooner. They also carry the cost of exploring, so
+    they are shortened as the run goes on.
     """
     length = trial.fixed_length or source.time_limit
     if length is None and trial.typical_length == trial.steps >= _LONG_EPISODE:
         length = trial.steps  # No episode ended, so they last at least this long.
-    is_short = length is not None and length < _LONG_EPISODE
+    returns: dict[str, float] = {"n_step": 1 if length and length < _LONG_EPISODE else 3}
     if length is None or trial.ends_early:
         steps, reason = 100.0, "which looks about 100 steps ahead"
-    elif is_short:  # Returns that end by themselves need no discount to keep them small.
+    elif length >= _LONG_EPISODE / 2 and trial.settling_steps > _SLOW and trial.has_trades:
+        steps, reason = (
+            min(length, 1000),
+            "because the state changes slowly and rewards change sign",
+        )
+        returns = {"n_step": round(steps / 50), "last_n_step": returns["n_step"]}
+        returns |= {"tau": 0.03} if name == "sac" else {}
+    elif length < _LONG_EPISODE:  # Returns that end by themselves need no discount to stay small.
         steps = max(length / 2, 100 if trial.terminated.any() else 20)
         reason = f"for episodes of {length:,} steps"
-    elif trial.settling_steps > _SLOW:
-        steps, reason = min(length, 1000), "because episodes are long and the state changes slowly"
     else:
-        steps, reason = 100, "because the state changes quickly"
-    settings = {"gamma": round(1 - 1 / steps, 3)}
-    if name != "ppo":
-        settings["n_step"] = 1 if is_short else max(3, round(steps / 50))
-    if name == "sac" and steps >= _LONG_EPISODE:
-        settings["tau"] = 0.03
-    return _Part(settings, f"The discount is {settings['gamma']}, {reason}.")
+        steps, reason = 100, "which looks about 100 steps ahead"
+    gamma = round(1 - 1 / steps, 3)
+    settings = {"gamma": gamma} | ({} if name == "ppo" else returns)
+    return _Part(settings, f"The discount is {gamma}, {reason}.")
 
 
 def _critic(source: EnvSource, trial: Trial) -> _Part:

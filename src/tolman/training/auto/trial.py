@@ -74,6 +74,12 @@ class Trial(NamedTuple):
     def has_only_costs(self) -> bool:
         return bool((self.reward[self.valid] <= 0).all())
 
+    @property
+    def has_trades(self) -> bool:
+        """Whether both gains and losses were common."""
+        rewards = self.reward[self.valid]
+        return bool(min((rewards > 0).mean(), (rewards < 0).mean()) > 0.1)
+
     def episodes(self) -> list[Episode]:
         """With flat observations and actions. There are none if those are too wide to study."""
         width = sum(x.size for x in leaves((self.spaces.observation, self.spaces.action)))

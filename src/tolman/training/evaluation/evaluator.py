@@ -1,8 +1,9 @@
 """The evaluations that a run makes while it trains."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from tolman.envs.independence import try_copies
 from tolman.envs.source import EnvSource
@@ -17,6 +18,7 @@ from tolman.training.evaluation.runner import SIDE_BY_SIDE, STEP_LIMIT, EpisodeR
 from tolman.training.random_streams import Stream, first_episode_seed
 from tolman.training.setup.copies import trial_of
 from tolman.training.setup.options import EVAL_BUDGET, RunOptions
+from tolman.training.setup.tracking import Tracked
 
 if TYPE_CHECKING:
     from tolman.training.state import Counters
@@ -25,7 +27,11 @@ _BASELINE_SHARE = 1 / 6
 """The share of the budget for each of the two trivial rules that a last policy is held against."""
 
 
-class Evaluator:
+P = TypeVar("P")
+"""What plays."""
+
+
+class BaseEvaluator(ABC, Generic[P]):
     """Plays a run's policy on its validation environment, on the same episodes every time."""
 
     def __init__(self, options: RunOptions, training: EnvSource, plays_baselines: bool) -> None:
@@ -38,15 +44,13 @@ class Evaluator:
         self.only_at_end = is_one_instance or (is_one_simulator and not options.workers)
         """Whether evaluating would disturb training, because both use the one simulator."""
         self._runner: EpisodeRunner | None = None
-        self._rival = None if options.against is None else find_player(options.against)
+        self._rival = self._find_rival()
         self._against: Evaluation | None = None
         self._own_share = 1 - 2 * _BASELINE_SHARE * plays_baselines
         if options.eval_every:
             if not is_shared:
                 self._source.read_like(training.spaces)
-            require_same_spaces(training.spaces, self._source.spaces, "the validation environment")
-            if isinstance(self._rival, Policy):
-                require_same_spaces(self._rival.network.spaces, training.spaces, "against's policy")
+            self._require_same_spaces(training)
             if is_one_instance:
                 cure = "Give a factory, or an eval_env."
                 warn(f"{training.name} is evaluated only at the end. {cure}")
@@ -56,16 +60,16 @@ class Evaluator:
         """Whether the budget leaves room for an evaluation now, before the run's last one."""
         return counters.is_evaluated or self._plan(counters, is_last=False) is not None
 
-    def evaluate(self, policy: Policy, counters: "Counters", is_last: bool) -> Evaluation:
+    def evaluate(self, policy: P, counters: "Counters", is_last: bool) -> Evaluation:
         """Its steps are added to `counters`, with those of the trial of the copies."""
         episodes, allowance = self._plan(counters, is_last) or (1, 0)
-        if self._rival is None:
+        if self._options.against is None:
             return self._play(policy, counters, episodes, allowance)
         shares = 2 if counters.against_episodes < episodes else 1
         result = self._play(policy, counters, episodes, allowance / shares)
         return judged(result, self._play_against(self._rival, counters, len(result.returns)))
 
-    def _play_against(self, rival: Policy | Rule, counters: "Counters", count: int) -> Evaluation:
+    def _play_against(self, rival: P, counters: "Counters", count: int) -> Evaluation:
         """The episodes never change, so they are played again only to add more.
 
         No checkpoint holds the result, because a resume may be given another rule. Playing them
@@ -79,28 +83,28 @@ class Evaluator:
             counters.against_episodes = max(count, counters.against_episodes)
         return self._against
 
-    def baseline(
-        self, rule: Callable[..., Tree], counters: "Counters", last: Evaluation
-    ) -> list[float]:
-        """A rule's returns on as many of the `last` evaluation's episodes as its budget allows."""
-        allowance = _BASELINE_SHARE * (self._options.eval_budget or EVAL_BUDGET) * counters.steps
-        if max(*last.lengths, self._source.time_limit or 0) > allowance:
-            return []
-        return self._play(Rule(rule), counters, len(last.returns), allowance).returns
-
-    def _play(
-        self, player: Policy | Rule, counters: "Counters", episodes: int, allowance: float
-    ) -> Evaluation:
+    def _count(self, counters: "Counters", steps: int) -> None:
         assert self._runner is not None
-        result = self._runner.run(player, episodes, allowance)
-        result = with_limits(result, self._options.named_limits)
-        counters.evaluation_steps = self._spent(counters) + self._runner.steps
+        counters.evaluation_steps = self._spent(counters) + steps
         source = self._source
         is_stateless = source.findings is not None and not source.findings.carries_state
         is_reusable = is_stateless or source.is_known_independent
         if self.only_at_end or source.is_only_instance or not is_reusable:
             self._runner.close()  # The next evaluation begins with new copies.
-        return result
+
+    @abstractmethod
+    def _play(
+        self, player: P, counters: "Counters", episodes: int, allowance: float
+    ) -> Evaluation: ...
+
+    @abstractmethod
+    def _find_rival(self) -> P: ...
+
+    @abstractmethod
+    def _require_same_spaces(self, training: EnvSource) -> None: ...
+
+    def _tracked(self) -> Tracked:
+        return self._options.tracked
 
     def close(self) -> None:
         if self._runner is not None:
@@ -121,7 +125,7 @@ class Evaluator:
         size = SIDE_BY_SIDE if source.is_known_independent else workers if is_apart else 1
         return EpisodeRunner(
             source, first_episode_seed(options.seed, Stream.VALIDATION),
-            max(1, min(size, options.eval_episodes)), options.tracked, options.eval_max_steps,
+            max(1, min(size, options.eval_episodes)), self._tracked(), options.eval_max_steps,
             workers, options.worker_timeout, options.scenarios,
         )  # fmt: skip
 
@@ -148,3 +152,33 @@ class Evaluator:
 
     def _spent(self, counters: "Counters") -> int:
         return counters.evaluation_steps or self._trial_steps
+
+
+class Evaluator(BaseEvaluator[Policy | Rule | None]):
+    """For an environment with one player."""
+
+    def baseline(
+        self, rule: Callable[..., Tree], counters: "Counters", last: Evaluation
+    ) -> list[float]:
+        """A rule's returns on as many of the `last` evaluation's episodes as its budget allows."""
+        allowance = _BASELINE_SHARE * (self._options.eval_budget or EVAL_BUDGET) * counters.steps
+        if max(*last.lengths, self._source.time_limit or 0) > allowance:
+            return []
+        return self._play(Rule(rule), counters, len(last.returns), allowance).returns
+
+    def _play(
+        self, player: Policy | Rule | None, counters: "Counters", episodes: int, allowance: float
+    ) -> Evaluation:
+        assert self._runner is not None
+        assert player is not None
+        result = self._runner.run(player, episodes, allowance)
+        self._count(counters, self._runner.steps)
+        return with_limits(result, self._options.named_limits)
+
+    def _find_rival(self) -> Policy | Rule | None:
+        return None if self._options.against is None else find_player(self._options.against)
+
+    def _require_same_spaces(self, training: EnvSource) -> None:
+        require_same_spaces(training.spaces, self._source.spaces, "the validation environment")
+        if isinstance(self._rival, Policy):
+            require_same_spaces(self._rival.network.spaces, training.spaces, "against's policy")

@@ -7,18 +7,22 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator
 
 from tolman.core.settings import Count, Seed, Settings
+from tolman.envs.games.trial import TRIAL_STEPS, try_game
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
-from tolman.runtime.errors import warn
+from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.policy import Policy
 from tolman.training.evaluation.paths import Paths
 from tolman.training.evaluation.result import Evaluation, judged, with_limits
 from tolman.training.evaluation.rules import Rule, find_player
 from tolman.training.evaluation.runner import SIDE_BY_SIDE, EpisodeRunner
 from tolman.training.evaluation.video import VideoWriter
+from tolman.training.games.matches import play_match, with_returns
+from tolman.training.games.roster import Roster
+from tolman.training.games.seats import Player, player_of
 from tolman.training.random_streams import Stream, first_episode_seed
 from tolman.training.setup.options import Default
-from tolman.training.setup.players import PlayerLike, absolute, as_option
+from tolman.training.setup.players import PlayerLike, absolute, as_option, as_seats
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
 from tolman.training.setup.tracking import Limits, Track, limits_by_name, statistics, with_sums
 
@@ -35,6 +39,8 @@ class EvaluationOptions(Settings):
     limits: Limits = {}  # noqa: RUF012
     against: Annotated[Any, BeforeValidator(as_option)] = None
     scenarios: Annotated[Any, BeforeValidator(read_scenarios)] = None
+    players: Annotated[dict[str, Any], BeforeValidator(as_seats)] = {}  # noqa: RUF012
+    teams: dict[str, str] = {}  # noqa: RUF012
     trace: bool = False
     paths: Annotated[Path | None, BeforeValidator(absolute)] = None
     video: Annotated[Path | None, BeforeValidator(absolute)] = None
@@ -57,16 +63,48 @@ def play(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -> Ev
     """Episode number `i` is the same whoever plays it, so results can be paired."""
     options = options.replace(track=with_sums(options.track, options.limits))
     with closing(source):
-        player = find_player(as_option(given))
-        if options.against is None:
-            result = _play(player, source, options)
+        if source.is_game:
+            result = _play_game(player_of(as_option(given)), source, options)
+        elif options.players or options.teams:
+            raise TolmanError(f"players and teams need a game, and {source.name} is not one.")
+        elif options.against is None:
+            result = _play(find_player(as_option(given)), source, options)
         else:
+            player = find_player(as_option(given))
             result = _judge(player, find_player(options.against), source, options)
     missing = [x.key for name, x in statistics(options.track).items() if name not in result.tracked]
     for key in dict.fromkeys(missing):
         option = "limits" if key in options.limits else "track"
         warn(f"{option} names {key!r}, but the episodes' info never had that key.")
     return with_limits(result, limits_by_name(options.track, options.limits))
+
+
+def _play_game(player: Player, source: EnvSource, options: EvaluationOptions) -> Evaluation:
+    if options.trace or options.paths:
+        raise TolmanError("A game has no trace and no paths. To watch it, record a video.")
+    trial = try_game(source, 1 if options.teams else TRIAL_STEPS)
+    roster, rival = Roster.of(trial, options.players, options.teams), player_of(options.against)
+    seed, track = (
+        first_episode_seed(options.seed, options.stream),
+        with_returns(options.track, roster),
+    )
+
+    def match(own: Player, opponent: Player, video: Path | None) -> Evaluation:
+        runner = EpisodeRunner(
+            source, seed, 1, track, options.max_steps, scenarios=options.scenarios
+        )
+        with ExitStack() as stack, closing(runner):
+            films = [stack.enter_context(closing(VideoWriter(source, video)))] if video else []
+            count = options.episodes * (len(roster.sides) if options.scenarios else 1)
+            result = play_match(runner, roster, own, opponent, count, seed, recorders=films)
+            for film in films:
+                film.finish()
+        source.forget_first_env()
+        return result
+
+    if roster.is_contest or options.against is None:
+        return match(player, rival, options.video)
+    return judged(match(player, None, options.video), match(rival, None, None))
 
 
 def _judge(

@@ -14,6 +14,8 @@ from tolman.training.evaluation.limits import in_words
 from tolman.training.evaluation.traces import Trace, columns_for, write_trace
 from tolman.training.types import PathLike
 
+OUTCOMES = ("win", "draw", "loss")
+"""In a game that has winners, the tracked values of which each episode has one."""
 _MOST_PANELS = 24
 
 
@@ -34,6 +36,8 @@ class Evaluation:
     """What each tracked entry of `means` is, such as "mean of each episode's minimum"."""
     limits: dict[str, Limit] = field(default_factory=dict)
     """The `(least, most)` of each entry of `means` that has a limit."""
+    seats: dict[str, "Evaluation"] = field(default_factory=dict)
+    """In a contest, the episodes that were played for each team."""
     _is_rule: bool = field(default=False, compare=False)
     _starts: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
     """For each part of the observation, its sum at the start of each episode."""
@@ -181,14 +185,3 @@ def column(evaluation: Evaluation, name: str) -> list[float]:
     columns = {**evaluation.tracked, "return": evaluation.returns, "length": evaluation.lengths}
     values = np.array(columns.get(name, [np.nan] * len(evaluation.returns)), float)
     return (np.nan_to_num(values) if name == SUCCESS else values).tolist()
-
-
-def is_no_worse(scores: list[float], best: float, best_scores: list[float]) -> bool:
-    """Whether `scores` average at least `best`, the mean of `best_scores`.
-
-    Where one evaluation was shorter than the other, only the episodes that both played count.
-    """
-    pairs = [x for x in zip(scores, best_scores, strict=False) if not np.isnan(x).any()]
-    if len(scores) == len(best_scores) or not pairs:
-        return bool(np.nanmean(scores) >= best)
-    return sum(new - old for new, old in pairs) >= 0

@@ -1,5 +1,6 @@
 """A hand-written rule as a player, and finding the player that an option names."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -16,11 +17,12 @@ from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import newest
 from tolman.runtime.io.policy_file import load_policy
 from tolman.runtime.model.network import Proposal
+from tolman.runtime.players import GameActor, PolicyMap
 from tolman.runtime.policy import Actor, Policy
 from tolman.runtime.spaces import Spaces, member, read
 from tolman.runtime.trees import Tree, leaves, stack, tree_map
 from tolman.training.loops.acting import Stepper
-from tolman.training.setup.players import is_rule
+from tolman.training.setup.players import RANDOM, is_rule
 from tolman.training.storage.folder import Folder
 
 
@@ -44,16 +46,28 @@ class Rule:
         """If so, it can follow only one episode at a time."""
         return self._reset is not None
 
-    def begin(self, spaces: Spaces, count: int) -> Stepper:
-        """Start an episode in the first `count` environments. Any others act at random."""
+    def reset(self) -> None:
         if self._reset is not None:
             self._reset()
+
+    def copy(self) -> "Rule":
+        """One with a state of its own, for another player."""
+        if (function := copy.deepcopy(self._function)) is self._function:
+            raise TolmanError(
+                "This rule has state and plays several seats, so each needs a copy. Write it as a "
+                "class with __call__ and reset, and keep the state in its attributes."
+            )
+        return Rule(function)
+
+    def begin(self, spaces: Spaces, count: int) -> Stepper:
+        """Start an episode in the first `count` environments. Any others act at random."""
+        self.reset()
         rng = np.random.default_rng(0)
 
         def step(stored: Tree, mask: Any, memory: Tree, _: object) -> tuple[Proposal, Tree]:
             obs = tree_map(lambda leaf, x: leaf.restore(x), spaces.observation, stored)
             masks = [None] * count if mask is None else mask[:count]
-            actions = stack([self._decide(spaces, obs, row, x) for row, x in enumerate(masks)])
+            actions = stack([self.decide(spaces, obs, row, x) for row, x in enumerate(masks)])
             if others := len(leaves(obs)[0]) - count:
                 rest = random_actions(spaces, None if mask is None else mask[count:], others, rng)
                 actions = tree_map(lambda *parts: np.concatenate(parts), actions, rest)
@@ -61,21 +75,31 @@ class Rule:
 
         return step
 
-    def _decide(self, spaces: Spaces, batch: Tree, row: int, mask: np.ndarray | None) -> Tree:
+    def decide(self, spaces: Spaces, batch: Tree, row: int, mask: np.ndarray | None) -> Tree:
         obs = member(spaces.observation, batch, row)
         action = self._function(obs, mask) if self._takes_mask else self._function(obs)
         read(spaces.action, action, name="The rule's action")
         return tree_map(lambda leaf, x: np.asarray(x, leaf.dtype), spaces.action, action)
 
 
-def find_player(option: object) -> Policy | Rule:
+def find_any_player(option: object) -> Policy | PolicyMap | Rule:
     """The player that `as_option` has named. A run's folder stands for its latest policy."""
-    if isinstance(option, (Actor, Policy)):
-        return option if isinstance(option, Policy) else option.policy
+    if isinstance(option, GameActor):
+        return option.policies
+    if isinstance(option, (Actor, Policy, PolicyMap)):
+        return option.policy if isinstance(option, Actor) else option
     if isinstance(option, Path) or (isinstance(option, str) and not is_rule(option)):
         path = Path(option)
         return load_policy(newest(Folder(path).policy) if path.is_dir() else path)[0]
     return Rule(resolve(option))
+
+
+def find_player(option: object) -> Policy | Rule:
+    """The same where there is only one player."""
+    if isinstance(option, str) and option == RANDOM:
+        raise TolmanError("Only a game has a player named 'random'. Give a rule or a policy.")
+    found = find_any_player(option)
+    return found.policies[found.name_for(None)] if isinstance(found, PolicyMap) else found
 
 
 def _reset_of(function: object) -> Callable[[], object] | None:

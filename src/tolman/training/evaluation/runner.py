@@ -14,13 +14,14 @@ from tolman.envs.spaces import require_same_spaces
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import SpaceError, warn
 from tolman.runtime.policy import Policy
+from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map
 from tolman.training.evaluation.episodes import Episodes, Steps
 from tolman.training.evaluation.result import Evaluation, from_columns
 from tolman.training.evaluation.rules import Rule
 from tolman.training.evaluation.scenarios import Scenarios, require_options
 from tolman.training.evaluation.traces import Tracer
-from tolman.training.loops.acting import stepper
+from tolman.training.loops.acting import Stepper, stepper
 from tolman.training.setup.scenarios import Scenario
 from tolman.training.setup.tracking import Tracked, meanings
 
@@ -41,6 +42,14 @@ class Recorder(Protocol):
     def next_round(self) -> None: ...
     def finish(self) -> None: ...
     def close(self) -> None: ...
+
+
+class Scripted(Protocol):
+    """A player that is not one policy: a rule, or all the players of a game."""
+
+    @property
+    def has_state(self) -> bool: ...
+    def begin(self, spaces: Spaces, count: int) -> Stepper: ...
 
 
 class EpisodeRunner:
@@ -64,9 +73,10 @@ class EpisodeRunner:
         self._first_observations: list[np.ndarray] | None = None
         self.steps = 0
         """How many steps the last `run` took."""
+        self.all_steps = 0
 
     def run(
-        self, player: Policy | Rule, episodes: int, allowance: float = math.inf,
+        self, player: Policy | Scripted, episodes: int, allowance: float = math.inf,
         recorders: Sequence[Recorder] = (), trace: bool = False,
     ) -> Evaluation:  # fmt: skip
         """Play `episodes`, or as many as fit in `allowance` steps, and at least one."""
@@ -85,6 +95,7 @@ class EpisodeRunner:
             if self._tracer is not None:
                 self._tracer.end_round(steps, played)
             played, cut = played + count, cut + int(unfinished.sum())
+        self.all_steps += self.steps
         if cut:
             self._limit.warn(cut, played)
         if self._scenarios is not None:
@@ -101,7 +112,7 @@ class EpisodeRunner:
         if pool is not None:
             pool.close()
 
-    def _prepare(self, player: Policy | Rule) -> "Pool | JaxPool":
+    def _prepare(self, player: Policy | Scripted) -> "Pool | JaxPool":
         is_policy = isinstance(player, Policy)
         statistics = normalising.statistics_of(player) if isinstance(player, Policy) else []
         if self._pool is None:
@@ -125,18 +136,18 @@ class EpisodeRunner:
         return {k: x[:count].reshape(count, -1).sum(1, dtype=float) for k, x in named_leaves(obs)}
 
     def _next_count(
-        self, player: Policy | Rule, pool: "Pool | JaxPool", left: int, allowance: float,
+        self, player: Policy | Scripted, pool: "Pool | JaxPool", left: int, allowance: float,
         is_first: bool,
     ) -> int:  # fmt: skip
         """How many episodes the next round plays. Even the longest must fit the allowance."""
-        most = 1 if isinstance(player, Rule) and player.has_state else pool.size
+        most = 1 if not isinstance(player, Policy) and player.has_state else pool.size
         affordable = (allowance - self.steps) / (self._limit.longest or self._limit.steps)
         if self._source.kind == "vector":  # All its members step, whether they count or not.
             affordable = most if is_first or affordable >= pool.size else 0
         return int(min(left, most, max(affordable, is_first)))
 
     def _reset(
-        self, player: Policy | Rule, pool: "Pool | JaxPool", played: int, count: int
+        self, player: Policy | Scripted, pool: "Pool | JaxPool", played: int, count: int
     ) -> tuple["Pool | JaxPool", Observations]:
         """Used environments that no longer begin as they first did are replaced."""
         observations = pool.reset(self._seed + played, count)
@@ -152,7 +163,7 @@ class EpisodeRunner:
         return pool, observations
 
     def _round(
-        self, player: Policy | Rule, pool: "Pool | JaxPool", observations: Observations,
+        self, player: Policy | Scripted, pool: "Pool | JaxPool", observations: Observations,
         count: int, recorders: Sequence[Recorder],
     ) -> tuple[Steps, np.ndarray]:  # fmt: skip
         """The `[T, count]` steps of one episode in each environment, and which had not ended."""

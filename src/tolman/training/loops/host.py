@@ -3,15 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from tolman.agents.complete import CompleteAgent, Stage
+from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START, Clock, Rollout
 from tolman.envs.adapters.goal_check import RewardCheck
 from tolman.envs.pools.pool import Observations, Pool
-from tolman.ops.draws import as_key, key_bits
-from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.policy import Policy
@@ -20,9 +17,8 @@ from tolman.training.dropped_episodes import without_failed_steps
 from tolman.training.evaluation.episodes import Steps
 from tolman.training.interrupts import interruptible
 from tolman.training.loops.acting import Stepper, stepper
-from tolman.training.loops.jit import jit
 from tolman.training.loops.loop import Init, MetricArray, on_host, steps_of
-from tolman.training.storage.checkpoints import on_device
+from tolman.training.loops.stages import Stages
 
 
 class HostLoop:
@@ -41,42 +37,27 @@ class HostLoop:
     ) -> None:
         self._agent, self._pool, self._name, self._check_rewards = agent, pool, name, check_rewards
         self.restart(seed)
-        self.state = on_device(init(pool.spaces))
-        self._stages = [_compile(stage) for stage in agent.stages]
-        self._deferred = agent.deferred_stage and _compile(agent.deferred_stage)
-        self._early = agent.early_stage and _compile(agent.early_stage, donate=())
-        self._pending: tuple[Any, ...] | None = None
+        self._stages = Stages(agent, init(pool.spaces))
+
+    @property
+    def state(self) -> Tree:
+        return self._stages.state
+
+    @state.setter
+    def state(self, state: Tree) -> None:
+        self._stages.state = state
 
     def advance(self, clock: Clock, rng: np.random.Generator) -> tuple[Steps, list[MetricArray]]:
         policy = on_host(self._agent.policy(self.state, clock), int(clock.steps))
-        self.finish_learning()  # This returns at once. XLA uses another core during collection.
-        early, inputs = self._early, (None, key_bits(rng) if self._early else None, clock)
-        # So does this. If collection fails, its result is dropped and the state is as it was.
-        learned = early(self.state, *inputs) if early and clock.iteration else None
+        self._stages.begin(clock, rng)
         rollout = self._collect(policy, clock, rng)
         data = without_failed_steps(rollout, self._observations.obs)
         if self._check_rewards is not None:
             self._check_rewards(data.obs, data.outcome, data.valid)
-        bits, reports = key_bits(rng), [self._take(*learned)] if learned else []
-        for stage in self._stages:
-            self.state, data, report = stage(self.state, data, bits, clock)
-            reports.append(report)
-        if early and not learned:  # Before the first rollout there was nothing to learn from.
-            reports.append(self._take(*early(self.state, *inputs)))
-        self._pending = None if data is None else (data, bits, clock)
-        return steps_of(rollout), reports
-
-    def _take(self, changes: Tree, _: None, report: MetricArray) -> MetricArray:
-        self.state = jax.tree.map(
-            lambda new, old: old if new is None else new, changes, self.state,
-            is_leaf=lambda x: x is None,
-        )  # fmt: skip
-        return report
+        return steps_of(rollout), self._stages.learn(data, clock, rng)
 
     def finish_learning(self) -> None:
-        if self._deferred and self._pending:
-            self.state, *_ = self._deferred(self.state, *self._pending)
-            self._pending = None
+        self._stages.finish()
 
     def _collect(self, policy: Policy, clock: Clock, rng: np.random.Generator) -> Rollout:
         pool, observations, length = self._pool, self._observations, self._agent.rollout_steps
@@ -133,11 +114,3 @@ def collect(
     decisions = policy.network.score(policy.params, *merge_steps((proposals, mask)))
     rollout = Rollout(obs, mask, memories, split_steps(decisions, valid.shape), outcome, valid)
     return rollout, observations, memory
-
-
-def _compile(stage: Stage, donate: tuple[int, ...] = (0,)) -> Callable[..., Any]:
-    def run(state: Tree, data: Tree, bits: Array, clock: Clock) -> tuple[Tree, Tree, MetricArray]:
-        state, data, metrics = stage(state, data, as_key(bits), clock)
-        return state, data, MetricArray.of(metrics)
-
-    return jit(run, donate=donate)

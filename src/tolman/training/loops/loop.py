@@ -68,6 +68,10 @@ class MetricArray:
     def of(cls, metrics: Metrics) -> "MetricArray":
         return cls(jnp.array([jnp.float32(x) for x in metrics.values()]), tuple(metrics))
 
+    def of_policy(self, policy: str) -> "MetricArray":
+        """Under names that say which of a game's policies they belong to."""
+        return MetricArray(self.values, tuple(f"{name}_{policy}" for name in self.names))
+
     def unpack(self) -> dict[str, float]:
         pairs = zip(self.names, np.asarray(self.values).tolist(), strict=True)
         return {name: value for name, value in pairs if value != UNMEASURED}

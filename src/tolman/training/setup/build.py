@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, cast
 
 import jax
 
 from tolman.agents.complete import CompleteAgent
-from tolman.core.records import START
+from tolman.core.records import START, Clock
 from tolman.data.stored import write_episodes
 from tolman.envs import normalising
 from tolman.envs.adapters.goal_check import RewardCheck, check_pure_rewards
@@ -24,18 +24,21 @@ from tolman.ops.draws import as_key, key_bits
 from tolman.remote.cluster import Cluster
 from tolman.remote.threads import cores
 from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
 from tolman.training.auto.choice import AutoRecord
 from tolman.training.callback import Callback
 from tolman.training.cloning.start import Start, start_from_rule
 from tolman.training.evaluation.estimator import Estimator
-from tolman.training.evaluation.evaluator import Evaluator
+from tolman.training.evaluation.evaluator import BaseEvaluator, Evaluator
 from tolman.training.evaluation.rules import Rule, find_player
+from tolman.training.games import setup as games
+from tolman.training.games.evaluator import GameEvaluator
 from tolman.training.loops.compiled import CompiledLoop
 from tolman.training.loops.host import HostLoop
 from tolman.training.loops.jit import use_compile_cache
-from tolman.training.loops.loop import Init, Loop, first_state
+from tolman.training.loops.loop import Init, Loop, first_state, on_host
 from tolman.training.loops.memory import explaining_lack_of_memory, require_room
 from tolman.training.loops.recorded import RecordedLoop, filled
 from tolman.training.random_streams import Stream, first_episode_seed, random_stream
@@ -94,8 +97,9 @@ def resumed_trainer(
         episodes = run._episodes()
         source = source or stack.enter_context(closing(open_source(options, episodes, cluster)))
         read_like_stored(source, folder.policy)
+        roster = games.read_roster(options, source)
         spec = RunSpec.checked(options, run._agent(), source, is_new=False)
-        spec = replace(spec, episodes=episodes)
+        spec = replace(spec, episodes=episodes, roster=roster)
         spec = replace(spec, auto=AutoRecord(**record["auto"])) if "auto" in record else spec
         state, evaluator = stack.enter_context(_state_and_evaluator(spec, checkpoint is None))
         facts = _machine_facts() | {"seeds_in_program": seeds_in_program}
@@ -138,7 +142,7 @@ def dry_run(spec: RunSpec, copies: int) -> None:
 @contextmanager
 def _state_and_evaluator(
     spec: RunSpec, is_new: bool = True, copies: int = 1
-) -> Iterator[tuple[TrainState, Evaluator | Estimator]]:
+) -> Iterator[tuple[TrainState, BaseEvaluator[Any] | Estimator]]:
     """Open the environments and initialise the agent."""
     use_compile_cache()
     options, agent = spec.options, spec.complete_agent
@@ -149,6 +153,17 @@ def _state_and_evaluator(
     opening = agent.num_envs, list(options.tracked), options.workers, options.worker_timeout
     steps = 0 if spec.auto is None else spec.auto.trial_steps
     with ExitStack() as stack:
+        if (roster := spec.roster) is not None:
+            judge = stack.enter_context(closing(GameEvaluator(options, spec.source, roster)))
+            spec.source.reads_state = options.central_critic == "state"
+            spec.source.forget_first_env()
+            pool = stack.enter_context(closing(spec.source.open_pool(*opening)))
+            game = games.make_loop(
+                spec.agent, options, roster, cast(Pool, pool), spec.source.name, is_new
+            )
+            judge.earlier = game.earlier
+            yield TrainState(options, agent.num_envs, game, game.deployed), judge
+            return
         evaluator = stack.enter_context(closing(_make_evaluator(spec)))
         statistics: Callable[[], normalising.Statistics] = list
         with explaining_lack_of_memory():
@@ -163,12 +178,21 @@ def _state_and_evaluator(
                 if normalising.running(spec.source.layers, normalising.OF_OBSERVATIONS):
                     statistics = pool.observation_statistics
         _warn_of_limits(spec.source, agent, loop)
-        state = TrainState(options, agent, loop, statistics)
+        state = TrainState(
+            options, agent.num_envs, loop, partial(_deployed, agent, loop, statistics)
+        )
         counters = state.counters
         counters.steps = counters.reported_steps = steps + (start.steps if start else 0)
         if is_new and options.start_from is not None and (start or options.eval_every):
             counters.unreported = counters.metrics() | (start.metrics if start else {})
         yield state, evaluator
+
+
+def _deployed(
+    agent: CompleteAgent, loop: Loop, statistics: Callable[[], normalising.Statistics], clock: Clock
+) -> Policy:
+    policy = on_host(agent.deployed(loop.state, clock), int(clock.steps))
+    return normalising.with_statistics(policy, statistics())
 
 
 def _make_evaluator(spec: RunSpec) -> Evaluator | Estimator:

@@ -25,6 +25,7 @@ from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves, merge_steps, named_leaves, stack, tree_map
 from tolman.training.evaluation.runner import STEP_LIMIT
+from tolman.training.games.check import check_game
 from tolman.training.loops.loop import first_state
 from tolman.training.setup.copies import sharing_warning, state_warnings
 from tolman.training.setup.presets import build_preset
@@ -55,6 +56,8 @@ def check_up(
 ) -> dict[str, Any]:  # fmt: skip
     """Facts about an environment, `notes` and `warnings`. What would stop training is raised."""
     with closing(EnvSource(env, args, wrappers, ignore_keys=ignore_keys)) as source:
+        if source.is_game:
+            return check_game(source)
         play = _play(source, STEPS, waits_for_end=True)
         steps, rewards = int(play.valid.sum()), play.outcome.reward[play.valid]
         length = int(min(_TRIAL_LENGTH, max(4, steps / play.seconds)))

@@ -94,9 +94,15 @@ def run_table(
 def _plain_option(name: str, value: Any) -> Any:
     if name == "scenarios" and isinstance(value, tuple):
         return _argument_or_name(list(value), _LARGEST_SCENARIOS)
-    if name in _PLAYERS and not isinstance(value, (str, dict)):  # A controller is no record.
-        return reference_to(value) or _by_name(value)
-    return plain_setting(value)
+    if name == "players":
+        return {player: _plain_player(x) for player, x in value.items()}
+    return _plain_player(value) if name in _PLAYERS else plain_setting(value)
+
+
+def _plain_player(value: Any) -> Any:
+    """A controller is no record, even if it is a dataclass."""
+    is_plain = isinstance(value, (str, dict))
+    return plain_setting(value) if is_plain else reference_to(value) or _by_name(value)
 
 
 def options_from(table: Mapping[str, Any], given: Mapping[str, Any]) -> RunOptions:

@@ -10,7 +10,7 @@ stored run that lacks an option takes its default, so the default must give the 
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -18,7 +18,7 @@ from tolman.core.limits import Limit
 from tolman.core.settings import Count, Few, NonNegative, Positive, Seed, Settings, Total, Whole
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.training.setup.players import absolute, as_option, is_rule
+from tolman.training.setup.players import absolute, as_option, as_seats, is_rule
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
 from tolman.training.setup.tracking import (
     Limits,
@@ -127,6 +127,19 @@ class RunOptions(Settings):
     """A rule, a policy file or a run that plays the same episodes as each evaluation."""
     scenarios: Annotated[Any, BeforeValidator(read_scenarios), Option("TABLE")] = None
     """The `options` of each evaluation episode's `reset`: a list, or a table with one to a row."""
+    players: Annotated[
+        dict[str, Any], BeforeValidator(as_seats), Option("PLAYER=WHO", "--player")
+    ] = Field(default_factory=dict)
+    """In a game, who plays each player, or each that matches a pattern such as `red_*`. A plain
+    word names a policy to learn. A rule, a policy file, a run or `random` fixes the player. By
+    default, players with equal spaces share one policy."""
+    teams: Annotated[dict[str, str], Option("PLAYER=TEAM", "--team")] = Field(default_factory=dict)
+    """In a game, each player's team. By default, a short trial finds the teams from the rewards."""
+    identify_players: bool = False
+    """In a game, tell a shared policy which of its players it is acting for."""
+    central_critic: Annotated[Literal["state", "observations", "own"] | None, Option("WHAT")] = None
+    """In a game, what a team's critic sees in training: `state`, all the `observations`, or only a
+    player's `own`. By default, an on-policy agent's critic sees more if there are teammates."""
     eval_env: Annotated[Any, Option("ENV")] = None
     """The validation environment. By default it is another copy of `env`."""
     eval_env_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--eval-env-arg")] = Field(

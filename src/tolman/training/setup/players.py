@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar
 
 from tolman.runtime.io.files import expanded
@@ -15,6 +15,10 @@ T = TypeVar("T")
 OBJECT = "$python"
 """The key under which `config.toml` records the type of an object that it cannot hold."""
 
+RANDOM = "random"
+"""In a game, the player that draws from its allowed actions."""
+
+_NAME = re.compile(r"[\w-]+")
 _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
 
 
@@ -25,8 +29,21 @@ def absolute(path: T) -> T | str:
 
 def as_option(player: object) -> object:
     """Text may be a path or a `module:name`. A path that exists wins."""
-    is_reference = isinstance(player, str) and is_rule(player) and not expanded(player).exists()
+    is_named = isinstance(player, str) and (is_rule(player) or player == RANDOM)
+    is_reference = is_named and not expanded(str(player)).exists()
     return player if is_reference else absolute(player)
+
+
+def is_policy_name(option: object) -> bool:
+    """Whether a value of `players` names a policy that learns, as a plain word does."""
+    return isinstance(option, str) and option != RANDOM and bool(_NAME.fullmatch(option))
+
+
+def as_seats(players: object) -> object:
+    """`players`, with each fixed one as `as_option` gives it."""
+    if not isinstance(players, Mapping):
+        return players
+    return {str(k): x if is_policy_name(x) else as_option(x) for k, x in players.items()}
 
 
 def is_rule(option: object) -> bool:

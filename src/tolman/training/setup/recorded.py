@@ -27,7 +27,7 @@ _FEWEST_UPDATES, _MOST_UPDATES = 10_000, 100_000
 _LARGEST_UNBOUNDED = 10
 _NEED_ENVIRONMENT = (
     "env_args", "wrappers", "workers", "drop_failed_episodes", "against", "scenarios",
-    "eval_env_args", "eval_max_steps", "eval_budget", "track",
+    "eval_env_args", "eval_max_steps", "eval_budget", "limits", "track",
 )  # fmt: skip
 
 

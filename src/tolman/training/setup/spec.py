@@ -1,7 +1,7 @@
 """A complete description of a run: its options, its agent and the source of its environments."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ from tolman.agents.complete import CompleteAgent, complete
 from tolman.agents.off_policy.hiro import HIRO
 from tolman.agents.wrapping import keeping_limits
 from tolman.core.protocols import Agent, Learner
+from tolman.core.schedules import Schedule
 from tolman.core.settings import changed, field_names
 from tolman.data.episodes import Episodes
 from tolman.data.fitting import in_spaces
@@ -23,10 +24,13 @@ from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.policy import Policy
 from tolman.training.auto.choice import AutoRecord, choose
+from tolman.training.auto.games import choose_for_game
 from tolman.training.auto.recorded import choose_beside, choose_offline
 from tolman.training.cloning.handover import handing_over
 from tolman.training.cloning.start import cautious
 from tolman.training.evaluation.rules import find_player
+from tolman.training.games import setup as games
+from tolman.training.games.roster import Roster
 from tolman.training.loops.recorded import with_room_for
 from tolman.training.setup import config, presets, recorded
 from tolman.training.setup.copies import keep_apart
@@ -45,6 +49,8 @@ class RunSpec:
     """Why `auto` chose this agent, if it did."""
     episodes: Episodes | None = None
     """The run's `data`, in the spaces of its source."""
+    roster: Roster | None = None
+    """Who plays, if the environment is a game."""
 
     @classmethod
     @contextmanager
@@ -62,7 +68,10 @@ class RunSpec:
             auto, chosen = None, {*settings, *getattr(agent, "model_fields_set", ())}
             if data is not None and options.has_environment:
                 data = in_spaces(data, source.spaces)
-            if presets.is_auto(agent):
+            roster = games.read_roster(options, source)
+            if presets.is_auto(agent) and roster is not None:
+                agent, auto = choose_for_game(source, roster, options.steps, settings)
+            elif presets.is_auto(agent):
                 agent, auto = _choose(options, source, data, settings)
             elif isinstance(agent, str):
                 agent = presets.build_preset(agent, source, settings)
@@ -72,11 +81,15 @@ class RunSpec:
                 options = options.replace(steps=tuned.get("steps", options.steps))
             options = options.replace(eval_budget=budget, eval_episodes=episodes)
             _require_limits_fit(options, agent, data)
+            agent = _responsive(agent, source, chosen) if options.limits else agent
+            if roster is not None:
+                options, agent = games.fitted_to_game(options, given, agent, roster)
             if recorded.is_offline(options, agent):
                 options = recorded.offline_options(options, given, agent, data)
             if data is not None:
                 options = options.replace(data=recorded.data_origin(options, data))
-            yield replace(cls.checked(options, agent, source), auto=auto, episodes=data)
+            spec = cls.checked(options, agent, source)
+            yield replace(spec, auto=auto, episodes=data, roster=roster)
 
     @classmethod
     def checked(
@@ -147,7 +160,7 @@ class RunSpec:
     def could_drop_episodes(self) -> bool:
         """Whether `drop_failed_episodes` is off, and would work for this environment."""
         is_single = self.options.has_environment and self.source.kind == "single"
-        return is_single and not self.options.drop_failed_episodes
+        return is_single and self.roster is None and not self.options.drop_failed_episodes
 
     @cached_property
     def registrations(self) -> list[EnvSpec]:
@@ -161,6 +174,8 @@ class RunSpec:
     def announcement(self) -> list[str]:
         """What to tell the user as the run starts."""
         lines = [] if self.auto is None else [*self.auto.reasons]
+        if self.roster is not None:
+            lines += games.announcement(self.roster, self.options)
         if self.data is not None and self.is_offline:
             (training, held_out), updates = self.data, self.options.steps
             lines += [f"It makes {updates:,} updates on {training.steps:,} recorded steps."]
@@ -193,6 +208,14 @@ def _choose(
     if options.env is None:
         return choose_offline(data, settings)
     return choose_beside(source, options.steps, data, settings)
+
+
+def _responsive(agent: Any, source: EnvSource, chosen: Collection[str]) -> Any:
+    """A discrete policy that is sure of itself too soon no longer answers to a cost's price."""
+    is_open = "entropy_weight" in field_names(agent) and "entropy_weight" not in chosen
+    if is_open and source.spaces.options and presets.agent_name(agent) == "ppo":
+        return changed(agent, entropy_weight=Schedule(0.1, 0.01))
+    return agent
 
 
 def _require_limits_fit(options: RunOptions, agent: object, data: Episodes | None) -> None:

@@ -1,0 +1,1 @@
+"""PettingZoo games, behind the interface of one Gymnasium environment."""

@@ -1,0 +1,128 @@
+"""PettingZoo's two interfaces, and the checks that a game keeps their rules."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from tolman.envs.games.game import Game, PettingZooEnv
+from tolman.envs.pools.validation import read_reward
+from tolman.runtime.errors import SpaceError, warn
+
+_PARTS = ("observation", "reward", "termination", "truncation")
+_FLAG_FIRST = "Set its termination or its truncation before it leaves agents."
+
+
+def as_game(env: PettingZooEnv, ignore_keys: Sequence[str], reads_state: bool) -> Game:
+    return (TurnGame if hasattr(env, "last") else ParallelGame)(env, ignore_keys, reads_state)
+
+
+class ParallelGame(Game):
+    """All the players that are in the game move at once."""
+
+    takes_turns = False
+
+    def _begin(self, result: object) -> None:
+        obs, infos = _dictionaries(result, 2, "reset", "(observations, infos)")
+        self._find_masks(list(infos.values()))
+        self._admit(self.game.agents, obs, {}, infos)
+
+    def _play(self, actions: dict[Hashable, Any]) -> None:
+        form = "(observations, rewards, terminations, truncations, infos)"
+        *parts, infos = _dictionaries(self.game.step({**actions}), 5, "step", form)
+        obs, rewards, terminated, truncated = parts
+        present = self.game.agents
+        for player in actions:
+            for name, part in zip(_PARTS, parts, strict=True):
+                if player not in part and not (part is obs and terminated.get(player)):
+                    cure = "Give one for every player that moved, in its last step too."
+                    raise SpaceError(f"step gave no {name} for the player {player!r}", cure)
+            flags = bool(terminated[player]), bool(truncated[player])
+            if player not in present and not any(flags):
+                raise SpaceError(f"The player {player!r} has left without ending", _FLAG_FIRST)
+            self._called(player, obs.get(player), rewards[player], *flags, infos.get(player))
+        self._admit([x for x in present if x not in actions], obs, rewards, infos)
+
+    def _admit(
+        self, players: Sequence[Hashable], obs: Mapping[Hashable, Any],
+        rewards: Mapping[Hashable, Any], infos: Mapping[Hashable, Any],
+    ) -> None:  # fmt: skip
+        for player in players:
+            self._seat(player)
+            if player not in obs:
+                cure = "Give one for every player in agents."
+                raise SpaceError(f"There is no observation for the player {player!r}", cure)
+            self._called(
+                player, obs[player], rewards.get(player, 0), False, False, infos.get(player)
+            )
+
+
+class TurnGame(Game):
+    """One player moves at a time. One step also takes the last calls of any that have finished."""
+
+    takes_turns = True
+    _has_warned = False
+
+    def _begin(self, result: object) -> None:
+        self._unfinished: set[Hashable] = set()
+        self._earned: dict[Hashable, float] = {}
+        self._find_masks(list(self.game.infos.values()))
+        self._call_next()
+
+    def _play(self, actions: dict[Hashable, Any]) -> None:
+        self._step(*actions.values())
+        self._call_next()
+
+    def _step(self, action: object) -> None:
+        self.game.step(action)
+        rewards = self.game.rewards
+        for player in self.game.agents:
+            if player not in rewards:
+                cure = "Keep an entry in rewards for every player in agents."
+                raise SpaceError(f"step gave no reward for the player {player!r}", cure)
+            try:
+                self._earned[player] = self._earned.get(player, 0) + read_reward(rewards[player])
+            except SpaceError as error:
+                raise error.at(f"for the player {player!r}") from None
+
+    def _call_next(self) -> None:
+        while self.game.agents:
+            self._seat(player := self.game.agent_selection)
+            try:
+                obs, reward, terminated, truncated, info = self.game.last()
+            except KeyError as error:
+                if error.args != (player,):
+                    raise
+                cure = (
+                    "Keep it in rewards, _cumulative_rewards, terminations, truncations and infos."
+                )
+                raise SpaceError(f"last() found nothing for the player {player!r}", cure) from None
+            self._called(player, obs, reward, bool(terminated), bool(truncated), info)
+            self._check_sum(player, self._reward[self._seats[player]])
+            if not (terminated or truncated):
+                self._unfinished.add(player)
+                return
+            self._unfinished.discard(player)
+            self._step(None)
+        for player in sorted(self._unfinished, key=self._seats.__getitem__):
+            cure = f"{_FLAG_FIRST} It must then be selected once more, to get its last reward."
+            raise SpaceError(f"The player {player!r} has left without ending", cure)
+
+    def _check_sum(self, player: Hashable, given: float) -> None:
+        earned = self._earned.pop(player, given)
+        if not (self._has_warned or math.isclose(given, earned, rel_tol=1e-4, abs_tol=1e-6)):
+            self._has_warned = True
+            warn(
+                f"last() gave the player {player!r} a reward of {given:g}, but its rewards since "
+                f"its last move add up to {earned:g}. Tolman learns from the first. In step, set "
+                "the mover's _cumulative_rewards to 0, and end with self._accumulate_rewards()."
+            )
+
+
+def _dictionaries(
+    result: object, count: int, method: str, form: str
+) -> Sequence[Mapping[Any, Any]]:
+    is_whole = isinstance(result, (tuple, list)) and len(result) == count
+    if not (is_whole and all(isinstance(part, Mapping) for part in result)):  # type: ignore[attr-defined]
+        expected = f"Expected {form}, each a dictionary by player."
+        raise SpaceError(f"{method} returned {result!r:.60}", expected)
+    return result  # type: ignore[return-value]

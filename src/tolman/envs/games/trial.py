@@ -1,0 +1,97 @@
+"""What a short game of random moves shows: the players' spaces, their teams and the state."""
+
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from tolman.envs.games.game import Game, View
+from tolman.envs.source import EnvSource
+from tolman.envs.spaces import random_actions
+from tolman.runtime.errors import SpaceError
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.trees import leaves, stack, tree_map
+
+TRIAL_STEPS = 1000
+ONE_TEAM = "all"
+_ALIKE, _OPPOSED, _MIRRORED = 0.9, -0.5, -0.95
+_LEAST_SAMPLES = 8
+
+
+class GameTrial(NamedTuple):
+    spaces: dict[str, Spaces]
+    """Each player's, in the order of their seats."""
+    takes_turns: bool
+    teams: dict[str, str]
+    """Each player's team, which is named after its first player, or else `ONE_TEAM`."""
+    state_size: int
+    """How many numbers `state()` gives, or 0 if there is none."""
+    state_is_seen: bool
+    """Whether the state is just the players' observations, one after another."""
+    steps: int
+    episodes: int
+    rewards: np.ndarray
+    """`[steps, players]`."""
+
+
+def try_game(source: EnvSource, steps: int = TRIAL_STEPS) -> GameTrial:
+    """Always from the same seed, so that a game is always read alike."""
+    game: Game = source.first_env
+    rng, taken, parts = np.random.default_rng(0), 0, []
+    with closing(source.open_pool(1)) as pool:
+        try:
+            observations = pool.reset(0)
+            state, seen = _state(game), _joined(observations.obs)
+            for taken in range(1, steps + 1):  # noqa: B007
+                actions = random_actions(pool.spaces, observations.mask, 1, rng)
+                observations = pool.step(actions).observations
+                outcome = pool.take_transitions().outcome
+                parts.append((outcome.next_obs.reward[0, 0], outcome.done[0, 0]))
+        except SpaceError as error:
+            raise error.at(f"of {source.name} at step {taken}") from None
+    source.forget_first_env()
+    rewards, ends = stack(parts)
+    returns = np.diff(rewards.cumsum(axis=0)[ends], axis=0, prepend=0)
+    teams = _teams(game.players, returns if game.takes_turns else rewards, game.takes_turns)
+    is_seen = state.shape == seen.shape and np.allclose(state, seen)
+    return GameTrial(
+        game.player_spaces, game.takes_turns, teams, state.size, is_seen, steps, int(ends.sum()),
+        rewards,
+    )  # fmt: skip
+
+
+def _state(game: Game) -> np.ndarray:
+    with suppress(AttributeError, NotImplementedError, TypeError, ValueError):
+        if np.isfinite(state := np.array(game.game.state(), np.float32).ravel()).all():
+            return state
+    return np.zeros(0)
+
+
+def _joined(view: View) -> np.ndarray:
+    return np.concatenate(leaves(tree_map(np.ravel, view.obs)))
+
+
+def _teams(players: list[str], rewards: np.ndarray, takes_turns: bool) -> dict[str, str]:
+    """Players compete if one's gain is another's loss. Those whose rewards are alike are a team."""
+    if not rewards.any():  # Two players who take turns are nearly always opponents.
+        is_duel = takes_turns and len(players) == 2
+        return {player: player if is_duel else ONE_TEAM for player in players}
+    cosines, correlations = _cosines(rewards), _cosines(rewards - rewards.mean(axis=0))
+    totals = rewards.sum(axis=1)[rewards.any(axis=1)]
+    is_varied = (
+        len(rewards) >= _LEAST_SAMPLES and np.ptp(rewards[rewards.any(axis=1)], axis=0).any()
+    )
+    is_constant_sum = is_varied and np.ptp(totals) <= 1e-6 * abs(rewards).max()
+    is_mirrored = len(rewards) >= _LEAST_SAMPLES and correlations.min() < _MIRRORED
+    if not (is_constant_sum or is_mirrored or cosines.min() < _OPPOSED):
+        return dict.fromkeys(players, ONE_TEAM)
+    is_alike = (cosines > _ALIKE) & (correlations > _OPPOSED) | np.eye(len(players), dtype=bool)
+    teams: dict[str, str] = {}
+    for player, first in zip(players, is_alike.argmax(axis=1), strict=True):
+        teams[player] = teams.get(players[first], player)
+    return teams
+
+
+def _cosines(columns: np.ndarray) -> np.ndarray:
+    unit = columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-30)
+    return unit.T @ unit

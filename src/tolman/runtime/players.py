@@ -1,0 +1,124 @@
+"""The policies of a game's players, and acting for any one of those players."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.model.network import Decision
+from tolman.runtime.policy import Actor, Policy
+from tolman.runtime.spaces import batch_shape
+from tolman.runtime.trees import Tree
+
+IDENTITY = "player"
+"""The key of an observation under which a shared policy can be told whom it plays."""
+_UNNAMED = "observation"
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyMap:
+    policies: Mapping[str, Policy]
+    players: Mapping[str, str]
+    """The name of each player's policy."""
+    identified: Mapping[str, bool]
+    """The policies that see their player's number, and whether its observation is a dictionary."""
+
+    def map(self, function: Callable[[Policy], Policy]) -> Self:
+        return replace(self, policies={name: function(x) for name, x in self.policies.items()})
+
+    def name_for(self, player: object) -> str:
+        """The name of a player's policy. If there is only one policy, no player is needed."""
+        if player is None and len(self.policies) > 1:
+            raise TolmanError(
+                "These players have different policies, so say whose you want, as in "
+                f"player={next(iter(self.players))!r}."
+            )
+        if player is not None and str(player) not in self.players:
+            nearest = suggest(str(player), self.players)
+            raise TolmanError(f"There is no policy for the player {player!r}. {nearest}")
+        return next(iter(self.policies)) if player is None else self.players[str(player)]
+
+    def number_of(self, player: str) -> int:
+        """Its place among the players that share its policy."""
+        return [x for x, name in self.players.items() if name == self.players[player]].index(player)
+
+
+def each_policy(policies: Policy | PolicyMap) -> list[Policy]:
+    return [policies] if isinstance(policies, Policy) else list(policies.policies.values())
+
+
+def changing(
+    policies: Policy | PolicyMap, function: Callable[[Policy], Policy]
+) -> Policy | PolicyMap:
+    """A policy, or each of a game's, as `function` changes it."""
+    return function(policies) if isinstance(policies, Policy) else policies.map(function)
+
+
+def actor_for(policies: Policy | PolicyMap, seed: int | None, kind: type[Actor] = Actor) -> Actor:
+    return kind(policies, seed) if isinstance(policies, Policy) else GameActor(policies, seed, kind)
+
+
+def with_identity(obs: Tree, number: Any, is_dictionary: bool) -> dict[str, Tree]:
+    """An observation, or its space, as a policy sees it that is told whom it plays."""
+    return {**obs, IDENTITY: number} if is_dictionary else {_UNNAMED: obs, IDENTITY: number}
+
+
+class GameActor(Actor):
+    """An `Actor` for each player of a game. Each player has a memory of its own."""
+
+    def __init__(
+        self, policies: PolicyMap, seed: int | None = None, kind: type[Actor] = Actor
+    ) -> None:
+        self.policies, self._kind, self._rng = policies, kind, np.random.default_rng(seed)
+        self._actors: dict[str | None, Actor] = {}
+        self._batch: int | None = None
+
+    @property
+    def policy(self) -> Policy:  # type: ignore[override]
+        """The policy that all the players share."""
+        return self.policies.policies[self.policies.name_for(None)]
+
+    def reset(self, batch: int | None = None, *, done: Any = None) -> None:
+        """Start one game, `batch` of them, or those of the batch where `done` is true."""
+        self._batch = batch if done is None else self._batch
+        for actor in self._actors.values():
+            actor.reset(batch, done=done)
+
+    def act(self, obs: Any, mask: Any = None, *, player: object = None) -> Any:
+        """The best action of `player`, which may be left out if all the players act alike."""
+        actor = self._actor(player)
+        return actor.act(self._seen(obs, player), mask)
+
+    def sample(self, obs: Any, mask: Any = None, *, player: object = None) -> Decision:
+        """An action drawn as in training, with its log-probability."""
+        actor = self._actor(player)
+        return actor.sample(self._seen(obs, player), mask)
+
+    def _actor(self, player: object) -> Actor:
+        if (key := None if player is None else str(player)) not in self._actors:
+            policy = self.policies.policies[self.policies.name_for(player)]
+            if player is None and policy.initial_memory() and len(self.policies.players) > 1:
+                policy._warn_once(
+                    "This policy has memory, and was not told which player it acts for. If it acts "
+                    "for several, give player=..., so that each has a memory of its own."
+                )
+            self._actors[key] = self._kind(policy, int(self._rng.integers(2**63)))
+            self._actors[key].reset(self._batch)
+        return self._actors[key]
+
+    def _seen(self, obs: Any, player: object) -> Any:
+        policies = self.policies
+        if (name := policies.name_for(player)) not in policies.identified:
+            return obs
+        if player is None:
+            raise TolmanError(
+                "This policy was trained to know whom it plays, so say which player it is, as in "
+                f"player={next(iter(policies.players))!r}."
+            )
+        is_dictionary, number = policies.identified[name], policies.number_of(str(player))
+        space = policies.policies[name].network.spaces.observation
+        own = {key: x for key, x in space.items() if key != IDENTITY}
+        batch = batch_shape(own if is_dictionary else own[_UNNAMED], obs)
+        return with_identity(obs, np.full(batch, number), is_dictionary)
