@@ -45,6 +45,9 @@ class Outcome(NamedTuple):
 
 def campaign(folder: Path) -> Result:
     os.environ.update(process.thread_variables(1), JAX_COMPILATION_CACHE_DIR=str(folder / "cache"))
+    # A shell's background jobs ignore these, and the runs would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     counts: dict[str, Counter[str]] = {}
     failures = []
     for (algorithm, loop), endings in CASES.items():

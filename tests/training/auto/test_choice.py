@@ -56,7 +56,7 @@ def test_a_large_budget_gets_fewer_updates_for_each_step():
     assert (few.updates_per_step, many.updates_per_step) == (1, 0.1)
 
 
-@pytest.mark.parametrize(("length", "gamma"), [(10, 0.95), (100, 0.98), (900, 0.999)])
+@pytest.mark.parametrize(("length", "gamma"), [(10, 0.95), (100, 0.98), (900, 0.99)])
 def test_the_discount_follows_a_time_limit_that_nothing_declares(length, gamma):
     assert tolman.preset("auto", partial(Counter, length, time_limit=True)).gamma == gamma
 
@@ -98,3 +98,13 @@ def test_a_run_says_why_counts_its_trial_and_resumes_from_its_config(tmp_path, c
         path.unlink()
     again = tolman.resume(again, progress=False)
     assert (policy_bytes(again), curve(again)) == (policy_bytes(run), curve(run))
+
+
+def test_a_slow_state_with_gains_and_losses_gets_a_long_horizon():
+    class Trading(Counter):
+        def step(self, action):
+            self.pay = 2.0 * action - 1
+            return super().step(action)
+
+    agent = tolman.preset("auto", partial(Trading, 900, time_limit=True))
+    assert (agent.gamma, agent.n_step, agent.last_n_step) == (0.999, 18, 3)

@@ -5,7 +5,7 @@ import pytest
 
 import tolman
 from tests.tasks import Counter, Days, curve, vector_of
-from tolman.training.evaluation.result import is_no_worse
+from tolman.training.evaluation.best import is_no_worse
 
 
 def metered(length):
