@@ -107,4 +107,4 @@ def test_a_slow_state_with_gains_and_losses_gets_a_long_horizon():
             return super().step(action)
 
     agent = tolman.preset("auto", partial(Trading, 900, time_limit=True))
-    assert (agent.gamma, agent.n_step, agent.last_n_step) == (0.999, 18, 3)
+    assert (agent.gamma, agent.n_step, agent.last_n_step) == (0.999, 20, 3)

@@ -6,7 +6,7 @@ Nothing here knows an environment by its name, and nothing follows a timing, so 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tolman.agents import AGENTS
+from tolman.agents import ALL_AGENTS
 from tolman.core.protocols import Agent, Learner
 from tolman.core.schedules import Schedule
 from tolman.core.settings import Settings, Total, field_names
@@ -72,7 +72,7 @@ def choose(
 
 
 def require_settings(name: str, overrides: Mapping[str, Any]) -> None:
-    known = field_names(AGENTS[name])
+    known = field_names(ALL_AGENTS[name])
     for unknown in (x for x in overrides if x not in known):
         raise TolmanError(
             f"auto chose {name} here, which has no setting {unknown!r}. "
@@ -123,33 +123,39 @@ def _exploration(name: str, trial: Trial) -> _Part:
 
 
 def _horizon(name: str, source: EnvSource, trial: Trial) -> _Part:
-    """Where episodes can end early, their length says little until the policy is good.
-
-    Where a slow state trades rewards now for rewards later, a short horizon is misled. Returns of
-    many steps then carry the later rewards back sooner. They also carry the cost of exploring, so
-    they are shortened as the run goes on.
-    """
+    """Where episodes can end early, their length says little until the policy is good."""
     length = trial.fixed_length or source.time_limit
     if length is None and trial.typical_length == trial.steps >= _LONG_EPISODE:
         length = trial.steps  # No episode ended, so they last at least this long.
-    returns: dict[str, float] = {"n_step": 1 if length and length < _LONG_EPISODE else 3}
+    is_short = length is not None and length < _LONG_EPISODE
+    # Returns of several steps carry a reward back sooner, but also the cost of exploring.
+    returns = {} if name == "ppo" else {"n_step": 1 if is_short else 3}
     if length is None or trial.ends_early:
         steps, reason = 100.0, "which looks about 100 steps ahead"
-    elif length >= _LONG_EPISODE / 2 and trial.settling_steps > _SLOW and trial.has_trades:
-        steps, reason = (
-            min(length, 1000),
-            "because the state changes slowly and rewards change sign",
-        )
-        returns = {"n_step": round(steps / 50), "last_n_step": returns["n_step"]}
-        returns |= {"tau": 0.03} if name == "sac" else {}
-    elif length < _LONG_EPISODE:  # Returns that end by themselves need no discount to stay small.
+    elif trial.has_trades and (is_short or trial.settling_steps > _SLOW):
+        return for_trades(name, length)
+    elif is_short:  # Returns that end by themselves need no discount to keep them small.
         steps = max(length / 2, 100 if trial.terminated.any() else 20)
         reason = f"for episodes of {length:,} steps"
     else:
         steps, reason = 100, "which looks about 100 steps ahead"
     gamma = round(1 - 1 / steps, 3)
-    settings = {"gamma": gamma} | ({} if name == "ppo" else returns)
-    return _Part(settings, f"The discount is {gamma}, {reason}.")
+    return _Part({"gamma": gamma, **returns}, f"The discount is {gamma}, {reason}.")
+
+
+def for_trades(name: str, length: int) -> _Part:
+    """Where one pays now to earn later, a discount is a rate of interest, and can eat the margin.
+
+    So there is hardly any. Long returns carry the earnings back, and shorten as the run goes on.
+    """
+    gamma = round(max(0.99, min(0.999, 1 - 0.1 / length)), 3)
+    settings: dict[str, float] = {"gamma": gamma}
+    if name != "ppo":
+        first, last = min(20, max(3, length // 15)), 1 if length < _LONG_EPISODE else 3
+        settings |= {"n_step": first, "last_n_step": last}
+    settings |= {"sac": {"tau": 0.03}, "dqn": {"target_period": 32}}.get(name, {})
+    reason = f"The discount is {gamma}, because losses now may be the price of gains later."
+    return _Part(settings, reason)
 
 
 def _critic(source: EnvSource, trial: Trial) -> _Part:

@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tolman.agents import OFFLINE_AGENTS
 from tolman.core.protocols import Agent, Learner
-from tolman.core.settings import changed, field_names
-from tolman.core.synonyms import suggest_setting
+from tolman.core.settings import changed
 from tolman.data.episodes import Episodes
 from tolman.data.neighbours import variety
 from tolman.data.rollouts import STEPS, Rollouts
 from tolman.envs.source import EnvSource
-from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import leaves, tree_map
 from tolman.training.auto import choice
 from tolman.training.auto.choice import AutoRecord, _memory
@@ -31,17 +28,16 @@ def choose_offline(
 ) -> tuple[Agent | Learner, AutoRecord]:
     """For data alone. `overrides` replace single settings of whichever agent is chosen."""
     name, first = _algorithm(episodes)
-    known = field_names(OFFLINE_AGENTS[name])
-    for unknown in (x for x in overrides if x not in known):
-        raise TolmanError(
-            f"auto chose {name} here, which has no setting {unknown!r}. "
-            f"{suggest_setting(unknown, known)}"
-        )
+    choice.require_settings(name, overrides)
     memory, length = _memory(_as_trial(episodes, _STUDIED_FOR_MEMORY), overrides), 200
     if not episodes.terminated.any():
         length = int(np.median(episodes.lengths))
     gamma = round(min(0.99, max(0.95, 1 - 2 / length)), 3)
-    agent = presets.make_agent(name, {"gamma": gamma, **memory.settings, **overrides})
+    horizon = {"gamma": gamma}
+    if _as_trial(episodes, _STUDIED_FOR_VARIETY).has_trades and not np.ptp(episodes.lengths):
+        horizon = choice.for_trades(name, int(episodes.lengths[0])).settings
+    gamma = horizon["gamma"]
+    agent = presets.make_agent(name, {**horizon, **memory.settings, **overrides})
     reasons = [first]
     if name == "iql" and "gamma" not in overrides:
         reasons += [

@@ -76,9 +76,10 @@ class Trial(NamedTuple):
 
     @property
     def has_trades(self) -> bool:
-        """Whether both gains and losses were common."""
+        """Whether neither the gains nor the losses are small beside the others."""
         rewards = self.reward[self.valid]
-        return bool(min((rewards > 0).mean(), (rewards < 0).mean()) > 0.1)
+        gains, losses = rewards.clip(min=0).sum(), -rewards.clip(max=0).sum()
+        return bool(min(gains, losses) > 0.15 * max(gains, losses))
 
     def episodes(self) -> list[Episode]:
         """With flat observations and actions. There are none if those are too wide to study."""
