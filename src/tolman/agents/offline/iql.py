@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field
 
+from tolman.agents.off_policy.settings import NStep
 from tolman.agents.offline.base import Offline
 from tolman.agents.offline.cloning import cloning_loss
 from tolman.core.protocols import Key, Metrics
@@ -49,6 +50,10 @@ class IQL(Offline):
     """Near 1, a state is worth its best logged action. At 0.5, it is worth their mean."""
     selectivity: NonNegative = 4.0
     """An action's weight is e to this power, for each deviation of advantage. 0 is cloning."""
+    n_step: NStep = 1
+    """The rewards that are summed before a target bootstraps."""
+    last_n_step: NStep | None = None
+    """If set, `n_step` falls to this over the first half of the run."""
     tau: Fraction = 0.05
     """How far the target networks move towards the trained ones at each update."""
 

@@ -29,6 +29,7 @@ MOST_UPDATES_WITH_SETS = 30_000
 """Each takes several times as long, because every row goes through the network."""
 MANY_STEPS_FOR_PICKS = 20_000
 """By 30,000 steps of scheduling, PPO was ahead of a DQN that was given as much time."""
+_QUICK_TARGETS: dict[str, dict[str, float]] = {"sac": {"tau": 0.03}, "dqn": {"target_period": 32}}
 _TRIAL_STEPS = 1000
 _LONG_EPISODE = 400
 _SLOW = 4
@@ -153,7 +154,7 @@ def for_trades(name: str, length: int) -> _Part:
     if name != "ppo":
         first, last = min(20, max(3, length // 15)), 1 if length < _LONG_EPISODE else 3
         settings |= {"n_step": first, "last_n_step": last}
-    settings |= {"sac": {"tau": 0.03}, "dqn": {"target_period": 32}}.get(name, {})
+    settings |= _QUICK_TARGETS.get(name, {})
     reason = f"The discount is {gamma}, because losses now may be the price of gains later."
     return _Part(settings, reason)
 
