@@ -13,7 +13,7 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses logical --maxprocesses 
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-lowest test-sanitised wheels lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
-	bench-logs bench-sets bench-untuned docs
+	bench-from-rule bench-games bench-limits bench-logs bench-sets bench-untuned docs
 
 .PHONY: demo test test-slow test-lowest lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
 	bench-untuned bench-from-rule docs
@@ -73,8 +73,8 @@ bench-bandits: .venv/dev-installed
 bench-faults: .venv/dev-installed
 	for part in endings kills mutations saving; do $(BIN)/python -m benchmarks.faults $$part || exit; done
 
-bench-sets: .venv/dev-installed
-	$(BIN)/python -m benchmarks.sets $(CASES)
+bench-games bench-limits bench-sets: bench-%: .venv/dev-installed
+	$(BIN)/python -m benchmarks.$* $(CASES)
 
 bench-logs: .venv/dev-installed
 	for part in alone beside scale; do $(BIN)/python -m benchmarks.logs $$part || exit; done

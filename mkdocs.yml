@@ -16,9 +16,10 @@ nav:
       - algorithms.md
       - training.md
       - logs.md
-
       - judging.md
       - from-a-rule.md
+      - limits.md
+      - games.md
       - troubleshooting.md
       - speed.md
       - resuming.md

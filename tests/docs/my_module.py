@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 
 import tolman
+from benchmarks.limits.tasks import Room
 from examples import battery
 from tolman.bandit import DecisionLog, LinUCB
 
@@ -19,6 +20,12 @@ Robot = HarderRobot = MyEnv
 
 def Battery(prices):
     return gymnasium.wrappers.TimeLimit(battery.Battery(prices), 5)
+
+
+class Heating(Room):
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, {"discomfort": info["cost"]}
 
 
 def my_rule(obs):
