@@ -24,6 +24,8 @@ _MEAN_MEMORY, _SPREAD_MEMORY = 0.015, 0.06
 _LEAST_EPISODES = 3.0
 _MARGIN = 0.12
 """The controller aims this share of the spread inside a bound, so that noise seldom breaks it."""
+_LEAST_MARGIN = 0.02
+"""And by at least this share of the bound."""
 
 
 class Average(NamedTuple):
@@ -68,7 +70,8 @@ class Multipliers(NamedTuple):
         spread = self.spread.update(deviation, count, elapsed / _SPREAD_MEMORY)
         # A bound of 0 gives no scale, and leaves no room for a margin.
         usual = jnp.where(sizes > 0, jnp.clip(spread.value, 0.05 * sizes, sizes), spread.value)
-        error = jnp.clip((excess.value + _MARGIN * usual * (sizes > 0)) / (usual + 1e-30), -1, 2)
+        margin = jnp.maximum(_MARGIN * usual * (sizes > 0), _LEAST_MARGIN * sizes)
+        error = jnp.clip((excess.value + margin) / (usual + 1e-30), -1, 2)
         error *= excess.episodes > 0
         gain = (_LAST_GAIN + _FIRST_GAIN * (1 - fraction) ** 2) * jnp.minimum(fraction / _RAMP, 1)
         integral = jnp.clip(self.integral + gain * elapsed * error, _LOWEST, _HIGHEST)

@@ -46,7 +46,22 @@ def allowed_actions(
     spaces: Spaces, mask: Any, obs: Tree, batch: tuple[int, ...] = ()
 ) -> np.ndarray:
     """The checked flat mask for a stored observation, from the environment's, or from `None`."""
+    if (
+        type(mask) is np.ndarray
+        and mask.dtype.kind in "biuf"
+        and mask.shape == (spaces.options,)
+        and _is_small(spaces, batch)
+    ):
+        values = mask.tolist()  # For the usual few options, a list is checked far sooner.
+        if values.count(0) + values.count(1) == len(values) and all(
+            1 in values[part] for part in spaces.option_ranges
+        ):
+            return mask.astype(bool)
     return require_choice(spaces, without_padding(spaces, read_mask(spaces, mask, batch, obs), obs))
+
+
+def _is_small(spaces: Spaces, batch: tuple[int, ...]) -> bool:
+    return not (batch or spaces.picks) and 0 < spaces.options <= 256
 
 
 def leaves_no_choice(spaces: Spaces, mask: np.ndarray) -> np.ndarray:

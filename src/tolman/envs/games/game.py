@@ -76,6 +76,9 @@ class Game(gymnasium.Env[View, dict[str, Any]], ABC):
         whole: list[Any] = [gymnasium.spaces.Tuple(x) for x in zip(*given, strict=True)]
         self.observation_space, self.action_space = whole
         self._spaces = [_converted(*x, ignore_keys) for x in zip(self.players, given, strict=True)]
+        blanks = (zero_observations(x.observation) for x in self._spaces)
+        self._unseen = dict(zip(self.players, blanks, strict=True))
+        self._all_allowed = [np.ones(x.options, bool) for x in self._spaces]
         self.metadata = getattr(env, "metadata", {})
         self._gives_masks: bool | None = None
         for name in ("get_state", "set_state"):
@@ -99,7 +102,7 @@ class Game(gymnasium.Env[View, dict[str, Any]], ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[View, dict[str, Any]]:
-        self._obs = {x: zero_observations(y.observation) for x, y in self.player_spaces.items()}
+        self._obs = {**self._unseen}
         self._finished: set[Hashable] = set()
         self._blank_step()
         self._begin(self.game.reset(seed=seed, options=options))
@@ -199,8 +202,7 @@ class Game(gymnasium.Env[View, dict[str, Any]], ABC):
     def _info(self) -> dict[str, Any]:
         info = _Info(infos=self._infos, reward=self._reward, players=self.players)
         if any(x.picks or (self._gives_masks and x.options) for x in self._spaces):
-            spaces = enumerate(self._spaces)
-            masks = [self._masks.get(seat, np.ones(x.options, bool)) for seat, x in spaces]
+            masks = [self._masks.get(*pair) for pair in enumerate(self._all_allowed)]
             info["action_mask"] = np.concatenate(masks)
         return info
 

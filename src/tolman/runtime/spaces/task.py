@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 from tolman.runtime.arrays import Array
@@ -37,6 +38,12 @@ class Spaces:
     def options(self) -> int:
         """The number of options over all the discrete parts of the action."""
         return sum(leaf.size for leaf in self.choices)
+
+    @cached_property
+    def option_ranges(self) -> list[slice]:
+        """Where in a mask the options of each discrete choice are."""
+        ends = accumulate(int(count) for leaf in self.choices for count in leaf.counts.flat)
+        return [slice(*pair) for pair in pairwise([0, *ends])]
 
     @cached_property
     def action_size(self) -> int:
