@@ -29,9 +29,7 @@ def measure(name: str, seed: int, scratch: Path) -> Result:
 def _played(env: type, act: object, episodes: int) -> dict[str, float]:
     if issubclass(env, tasks.Chain):
         return dict(zip(("return", "cost"), env().exact(act), strict=True))
-    means = tolman.evaluate(
-        lambda obs: act(obs), env, episodes=episodes, track={"cost": "sum"}
-    ).means
+    means = tolman.evaluate(act, env, episodes=episodes, track={"cost": "sum"}).means
     return {name: means[name] for name in ("return", "cost")}
 
 

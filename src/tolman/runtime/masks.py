@@ -46,22 +46,18 @@ def allowed_actions(
     spaces: Spaces, mask: Any, obs: Tree, batch: tuple[int, ...] = ()
 ) -> np.ndarray:
     """The checked flat mask for a stored observation, from the environment's, or from `None`."""
-    if (
-        type(mask) is np.ndarray
-        and mask.dtype.kind in "biuf"
-        and mask.shape == (spaces.options,)
-        and _is_small(spaces, batch)
-    ):
-        values = mask.tolist()  # For the usual few options, a list is checked far sooner.
-        if values.count(0) + values.count(1) == len(values) and all(
-            1 in values[part] for part in spaces.option_ranges
-        ):
-            return mask.astype(bool)
+    if not batch and _is_plainly_right(spaces, mask):
+        return mask.astype(bool)
     return require_choice(spaces, without_padding(spaces, read_mask(spaces, mask, batch, obs), obs))
 
 
-def _is_small(spaces: Spaces, batch: tuple[int, ...]) -> bool:
-    return not (batch or spaces.picks) and 0 < spaces.options <= 256
+def _is_plainly_right(spaces: Spaces, mask: object) -> bool:
+    """The usual few options are checked several times sooner as a list."""
+    if type(mask) is not np.ndarray or mask.shape != (spaces.options,) or spaces.picks:
+        return False
+    values = mask.tolist() if 0 < mask.size <= 256 and mask.dtype.kind in "biuf" else [None]
+    is_binary = values.count(0) + values.count(1) == len(values)
+    return is_binary and all(1 in values[part] for part in spaces.option_ranges)
 
 
 def leaves_no_choice(spaces: Spaces, mask: np.ndarray) -> np.ndarray:
