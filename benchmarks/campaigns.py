@@ -5,10 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks import floor, store
-from benchmarks.store import Result
-
-Tabled = tuple[list[Result], list[list[str]]]
-"""The results that were read, and a table whose first line is its headings."""
+from benchmarks.tabling import Tabled, met
 
 
 def acting(results: Path) -> Tabled:
@@ -17,19 +14,19 @@ def acting(results: Path) -> Tabled:
     for env, sides in found["envs"].items():
         ours, theirs = sides["ours"], sides["theirs"]
         speedup = theirs["microseconds"] / ours["microseconds"]
-        pairs = [f"{ours[x]:.0f} / {theirs[x]:.0f}" for x in ("microseconds", "peak_mib")]
-        verdict = _met(speedup >= 4 and ours["peak_mib"] * 2**20 < 60e6)
+        pairs = [f"{ours[x]:.3g} / {theirs[x]:.0f}" for x in ("microseconds", "peak_mib")]
+        verdict = met(speedup >= 4 and ours["peak_mib"] * 2**20 < 60e6)
         table.append([env, pairs[0], f"{speedup:.1f}×", pairs[1], f"4×, under 60 MB: {verdict}"])
     return [found], table
 
 
 def floors(results: Path) -> Tabled:
     found = {name: store.load(results / "floor" / f"{name}.json") for name in floor.STEPS}
-    table = [["case", "training", "environment", "products", "within 1.5× of the floor"]]
+    table = [["case", "training", "environment", "products", "times the floor", "target"]]
     for name, x in found.items():
         ratio = x["training"] / (x["environment"] + x["products"])
         times = (f"{x[part]:,.0f}" for part in table[0][1:4])
-        table.append([name, *times, f"{_met(ratio <= 1.5)} ({ratio:.1f}×)"])
+        table.append([name, *times, f"{ratio:.1f}", f"1.4: {met(ratio <= 1.4)}"])
     return list(found.values()), table
 
 
@@ -52,20 +49,20 @@ def faults(results: Path) -> Tabled:
             "`kills`",
             f"{kills['kills']} SIGKILLs of {kills['runs']} runs ({_counts(kills['moments'])})",
             f"{len(kills['failures'])} differences from unbroken runs",
-            f"none: {_met(not kills['failures'])}",
+            f"none: {met(not kills['failures'])}",
         ],
         [
             "`mutations`",
             f"{mutations['mutations']:,} damaged files ({_counts(mutations['outcomes'])})",
             f"{len(mutations['failures'])} tracebacks or wrong weights; at most "
             f"{mutations['slowest_seconds']} s of CPU and {mutations['peak_mib']:,} MiB",
-            f"none, in 10 s and 4 GB: {_met(not mutations['failures'])}",
+            f"none, in 10 s and 4 GB: {met(not mutations['failures'])}",
         ],
         [
             "`saving`",
             f"Checkpoints of a full replay of a million steps, {saving['checkpoint_mib']} MiB",
             f"{saving['seconds']:.2f} s, or {share:.1%} of the default interval; {extra} MiB more",
-            f"under 3%, no copy: {_met(share < 0.03 and extra < saving['checkpoint_mib'] / 2)}",
+            f"under 3%, no copy: {met(share < 0.03 and extra < saving['checkpoint_mib'] / 2)}",
         ],
     ]
 
@@ -105,10 +102,6 @@ TABLES: dict[str, Callable[[Path], Tabled]] = {
     "floor": floors, "acting": acting, "tuning": tuning, "faults": faults, "endings": endings,
     "ant": ant,
 }  # fmt: skip
-
-
-def _met(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
 
 
 def _counts(counts: dict[str, int]) -> str:

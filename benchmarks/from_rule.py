@@ -13,6 +13,7 @@ import gymnasium
 import tolman
 from benchmarks import seeds
 from benchmarks.store import Result
+from benchmarks.tabling import Tabled, flat, met
 from benchmarks.untuned.tasks import TASKS
 
 STEPS, EVAL_EVERY = 40_000, 2000
@@ -53,6 +54,25 @@ def measure(name: str, seed: int, scratch: Path) -> Result:
         "held_out": {"rule": last.against.mean_return, **vars(last.difference)},
         "best": vars(best.difference),
     }
+
+
+def table(results: Path) -> Tabled:
+    """Each figure is a difference from the rule, as a share of the rule's return."""
+    found = seeds.saved(results, "from-rule", REPORTED)
+    rows = [
+        ["task", "seed", "lowest evaluation", "last policy", "95% interval", "`best.npz`", "target"]
+    ]
+    for result in flat(found):
+        held_out, scale = result["held_out"], abs(result["held_out"]["rule"])
+        dip = (min(value for _, value in result["curve"]) - result["rule"]) / abs(result["rule"])
+        gain, low, high = (f"{held_out[x] / scale:+.1%}" for x in ("mean", "low", "high"))
+        target = f"never 5% below: {met(dip >= -0.05)}; a win: {met(held_out['verdict'] == 'win')}"
+        first, best = (
+            [result["task"], str(result["seed"])],
+            f"{result['best']['mean'] / scale:+.1%}",
+        )
+        rows.append([*first, f"{dip:+.1%}", gain, f"{low} to {high}", best, target])
+    return flat(found), rows
 
 
 if __name__ == "__main__":

@@ -1,18 +1,26 @@
-"""Render the saved results as Markdown, between the markers in `docs/results.md`."""
+"""Render the saved results as Markdown, between the markers in two pages.
+
+`docs/results.md` gets the measurements, and `benchmarks/TARGETS.md` gets them with their targets.
+"""
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from statistics import fmean, median
 
 import tolman
-from benchmarks import campaigns, cases, measures, process, store
+from benchmarks import campaigns, cases, from_rule, measures, process, store
 from benchmarks.cases import LearningCase, Peer, Target
+from benchmarks.games.tables import games
+from benchmarks.limits.tables import limits
+from benchmarks.logs import tables as logs
 from benchmarks.measures import Runs
+from benchmarks.sets.table import sets
 from benchmarks.store import Result
+from benchmarks.tabling import Tabled, flat, met
 from benchmarks.untuned import tables
-from benchmarks.untuned.tasks import REPORTING
+from benchmarks.untuned.tasks import REPORTING, TARGETS
 from tools.markdown import replace_section, table
 
 MISSING = "–"
@@ -24,10 +32,6 @@ LEARNING_COLUMNS = [
     "case", "steps", "return by seed", "mean", "95% interval", "success by seed", "published",
     "seconds", "target",
 ]  # fmt: skip
-SPEED_LEGEND = (
-    "Pairs read Tolman / peer. Returns are means and other figures medians; the spread is the "
-    "lowest and highest speed-up among the repeats."
-)
 MEASURE_NAMES = {
     "speedup": "speed-up",
     "throughput": "steady steps/s",
@@ -37,26 +41,44 @@ MEASURE_NAMES = {
 }
 
 
+ONLY_WITH_TARGETS = {
+    "target", "runs", "spread", "steady steps/s", "peer threads", "CPU", "mean", "success by seed",
+    "CPU seconds", "file MiB",
+}  # fmt: skip
+"""The columns that the manual leaves out."""
+
+
 def main() -> None:
     options = _parser().parse_args()
-    sections = {"speed": speed(options.results), "learning": learning(options.results)}
-    sections["untuned"] = untuned(options.results)
-    for name, read in campaigns.TABLES.items():
-        results, (columns, *rows) = read(options.results)
-        sections[name] = "\n\n".join([table(columns, rows), *_setups(results)])
-    if options.print:
-        print("\n\n".join(sections.values()))
-        return
-    try:
-        page = options.page.read_text()
-        for name, text in sections.items():
-            page = replace_section(page, name, text)
-    except (FileNotFoundError, ValueError) as error:
-        sys.exit(f"Cannot update {options.page}: {error}")
-    options.page.write_text(page)
+    readers = {
+        "untuned": untuned, "untuned-targets": untuned_targets, "from-rule": from_rule.table,
+        **logs.TABLES, "limits": limits, "sets": sets, "games": games, "speed": speed,
+        "learning": learning, **campaigns.TABLES,
+    }  # fmt: skip
+    found = {name: read(options.results) for name, read in readers.items()}
+    for path, left_out in {options.page: ONLY_WITH_TARGETS, options.targets: ()}.items():
+        try:
+            page = path.read_text("utf-8")
+            for name, tabled in found.items():
+                page = replace_section(page, name, rendered(tabled, left_out))
+        except (FileNotFoundError, ValueError) as error:
+            sys.exit(f"Cannot update {path}: {error}")
+        path.write_text(page, "utf-8")
 
 
-def speed(results: Path) -> str:
+def rendered(tabled: Tabled, left_out: Collection[str] = ()) -> str:
+    """The table, and what it was measured on. Versions are given only if no column is left out."""
+    results, lines = tabled
+    columns, *rows = (
+        [x for x, y in zip(row, lines[0], strict=True) if y not in left_out] for row in lines
+    )
+    if not left_out:
+        return "\n\n".join([table(columns, rows), *_setups(results)])
+    machines, commits = (", ".join(_distinct(x[k] for x in results)) for k in ("cpu", "commit"))
+    return f"{table(columns, rows)}\n\n<small>Measured on {machines}, at {commits}.</small>"
+
+
+def speed(results: Path) -> Tabled:
     found = [
         (result, peer)
         for case in cases.speed_cases().values()
@@ -64,31 +86,25 @@ def speed(results: Path) -> str:
         for peer in case.peers
         if peer.name in result["peers"]
     ]
-    if not found:
-        return "No results yet: run `python -m benchmarks.speed`."
-    rows = table(SPEED_COLUMNS, [_speed_row(result, peer) for result, peer in found])
-    peers = [result["peers"][peer.name] for result, peer in found if peer.job.library != "tolman"]
-    notes = [SPEED_LEGEND, *_setups([result for result, _ in found])]
-    notes += _distinct(f"Peers: {_versions(peer)}." for peer in peers)
-    return "\n\n".join([rows, *notes])
+    return [result for result, _ in found], [SPEED_COLUMNS, *(_speed_row(*x) for x in found)]
 
 
-def learning(results: Path) -> str:
+def learning(results: Path) -> Tabled:
     known = cases.learning_cases()
     seeds = {name: store.load_seeds(results, name) for name in known}
     rows = [_learning_row(case, seeds) for name, case in known.items() if seeds[name]]
-    if not rows:
-        return "No results yet: run `python -m benchmarks.learning`."
-    setups = _setups([seed for runs in seeds.values() for seed in runs])
-    return "\n\n".join([table(LEARNING_COLUMNS, rows), *setups])
+    return flat(seeds), [LEARNING_COLUMNS, *rows]
 
 
-def untuned(results: Path) -> str:
+def untuned(results: Path) -> Tabled:
     labels = {"`auto`": "auto", "Stable-Baselines3's PPO": "sb3-ppo"}
     sides = {name: tables.saved(results, label, REPORTING) for name, label in labels.items()}
-    if not (ours := [run for runs in sides["`auto`"].values() for run in runs]):
-        return "No results yet: run `make bench-untuned`."
-    return "\n\n".join([tables.side_by_side(sides), *_setups(ours)])
+    return flat(sides["`auto`"]), tables.side_by_side(sides)
+
+
+def untuned_targets(results: Path) -> Tabled:
+    found = tables.saved(results, "auto", TARGETS)
+    return flat(found), tables.against_targets(found, results)
 
 
 def _speed_row(result: Result, peer: Peer) -> list[str]:
@@ -163,7 +179,7 @@ def _verdict(target: Target, value: float | None) -> str:
     goal = " ".join([name, *wanted, *([f"{target.relative_to}'s"] if target.relative_to else [])])
     if value is None:
         return f"{goal}: **not shown**"
-    return f"{goal}: {'met' if target.is_met(value) else '**missed**'} ({_amount(target, value)})"
+    return f"{goal}: {met(target.is_met(value))} ({_amount(target, value)})"
 
 
 def _amount(target: Target, value: float, style: str | None = None) -> str:
@@ -199,7 +215,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--results", type=Path, default=store.RESULTS, help="the folder of results")
     add("--page", type=Path, default=process.ROOT / "docs/results.md", help="the page to update")
-    add("--print", action="store_true", help="print the tables and leave the page alone")
+    add("--targets", type=Path, default=process.ROOT / "benchmarks/TARGETS.md", help="the other")
     return parser
 
 

@@ -1,14 +1,14 @@
 """Tables of the saved results. Each gives the results that it read, and then its lines."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 
 from scipy.stats import spearmanr
 
 from benchmarks import store
-from benchmarks.campaigns import Tabled
 from benchmarks.store import Result
+from benchmarks.tabling import Tabled, figures, flat, met
 
 
 def alone(results: Path) -> Tabled:
@@ -20,12 +20,12 @@ def alone(results: Path) -> Tabled:
         log, rule = fmean(x["log"] for x in seeds), seeds[0]["rule"]
         clones, ours = ([x["policies"][y]["return"] for x in seeds] for y in ("bc", "auto"))
         if rule is None:
-            target = f"beats the log and `bc`: {_met(fmean(ours) > max(log, fmean(clones)))}"
+            target = f"beats the log and `bc`: {met(fmean(ours) > max(log, fmean(clones)))}"
         else:
             is_met = min(ours) > log and min(ours) >= rule - 0.05 * abs(rule)
-            target = f"beats the log, within 5% of the rule: {_met(is_met)}"
-        table.append([name, *map(_figures, ([log], [rule], clones, ours)), target])
-    return _flat(found), table
+            target = f"beats the log, within 5% of the rule: {met(is_met)}"
+        table.append([name, *map(figures, ([log], [rule], clones, ours)), target])
+    return flat(found), table
 
 
 def estimates(results: Path) -> Tabled:
@@ -37,7 +37,7 @@ def estimates(results: Path) -> Tabled:
         own = [x["policies"]["auto"]["estimate"] - x["policies"]["auto"]["return"] for x in seeds]
         sets = [[*x["policies"].values()] for x in seeds if len(x["policies"]) == 5]
         if not sets:
-            table.append([name, _figures(own), *["–"] * 4])
+            table.append([name, figures(own), *["–"] * 4])
             continue
         truths = [[x["return"] for x in five] for five in sets]
         errors = [fmean(abs(x["estimate"] - x["return"]) for x in five) for five in sets]
@@ -45,11 +45,11 @@ def estimates(results: Path) -> Tabled:
             spearmanr(true, [x["estimate"] for x in five]).statistic
             for true, five in zip(truths, sets, strict=True)
         ]
-        span = " to ".join(_figures([x(map(x, truths))]) for x in (min, max))
+        span = " to ".join(figures([x(map(x, truths))]) for x in (min, max))
         shown, is_met = ", ".join(f"{x:.2f}" for x in ranks), round(fmean(ranks), 6) >= 0.8
-        row = [_figures(own), span, _figures(errors), shown, f"0.8: {_met(is_met)}"]
+        row = [figures(own), span, figures(errors), shown, f"0.8: {met(is_met)}"]
         table.append([name, *row])
-    return _flat(found), table
+    return flat(found), table
 
 
 def beside(results: Path) -> Tabled:
@@ -57,9 +57,9 @@ def beside(results: Path) -> Tabled:
     table = [["task", "steps", "without data", "with data, in half the steps", "target"]]
     for name, seeds in found.items():
         without, with_data = ([x[side] for x in seeds] for side in ("without", "with"))
-        target = f"a mean as high: {_met(fmean(with_data) >= fmean(without))}"
-        table.append([name, f"{seeds[0]['steps']:,}", *map(_figures, (without, with_data)), target])
-    return _flat(found), table
+        target = f"a mean as high: {met(fmean(with_data) >= fmean(without))}"
+        table.append([name, f"{seeds[0]['steps']:,}", *map(figures, (without, with_data)), target])
+    return flat(found), table
 
 
 def scale(results: Path) -> Tabled:
@@ -67,9 +67,9 @@ def scale(results: Path) -> Tabled:
     table = [["rows", "file MiB", "CPU seconds", "µs for each row", "peak MiB", "target"]]
     for x in found["tables"]:
         seconds = x["cpu_seconds"]
-        figures = x["rows"], x["file_mib"], seconds, 1e6 * seconds / x["rows"], x["peak_mib"]
-        shown = map(format, figures, [",", ",.0f", ".1f", ".1f", ",.0f"])
-        table.append([*shown, f"under 2 GiB: {_met(x['peak_mib'] < 2048)}"])
+        numbers = x["rows"], x["file_mib"], seconds, 1e6 * seconds / x["rows"], x["peak_mib"]
+        shown = map(format, numbers, [",", ",.0f", ".1f", ".1f", ",.0f"])
+        table.append([*shown, f"under 2 GiB: {met(x['peak_mib'] < 2048)}"])
     return [found], table
 
 
@@ -81,15 +81,3 @@ TABLES: dict[str, Callable[[Path], Tabled]] = {
 def _by_task(results: Path, part: str) -> Iterator[tuple[str, list[Result]]]:
     for folder in sorted((results / "logs" / part).iterdir()):
         yield folder.name, [store.load(path) for path in sorted(folder.glob("seed-*.json"))]
-
-
-def _flat(found: dict[str, list[Result]]) -> list[Result]:
-    return [result for seeds in found.values() for result in seeds]
-
-
-def _figures(values: Iterable[float | None]) -> str:
-    return "; ".join("–" if x is None else f"{x:,.{0 if abs(x) >= 100 else 1}f}" for x in values)
-
-
-def _met(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import gymnasium
 
-from benchmarks import store
+from benchmarks import seeds
 from benchmarks.sets import tasks
 from benchmarks.store import Result
+from benchmarks.tabling import Tabled, flat, met
 
 EPISODES = 400
 
@@ -58,35 +59,29 @@ CASES = {
 }  # fmt: skip
 
 
-def seed_path(results: Path, case: str, seed: int | str) -> Path:
-    return results / "sets" / case / f"seed-{seed}.json"
-
-
-def sets(results: Path) -> tuple[list[Result], list[list[str]]]:
+def sets(results: Path) -> Tabled:
     """The results that were read, and a table whose first line is its headings."""
     table = [
         ["measure", "steps", "CPU seconds", "divided by", "by seed", "other rules", "target"],
     ]
-    found: list[Result] = []
-    for name, case in CASES.items():
-        pattern = seed_path(results, name, "*")
-        seeds = list(map(store.load, sorted(pattern.parent.glob(pattern.name))))
-        table += [_row(seeds, *pair) for pair in case.yardsticks.items() if seeds]
-        found += seeds
-    return found, table
+    found = seeds.saved(results, "sets", CASES)
+    table += [
+        _row(runs, *x) for name, runs in found.items() for x in CASES[name].yardsticks.items()
+    ]
+    return flat(found), table
 
 
-def _row(seeds: list[Result], measure: str, yardstick: Yardstick) -> list[str]:
+def _row(runs: list[Result], measure: str, yardstick: Yardstick) -> list[str]:
     base, *others = yardstick.rules
 
     def ratios(player: str) -> list[float]:
-        return [seed[measure][player] / seed[measure][base] for seed in seeds]
+        return [seed[measure][player] / seed[measure][base] for seed in runs]
 
-    verdict = "met" if all(map(yardstick.is_met, ratios("policy"))) else "**missed**"
+    verdict = met(all(map(yardstick.is_met, ratios("policy"))))
     return [
         measure,
-        f"{seeds[0]['steps']:,}",
-        f"{median(seed['cpu_seconds'] for seed in seeds):.0f}",
+        f"{runs[0]['steps']:,}",
+        f"{median(seed['cpu_seconds'] for seed in runs):.0f}",
         base,
         ", ".join(f"{x:.3f}" for x in ratios("policy")),
         "; ".join(f"{rule}: {fmean(ratios(rule)):.3f}" for rule in others),

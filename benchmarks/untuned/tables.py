@@ -6,6 +6,7 @@ from statistics import fmean, median
 
 from benchmarks import store
 from benchmarks.store import Result
+from benchmarks.tabling import met
 from benchmarks.untuned import baselines
 from benchmarks.untuned.tasks import TASKS
 from tools import markdown
@@ -33,7 +34,7 @@ def saved(results: Path, label: str, names: Iterable[str]) -> dict[str, list[Res
     }
 
 
-def side_by_side(sides: Mapping[str, Mapping[str, Sequence[Result]]]) -> str:
+def side_by_side(sides: Mapping[str, Mapping[str, Sequence[Result]]]) -> list[list[str]]:
     """Each side's score on each seed. A side's mean is over the tasks' own means."""
     names = list(next(iter(sides.values())))
     found = {
@@ -52,8 +53,26 @@ def side_by_side(sides: Mapping[str, Mapping[str, Sequence[Result]]]) -> str:
         _of_all(fmean, [fmean(seeds) if seeds else None for seeds in side])
         for side in zip(*found.values(), strict=True)
     ]
-    rows.append(["mean", "", "", *(_shown(x, 2) for x in means)])
-    return markdown.table(["task", "what makes it hard", "steps", *sides], rows)
+    medians = [median(found[name][0]) if found[name][0] else None for name in names]
+    for row, middle in zip(rows, medians, strict=True):
+        row.append(f"a median of 0.70: {met(middle is not None and middle >= 0.7)}")
+    verdict = f"0.90: {met(means[0] is not None and means[0] >= 0.9)}"
+    rows.append(["mean", "", "", *(_shown(x, 2) for x in means), verdict])
+    return [["task", "what makes it hard", "steps", *sides, "target"], *rows]
+
+
+def against_targets(found: Mapping[str, Sequence[Result]], results: Path) -> list[list[str]]:
+    """The returns on MuJoCo, the steps to 475 on CartPole, and the cost of a step."""
+    rows = [["task", "measure", "by seed", "target"]]
+    for name, runs in ((k, x) for k, x in found.items() if x):
+        _, *each, result, goal = _target_row(name, runs)
+        is_race = TASKS[name].target_return is not None
+        measure = "steps to a return of 475" if is_race else "return at 100,000 steps"
+        rows.append([name, measure, "; ".join(each), f"{goal}: {result}"])
+    if (path := results / "untuned" / "auto" / "cost.json").exists():
+        ratio, measure = store.load(path)["ratio"], "CPU time, against Stable-Baselines3's SAC"
+        rows.append(["pendulum", measure, f"{ratio:.2f}", f"0.5: {met(ratio <= 0.5)}"])
+    return rows
 
 
 def targets(runs: Runs, seeds: Sequence[int]) -> str:

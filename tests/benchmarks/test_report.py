@@ -26,7 +26,7 @@ def test_a_labelled_result_gets_its_own_row(tmp_path: Path) -> None:
     for label in (None, "newest-jax"):
         result = {"case": "pong", "label": label, **MACHINE, **sides}
         store.save(result, store.speed_path(tmp_path, "pong", label))
-    plain, labelled = report.speed(tmp_path).splitlines()[2:4]
+    plain, labelled = report.rendered(report.speed(tmp_path)).splitlines()[2:4]
     assert "| 20.0 / 10.0 | 0.50× |" in plain
     assert plain.endswith("| steady steps/s ≥ 1.3×: **missed** (0.90×) |")
     assert labelled.startswith("| pong (newest-jax) |")
@@ -35,10 +35,11 @@ def test_a_labelled_result_gets_its_own_row(tmp_path: Path) -> None:
 def test_a_learning_row_shows_every_seed_and_judges_their_mean(tmp_path: Path) -> None:
     for seed, value in enumerate([3000, 1000, 2600]):
         save_seed(tmp_path, "ppo-hopper", seed, value)
-    text = report.learning(tmp_path)
+    text = report.rendered(report.learning(tmp_path))
     assert "| 3000, 1000, 2600 | 2200 | -429 to 4829 |" in text  # ± 4.303 × 1058.3 / √3
     assert "| 60 (Abacus) | return ≥ 2300: **missed** (2200) |" in text
     assert text.endswith("Abacus, 2 cores; jax 0.10.2; at abc1234.")
+    assert "missed" not in report.rendered(report.learning(tmp_path), report.ONLY_WITH_TARGETS)
 
 
 def test_saved_seeds_are_not_trained_again(tmp_path: Path) -> None:
