@@ -39,7 +39,7 @@ def test_a_target_is_met_only_if_every_seed_meets_it(tmp_path):
     for seed, value in enumerate([995, 975]):
         returns = {"policy": value, "the optimum": 1000, "best ratio first": 990}
         result = {"steps": 10, "cpu_seconds": 3, "value packed, 10 to 20 items": returns}
-        store.save(result, table.seed_path(tmp_path, "knapsack", seed))
+        store.save(result, tmp_path / "sets" / "knapsack" / f"seed-{seed}.json")
     assert table.sets(tmp_path)[1][1][4:] == [
         "0.995, 0.975", "best ratio first: 0.990", "at least 0.98 for every seed: **missed**",
     ]  # fmt: skip

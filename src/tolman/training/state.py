@@ -111,7 +111,7 @@ class TrainState:
         options: RunOptions,
         num_envs: int,
         loop: Loop,
-        deployed: Callable[[Clock], Policy | PolicyMap],
+        deployed: Callable[[Tree, Clock], Policy | PolicyMap],
     ) -> None:
         self._options, self._num_envs, self.loop, self._deployed = options, num_envs, loop, deployed
         self.counters, self._episodes = Counters(), Episodes(num_envs, options.tracked)
@@ -177,7 +177,7 @@ class TrainState:
 
     def deployed_policy(self) -> Any:
         """The policy to evaluate and to export: a `Policy` or, in a game, a `PolicyMap`."""
-        return self._deployed(self._clock())
+        return self._deployed(self.loop.state, self._clock())
 
     def set_env(self, attributes: dict[str, Any]) -> None:
         self.loop.set_env(attributes)

@@ -9,14 +9,29 @@ from tolman.training.auto.choice import AutoRecord, require_settings
 from tolman.training.games.roster import Roster
 from tolman.training.setup import presets
 
+_WIDE = 64
+"""A player that sees more numbers than this gets wider layers."""
+
 
 def choose_for_game(
-    source: EnvSource, roster: Roster, steps: int, overrides: Mapping[str, Any]
+    source: EnvSource, roster: Roster, overrides: Mapping[str, Any]
 ) -> tuple[Agent | Learner, AutoRecord]:
-    name, chosen = "ppo", dict[str, Any]()
-    reason = "auto chose PPO, because it keeps up with other players that are learning too."
-    require_settings(name, overrides)
-    agent = presets.fitted_agent(
-        name, source, presets.defaults_for(name, source) | chosen, overrides
-    )
-    return agent, AutoRecord(reasons=(reason,), trial_steps=0)
+    """PPO learned as much as DQN from each step of a board game, and took less time."""
+    require_settings("ppo", overrides)
+    trial, reasons = roster.trial, ["auto chose PPO, which keeps up with players that learn too."]
+    moves = trial.steps / max(trial.episodes, 1) / (len(trial.spaces) if trial.takes_turns else 1)
+    is_wide = source.spaces.observation.size / len(trial.spaces) > _WIDE
+    chosen: dict[str, Any] = {
+        "num_envs": 16, "rollout_steps": 64 if roster.is_contest else 32, "activation": "relu",
+        "hidden": (256, 256) if is_wide else (128, 128), "epochs": 4 if roster.is_contest else 8,
+        "gamma": round(1 - 1 / min(max(2 * moves, 20), 100), 3), "gae_lambda": 0.8,
+    }  # fmt: skip
+    if source.spaces.options:
+        chosen["entropy_weight"] = (
+            Schedule(0.2, 0.02) if roster.is_contest else Schedule(0.05, 0.005)
+        )
+    if roster.is_contest:
+        reasons += ["It stays random for long, so that it also meets positions off its usual path."]
+    images = presets.defaults_for("ppo", source) if source.spaces.observation.is_image else {}
+    agent = presets.fitted_agent("ppo", source, chosen | images, overrides)
+    return agent, AutoRecord(reasons=tuple(reasons), trial_steps=0)

@@ -162,7 +162,7 @@ def _state_and_evaluator(
                 spec.agent, options, roster, cast(Pool, pool), spec.source.name, is_new
             )
             judge.earlier = game.earlier
-            yield TrainState(options, agent.num_envs, game, game.deployed), judge
+            yield TrainState(options, agent.num_envs, game, lambda _, at: game.deployed(at)), judge
             return
         evaluator = stack.enter_context(closing(_make_evaluator(spec)))
         statistics: Callable[[], normalising.Statistics] = list
@@ -178,9 +178,7 @@ def _state_and_evaluator(
                 if normalising.running(spec.source.layers, normalising.OF_OBSERVATIONS):
                     statistics = pool.observation_statistics
         _warn_of_limits(spec.source, agent, loop)
-        state = TrainState(
-            options, agent.num_envs, loop, partial(_deployed, agent, loop, statistics)
-        )
+        state = TrainState(options, agent.num_envs, loop, partial(_deployed, agent, statistics))
         counters = state.counters
         counters.steps = counters.reported_steps = steps + (start.steps if start else 0)
         if is_new and options.start_from is not None and (start or options.eval_every):
@@ -189,9 +187,12 @@ def _state_and_evaluator(
 
 
 def _deployed(
-    agent: CompleteAgent, loop: Loop, statistics: Callable[[], normalising.Statistics], clock: Clock
+    agent: CompleteAgent,
+    statistics: Callable[[], normalising.Statistics],
+    state: Tree,
+    clock: Clock,
 ) -> Policy:
-    policy = on_host(agent.deployed(loop.state, clock), int(clock.steps))
+    policy = on_host(agent.deployed(state, clock), int(clock.steps))
     return normalising.with_statistics(policy, statistics())
 
 
