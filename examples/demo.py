@@ -1,26 +1,40 @@
-"""The main job from end to end: train, evaluate, export, and play with NumPy alone."""
+"""Train on a small plant, judge the policy against the plant's rule, and serve it with NumPy."""
 
 import subprocess
 import sys
 
+from plant import ColdStore, rule
+
 import tolman
 
-PLAY = """
-import sys, gymnasium, tolman
+STEPS = 20_000
+SERVE = """
+import sys, tolman
 
-actor, env = tolman.load(sys.argv[1]), gymnasium.make("CartPole-v1")
-obs, _ = env.reset(seed=0)
-total, done = 0.0, False
-while not done:
-    obs, reward, terminated, truncated, _ = env.step(actor.act(obs))
-    total, done = total + reward, terminated or truncated
-print(f"A new process played it for a return of {total:g}. JAX imported: {'jax' in sys.modules}.")
+actor = tolman.load(sys.argv[1])
+for hour, price in (3, 60), (18, 300):
+    compressors = actor.act({"temperature": -22, "price": price, "hour": hour})
+    print(f"At {hour}:00, with -22 C and {price} euros/MWh, compressors to run: {compressors}.")
+print(f"JAX imported: {'jax' in sys.modules}.")
 """
 
-run = tolman.train("ppo", "CartPole-v1", steps=int(sys.argv[1]) if sys.argv[1:] else None)
-print(f"Trained for {run.steps:,} steps in {run.seconds:.1f} s.")
-print(f"{run.evaluate(episodes=100)}.")
-print(f"The learning curve is {run.path / 'curve.png'}.")
-policy = run.export(run.path / "exported.npz")
-print(f"Exported {policy} ({policy.stat().st_size // 1024} KiB).", flush=True)
-subprocess.run([sys.executable, "-c", PLAY, policy], check=True)
+
+def main(seed=0):
+    print("1. Training on a cold store. The return is minus its cost in euros.", flush=True)
+    run = tolman.train("auto", ColdStore, steps=STEPS, seed=seed, against=rule)
+    print(f"Trained for {run.steps:,} steps in {run.seconds:.0f} s.")
+
+    print("\n2. Judging the policy against the store's rule, on fresh episodes.")
+    result = run.evaluate(episodes=100, trace=True)
+    print(result)
+    result.plot(run.path / "episode.png", keys=["observation", "action"])
+    print(f"See curve.png and episode.png in {run.path}.")
+
+    policy = run.export(run.path / "exported.npz")
+    size = policy.stat().st_size // 1024
+    print(f"\n3. Serving {policy} ({size} KiB) in a new process, with NumPy alone.", flush=True)
+    subprocess.run([sys.executable, "-c", SERVE, policy], check=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

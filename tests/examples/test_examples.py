@@ -32,10 +32,11 @@ def test_a_policy_from_the_stations_log_beats_its_rule(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_demo_learns_cartpole_and_plays_it_without_jax(tmp_path):
+def test_the_demo_beats_its_rule_and_serves_the_policy_without_jax(tmp_path):
     result = run(EXAMPLES / "demo.py", folder=tmp_path)
-    assert "a return of 500. JAX imported: False" in result.stdout
-    assert "100,096/100,000 steps" in result.stderr
+    assert "A win: the policy beats the rule. On the same 100 episodes" in result.stdout
+    assert "JAX imported: False" in result.stdout
+    assert "/20,000 steps" in result.stderr
     assert "\x1b" not in result.stderr
 
 
