@@ -1,11 +1,16 @@
-"""Draw the manual's learning curves from the saved results."""
+"""Draw the manual's pictures: learning curves from the saved results, and the demo's plant."""
+
+import tempfile
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+import tolman
 from benchmarks import ant, process, store
+from examples import plant
+from tolman.charts.curves import AGAINST, POLICY
 
 ALGORITHMS = {"acktr": "#c2491d", "ppo": "#2a6fb0", "trpo": "#3b8a4a", "a2c": "#777777"}
 AXES = {"steps": "environment steps", "seconds": "seconds on one core"}
@@ -18,13 +23,51 @@ ANT_PANELS = {
     },
     "distance to the subgoal": {"subgoal_length": "when set", "subgoal_distance": "a period later"},
 }
+PLANT_PANELS = {
+    "observation.price": "price of electricity (euros for each MWh)",
+    "action": "compressors that run",
+    "observation.temperature": "temperature (°C); food spoils above the dotted line",
+}
+IMAGES = process.ROOT / "docs" / "images"
 
 
 def main() -> None:
     for name, draw in {"natural-gradients": natural_gradients, "ant-maze": ant_maze}.items():
         figure = Figure(figsize=(9, 3.6), dpi=110, layout="constrained")
         draw(figure)
-        figure.savefig(process.ROOT / "docs" / "images" / f"{name}.png")
+        figure.savefig(IMAGES / f"{name}.png")
+    cold_store()
+
+
+def cold_store() -> None:
+    """The demo's policy beside its rule. Training it takes about 15 seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = tolman.train("auto", plant.ColdStore, steps=20_000, against=plant.rule, out=folder)
+        result = run.evaluate(episodes=100, track={"bill": "sum"}, trace=True)
+    result.plot(IMAGES / "episode.png", keys=["bill", "observation.temperature", "action"])
+    figure = Figure(figsize=(9, 5), dpi=110, layout="constrained")
+    policy_and_rule(figure, result)
+    figure.savefig(IMAGES / "cold-store.png")
+
+
+def policy_and_rule(figure: Figure, result: tolman.Evaluation) -> None:
+    """The first episode of each player. The legend gives their means over all the episodes."""
+    players = {"learned policy": (result, POLICY), "rule": (result.against, AGAINST)}
+    panels = figure.subplots(len(PLANT_PANELS), sharex=True)
+    for axes, (column, title) in zip(panels, PLANT_PANELS.items(), strict=True):
+        for name, (played, colour) in reversed(players.items()):
+            values = played.trace[column][played.trace["episode"] == 0]
+            label = f"{name}: {-played.mean_return:.0f} euros on average"
+            colour = ALGORITHMS["ppo"] if axes is panels[0] else colour  # Both pay one price.
+            axes.stairs(values, baseline=None, color=colour, lw=1.6, label=label)
+        axes.use_sticky_edges = False
+        _finish(axes, "hour" if axes is panels[-1] else "")
+        axes.set(xlim=(0, len(values)), xticks=range(0, len(values) + 1, 12))
+        axes.set_title(title, loc="left", size=11)
+    figure.legend(
+        *panels[-1].get_legend_handles_labels(), loc="outside upper right", frameon=False, ncols=2
+    )
+    panels[-1].axhline(plant.WARMEST, color="black", ls=":", lw=1)
 
 
 def natural_gradients(figure: Figure) -> None:
