@@ -9,38 +9,39 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Training:
+  - Getting started:
+      - installing.md
+      - tutorial.md
+  - How-to guides:
       - environments.md
       - sets.md
       - auto.md
       - algorithms.md
       - training.md
-      - logs.md
       - judging.md
       - from-a-rule.md
       - limits.md
+      - logs.md
       - games.md
-      - troubleshooting.md
-      - speed.md
-      - resuming.md
-      - from-stable-baselines3.md
-  - Methods:
-      - natural-gradients.md
-      - off-policy.md
       - goals.md
       - bandits.md
-  - Afterwards:
+      - troubleshooting.md
+      - resuming.md
       - experiments.md
       - deployment.md
-  - Extending:
       - new-agent.md
-      - building-blocks.md
+      - from-stable-baselines3.md
+  - Explanations:
+      - off-policy.md
+      - natural-gradients.md
+      - speed.md
       - architecture.md
-  - Evidence:
       - results.md
-      - support.md
   - Reference:
       - reference/settings.md
       - reference/commands.md
       - reference/api.md
+      - building-blocks.md
       - formats.md
+      - support.md
+      - glossary.md

@@ -9,6 +9,7 @@ import pytest
 import typer
 
 import tolman
+from examples import plant
 from tests.docs import my_module
 from tolman.cli import app, main
 from tolman.experiment.tune.search_space import SearchSpace
@@ -29,6 +30,7 @@ def reader(tmp_path, monkeypatch):
     """A module to run examples in, in an empty folder, where a run ends after one iteration."""
     vars(module := types.ModuleType("reader")).update(my_module.names(), __name__="reader")
     monkeypatch.setitem(sys.modules, "my_module", my_module)
+    monkeypatch.setitem(sys.modules, "plant", plant)
     monkeypatch.setitem(sys.modules, "reader", module)
     monkeypatch.chdir(tmp_path)
     my_module.fill_log("log")
@@ -61,6 +63,11 @@ def test_a_pages_examples_run_in_order(page, reader):
             Path("example.toml").write_text(code)
             settings, _ = combine("ppo", "example.toml", {}, {"env": "LunarLander-v3"})
             assert tolman.PPO(**settings) != tolman.PPO()
+
+
+def test_the_tutorial_shows_the_demos_plant():
+    _, code = BLOCKS["tutorial.md"][0]
+    assert Path(plant.__file__).read_text("utf-8").endswith(code)
 
 
 def test_the_references_are_up_to_date():
