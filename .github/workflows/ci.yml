@@ -45,6 +45,27 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make ${{ matrix.target }}
 
+  # No make, because Windows has none. These are the README's commands for Windows.
+  platforms:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: macos-latest, ignore: "" }
+          # Those tests import `resource`, which Windows lacks.
+          - { os: windows-latest, ignore: --ignore tests/training/test_interrupts.py }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install --constraint constraints.txt --editable .
+      - run: python examples/demo.py
+      - run: python -m pip install --constraint constraints.txt --editable ".[dev]"
+      - run: python -m pytest --quiet --numprocesses logical -m "not slow" ${{ matrix.ignore }}
+
   wheels:
     strategy:
       fail-fast: false
