@@ -15,9 +15,6 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow test-lowest test-sanitised wheels lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
 	bench-from-rule bench-games bench-limits bench-logs bench-sets bench-untuned docs
 
-.PHONY: demo test test-slow test-lowest lint conformance bench bench-learning bench-bandits bench-faults bench-ant \
-	bench-untuned bench-from-rule docs
-
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
 

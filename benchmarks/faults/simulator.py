@@ -5,7 +5,6 @@ variable meets no fault.
 """
 
 import os
-import resource
 import signal
 import sys
 from typing import Any
@@ -17,6 +16,8 @@ VARIABLE = "TOLMAN_FAULT"
 
 def _fill_disk() -> None:
     """From now on no file may grow. Writes fail partway, as they do on a full disk."""
+    import resource  # Windows has none.
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
 
 

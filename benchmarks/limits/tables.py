@@ -46,4 +46,5 @@ def _target(name: str, played: list[Result], found: dict[str, list[Result]]) -> 
         if y in found
     ]
     rival = max([first["rule"]["return"], *(theirs for spent, theirs in fixed if spent <= limit)])
-    return f"beats the rule, and each penalty that keeps the limit: {met(earned > rival and cost <= limit)}"
+    verdict = met(earned > rival and cost <= limit)
+    return f"beats the rule, and each penalty that keeps the limit: {verdict}"

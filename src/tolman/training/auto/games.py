@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tolman.core.protocols import Agent, Learner
+from tolman.core.schedules import Schedule
 from tolman.envs.source import EnvSource
 from tolman.training.auto.choice import AutoRecord, require_settings
 from tolman.training.games.roster import Roster
