@@ -26,11 +26,6 @@ class Findings:
     steps: int = 0
     """How many steps the trial took."""
 
-    @property
-    def is_sound(self) -> bool:
-        """Whether any copy can play any episode, beside any other."""
-        return self.repeats and not (self.shares_simulator or self.carries_state)
-
 
 def checked_copy(env: GymEnv) -> GymEnv | None:
     """An untouched copy of `env`, if copies can be made and one plays just as `env` does.
