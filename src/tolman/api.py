@@ -96,9 +96,10 @@ def train_seeds(
 ) -> list[Run]:
     """Train `seeds` runs that differ only in their seed, into `out/seed-0` and so on.
 
-    `options` are those of `train`, whose `seed` is here the first. A compiled environment's runs
-    are one program. Others run in processes, or as tasks on the cluster at `ray`, each with its own
-    copy of `callback`. If any fails, its error is raised once the rest have finished.
+    `options` are those of `train`, and `seed` is the first of the seeds. With a compiled
+    environment, all the runs are trained in one program. Otherwise they run in processes, or as
+    tasks on the cluster at `ray`, each with its own copy of `callback`. If any fails, its error is
+    raised once the rest have finished.
     """
     from tolman.experiment.seeds import start_seeds
 
@@ -125,7 +126,7 @@ def tune(
     """Search for better settings than `agent` has, with `trials` of `seeds` runs each.
 
     `space` is a table, or a TOML file, of the settings to vary; by default the agent's own.
-    `options` are those of `train`. The same call goes on with a study that `out` already holds.
+    `options` are those of `train`. Repeat the same call to resume a study that `out` already holds.
     """
     from tolman.experiment.tune.search import run_study
 
@@ -142,9 +143,9 @@ def compare(
 ) -> Comparison:  # fmt: skip
     """Statistics over seeds, for folders of runs or for lists that `train_seeds` returned.
 
-    A run's score is its latest `metric`, or that nearest to `steps`; by default `eval_return`.
-    With a minus sign, as in `-eval_cost`, lower is better. Runs whose `best_by` has a minus sign
-    are compared by that score.
+    A run's score is its latest `metric`, or the value nearest to `steps`. The default metric is
+    `eval_return`. With a minus sign, as in `-eval_cost`, lower is better. Runs whose `best_by` has
+    a minus sign are compared by that score.
 
     With `against`, each run's latest policy and that player also play the same fresh `episodes`,
     or the `scenarios`, and each group is judged against the player.
@@ -173,11 +174,11 @@ def resume(
     progress: bool = True,
     ray: str | None = None,
 ) -> Run | Any:
-    """Go on from a run's last checkpoint, to its total of steps or to the new total `steps`.
+    """Resume a run from its last checkpoint, up to its total of steps or to the new total `steps`.
 
-    `drop_failed_episodes` turns that option on or off. The other arguments give again the Python
-    objects that a folder cannot hold. A folder of several seeds has each of them finished, and
-    gives a list of runs.
+    `drop_failed_episodes` turns that option on or off. Use the other arguments to pass again any
+    Python objects that the folder could not store. For a folder of several seeds, it finishes each
+    of them and returns a list of runs.
     """
     given = {name: value for name, value in locals().items() if value is not None}
     for name in ("run", "steps", "callback", "progress", "ray"):
@@ -210,9 +211,9 @@ def preset(
 ) -> Agent | Learner:
     """The agent `name` with its tuned settings for `env`, or the defaults for its kind of spaces.
 
-    `settings` are laid over those. An environment that cannot be used without the `env_args` or
-    `wrappers` that were left out gets the general defaults. For `"auto"`, also give the `steps`
-    that you will train for.
+    `settings` override those. If the environment cannot be used without `env_args` or `wrappers`
+    that you left out, the general defaults are used. For `"auto"`, also give the `steps` that you
+    will train for.
     """
     if is_auto(name):
         from tolman.training.auto.choice import choose
@@ -220,7 +221,9 @@ def preset(
         from tolman.training.games.setup import read_roster
 
         if env is None:
-            raise TolmanError("auto chooses for an environment. Give one: preset('auto', env).")
+            raise TolmanError(
+                "auto needs an environment to choose an agent for. Give one: preset('auto', env)."
+            )
         total = {"steps": settings.pop("steps")} if "steps" in settings else {}
         options = RunOptions(env=env, env_args={**(env_args or {})}, wrappers=wrappers, **total)
         with closing(options.source()) as source:
@@ -269,8 +272,8 @@ def evaluate(
     each episode's `reset`, as a list or a table. `trace` keeps every step. The result shows
     the mean sum of each key of `limits` against its limit.
 
-    In a game, the actor plays every player that `players` does not fix. If those compete, it plays
-    for each team in turn, and `against` is its opponent: by default, random moves.
+    In a game, the actor plays every player that `players` does not fix. If those players compete,
+    it plays for each team in turn, and `against` is its opponent: by default, random moves.
 
     On a maze, `paths` names a PNG file to draw the first episodes in. `video` names an MP4 or GIF
     file for all of them.

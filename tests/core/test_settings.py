@@ -44,7 +44,7 @@ def test_a_schedule_is_a_line_that_then_stays():
 
 
 def test_a_schedule_refuses_a_fourth_number():
-    with pytest.raises(tolman.TolmanError, match="one line"):
+    with pytest.raises(tolman.TolmanError, match="one straight line"):
         tolman.Schedule(1.0, 0.5, 0.2, 0.1)
 
 

@@ -68,7 +68,7 @@ def test_a_dataset_from_minaris_own_collector_is_read(tmp_path, monkeypatch):
         episodes = tolman.read_episodes(source)
         np.testing.assert_equal(episodes.observations, seen)
         assert (episodes.actions.tolist(), episodes.terminated.tolist()) == ([0, 1, 1], [False])
-    with pytest.raises(TolmanError, match="reward says how to read a table"):
+    with pytest.raises(TolmanError, match="reward is only for reading a table"):
         tolman.read_episodes(dataset, reward="profit")
 
 

@@ -168,7 +168,7 @@ def test_spaces_that_do_not_fit_together_are_refused(observation, action, messag
         ({"key": "job"}, "no key 'job'. Did you mean 'jobs'"),
         ({}, "needs a Box or a Sequence.*Name one of these: jobs"),
         ({"key": "jobs", "pick": True}, "6 options.*room for 5 rows.*first="),
-        ({"key": "jobs", "pick": True, "first": 2}, "cannot be the 5 rows"),
+        ({"key": "jobs", "pick": True, "first": 2}, "cannot stand for the 5 rows"),
         ({"key": "jobs", "first": 0}, "Give pick=True too"),
         ({"key": "jobs", "present": 2}, "have 2 columns"),
         ({"key": "jobs", "present": "bsuy"}, "Did you mean 'busy'"),

@@ -38,7 +38,7 @@ def test_seeds_in_processes_survive_faults_and_resume_to_the_runs_they_would_be_
     gymnasium.register("LocalCounter-v0", Local)
     options = {**QUIET, "seed": 5, "seeds": 3, "out": tmp_path / "all", "checkpoint_every": 0}
     with (
-        pytest.warns(tolman.TolmanWarning, match="has failed, and the rest go on") as said,
+        pytest.warns(tolman.TolmanWarning, match="has failed, and the other runs continue") as said,
         pytest.raises(RuntimeError, match=r"(?s)no such sensor.*2 of 3 runs.*tolman resume"),
     ):
         tolman.train_seeds(AGENT, make, callback=meddle, **options)
@@ -156,7 +156,7 @@ def test_a_folder_of_seeds_is_never_overwritten_nor_taken_for_one_run(tmp_path):
         ({"seeds": 0}, "seeds is 0"),
         ({"stpes": 10}, "Did you mean 'steps'"),
         ({"agent": "td3"}, "only continuous"),
-        ({"env": gymnasium.make_vec("CartPole-v1", 2)}, "cannot serve several"),
+        ({"env": gymnasium.make_vec("CartPole-v1", 2)}, "several runs cannot use it"),
         ({"callback": lambda _, pending=(x for x in ()): None}, "cannot be sent"),
     ],
 )

@@ -79,7 +79,7 @@ def test_unusual_actions_are_the_policys(action, tmp_path):
 def test_verification_refuses_the_graph_of_another_policy(action, tmp_path):
     policy = fresh(PLAIN, action)
     other = policy.with_params(weights=tree_map(lambda x: -x, policy.params["weights"]))
-    with pytest.raises(tolman.TolmanError, match="action is not the policy's"):
+    with pytest.raises(tolman.TolmanError, match="action is not the same as the policy's"):
         require_same_actions(policy, session_of(other, tmp_path))
 
 

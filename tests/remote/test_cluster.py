@@ -56,7 +56,7 @@ def test_a_run_and_its_seeds_on_two_nodes_equal_local_ones_though_a_node_dies(
     with loopback.cluster(1, 1) as cluster:
         spread = train(make, ray=cluster.address, **options | {"eval_every": 0})
         threading.Thread(target=kill_a_node, daemon=True).start()
-        with pytest.warns(tolman.TolmanWarning, match="was lost. Going on from its last"):
+        with pytest.warns(tolman.TolmanWarning, match="was lost. Resuming from its last"):
             runs = tolman.train_seeds(
                 AGENT, make, seeds=2, ray=cluster.address, out=out, checkpoint_every=0,
                 callback=wait_for_the_kill, progress=False, **options,

@@ -120,7 +120,7 @@ def test_an_abandoned_iteration_leaves_the_ones_before_it_saved(
 ):
     with pytest.raises(error):
         train(partial(cartpole, ending, 75), out=tmp_path / "a")
-    assert "Stopped at step 128. Go on with: tolman resume" in capsys.readouterr().err
+    assert "Stopped at step 128. Resume with: tolman resume" in capsys.readouterr().err
     assert (tmp_path / "a/checkpoints/step-000000000128.npz").exists()
     resumed = tolman.resume(tmp_path / "a", env=cartpole, progress=False)
     assert policy_bytes(resumed) == policy_bytes(train(cartpole))
@@ -208,7 +208,7 @@ def start(folder, ready, *flags):
 def test_sigterm_saves_and_says_how_to_go_on(tmp_path):
     child = start(tmp_path, "a/metrics.jsonl")
     child.terminate()
-    assert "Go on with: tolman resume a" in child.communicate()[1]
+    assert "Resume with: tolman resume a" in child.communicate()[1]
     assert child.returncode == -signal.SIGTERM
     assert (
         tmp_path / f"a/checkpoints/step-{tolman.open_run(tmp_path / 'a').steps:012}.npz"

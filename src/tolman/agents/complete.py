@@ -148,7 +148,8 @@ def _warn_of_unheard(learner: Learner, heard: list[str]) -> None:
         if meant := next((x for x in near if x in lacking), None):
             warn(
                 f"{kind} has the setting {name!r}, which the replay does not read. If you meant "
-                f"{meant!r}, rename it. Until then, the replay uses the default for that."
+                f"{meant!r}, rename it. Until then, the replay uses the default value of that "
+                "setting."
             )
 
 

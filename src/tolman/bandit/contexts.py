@@ -90,7 +90,10 @@ def _under(row: Mapping[str, object], name: str, label: str) -> list[tuple[str, 
     prefix = f"{column_key(name)}."
     keys = [key for key, _ in row.items() if column_key(key).startswith(prefix)]
     if not keys:
-        warn(f"{name!r} is absent from the {label}, so it counts as missing. Give None to say so.")
+        warn(
+            f"{name!r} is absent from the {label}, so it counts as missing. If it really is "
+            "missing, give None as its value."
+        )
     return [(name + key.strip()[len(prefix) - 1 :], row[key]) for key in keys]
 
 
@@ -137,8 +140,8 @@ def read_number(name: str, value: Any, label: str = "context") -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise TolmanError(
-        f"{label}[{name!r}] is {value!r:.60}. Give a finite number, or None. "
-        f"If its values are names, start again with categorical=[{name!r}]."
+        f"{label}[{name!r}] is {value!r:.60}. Give a finite number, or None. If its values are "
+        f"names, create the model again with categorical=[{name!r}]."
     )
 
 

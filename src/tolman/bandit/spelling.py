@@ -46,8 +46,8 @@ def check_spellings(name: str, counts: Counter[str]) -> Iterator[str]:
         )
         more = f"; and {len(pairs) - 3:,} more pairs" if len(pairs) > 3 else ""
         yield (
-            f"{name!r} has two spellings, which count as different values: {listed}{more}. "
-            "If they mean the same, spell them alike."
+            f"{name!r} has two spellings, which count as different values: {listed}{more}. If "
+            "they mean the same, use the same spelling."
         )
 
 
@@ -68,7 +68,7 @@ class Levels:
         if (known := self._by_plain_spelling.get(_plain(text), text)) != text:
             warn(
                 f"{self.name!r} is {text!r:.60}, which counts as a different value from the known "
-                f"{known!r:.60}. If they mean the same, spell them alike."
+                f"{known!r:.60}. If they mean the same, use the same spelling."
             )
 
     @cached_property

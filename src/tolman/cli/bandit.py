@@ -25,7 +25,10 @@ from tolman.runtime.errors import TolmanError
 if TYPE_CHECKING:
     from tolman.bandit import Estimate, Evaluation
 
-app = typer.Typer(help="Judge and learn one-step policies from logs.", no_args_is_help=True)
+app = typer.Typer(
+    help="Evaluate and learn contextual bandit policies from logged decisions.",
+    no_args_is_help=True,
+)
 
 NAMES = {"ips": "IPS", "snips": "Self-normalised IPS", "dm": "Direct method", "dr": "Doubly robust"}
 
@@ -36,48 +39,84 @@ def _about_log(help: str, metavar: str | None = None, *flags: str) -> Any:
 
 Logs = Annotated[
     list[Path],
-    typer.Argument(metavar="LOG...", help="CSV, TSV, Parquet or JSON Lines files, or folders."),
+    typer.Argument(
+        metavar="LOG...", help="The log: CSV, TSV, Parquet or JSON Lines files, or folders of them."
+    ),
 ]
-Action = Annotated[str, _about_log("The action taken.", "COL")]
-Reward = Annotated[str, _about_log("Its reward.", "COL")]
+Action = Annotated[str, _about_log("The column with the action that was taken.", "COL")]
+Reward = Annotated[str, _about_log("The column with the reward.", "COL")]
 Propensity = Annotated[
-    str | None, _about_log("The probability that it had. By default, 'propensity'.", "COL")
+    str | None,
+    _about_log(
+        "The column with the probability of the logged action. By default, 'propensity'.", "COL"
+    ),
 ]
 Candidates = Annotated[
-    str | None, _about_log("The actions on offer. By default 'candidates', if it exists.", "COL")
+    str | None,
+    _about_log(
+        "The column that lists the available actions. By default, 'candidates', if it exists.",
+        "COL",
+    ),
 ]
 Context = Annotated[
-    list[str] | None, _about_log("What was known before the choice. * matches anything.", "COL...")
+    list[str] | None,
+    _about_log("The columns that were known before the choice. * matches anything.", "COL..."),
 ]
 Categorical = Annotated[
-    list[str] | None, _about_log("Context whose numbers are names, such as postcodes.", "COL...")
+    list[str] | None,
+    _about_log("Context columns whose numbers are categories, such as postcodes.", "COL..."),
 ]
 Items = Annotated[
     Path | None, _about_log("A table of the actions' features, with a row for each.", "FILE")
 ]
-Encoding = Annotated[str, _about_log("Of text files, such as cp1252 or utf-16.", "NAME")]
-DecimalComma = Annotated[bool, _about_log("Numbers are written as 0,25.", None, "--decimal-comma")]
-Wait = Annotated[float | None, _about_log("Replaces a DecisionLog's wait for rewards.", "SECONDS")]
-DefaultReward = Annotated[float | None, _about_log("Replaces a DecisionLog's default reward.")]
+Encoding = Annotated[
+    str, _about_log("The encoding of text files, such as cp1252 or utf-16.", "NAME")
+]
+DecimalComma = Annotated[
+    bool, _about_log("Read numbers with a decimal comma, as in 0,25.", None, "--decimal-comma")
+]
+Wait = Annotated[
+    float | None,
+    _about_log(
+        "How long a decision waits for its reward, instead of the DecisionLog's own wait.",
+        "SECONDS",
+    ),
+]
+DefaultReward = Annotated[
+    float | None,
+    _about_log("The reward of a decision that got none, instead of the DecisionLog's own default."),
+]
 Target = Annotated[
     str,
     typer.Option(
-        help="uniform, constant:ACTION, column:COL, probability:COL, matrix:FILE, frequencies:LOG, "
-        "a saved FILE.npz, or a function of a row as module:name."
+        help="The policy to evaluate: uniform, constant:ACTION, column:COL, "
+        "probability:COL, matrix:FILE, frequencies:LOG, a saved FILE.npz, or a "
+        "function of a row as module:name."
     ),
 ]
 Against = Annotated[
-    str | None, typer.Option(metavar="TARGET", help="Compare with this, and not with the log.")
+    str | None,
+    typer.Option(metavar="TARGET", help="Compare with this other target, instead of with the log."),
 ]
 Explore = Annotated[
-    bool, typer.Option("--explore", help="Judge a saved policy or bandit as it explores.")
+    bool,
+    typer.Option(
+        "--explore", help="Evaluate a saved policy or bandit with its exploration turned on."
+    ),
 ]
-Split = Annotated[str, typer.Option(metavar="random|latest", help="Which rows are held out.")]
-Time = Annotated[str | None, typer.Option(metavar="COL", help="Says which rows are the latest.")]
-Refit = Annotated[bool, typer.Option("--refit", help="Afterwards, learn again from all rows.")]
-Model = Annotated[str, typer.Option(metavar="linear|trees", help="The model of the reward.")]
-Confidence = Annotated[float, typer.Option(help="The level of the intervals.")]
-Seed = Annotated[int, typer.Option(help="Fixes how the rows are split.")]
+Split = Annotated[
+    str, typer.Option(metavar="random|latest", help="Which rows are held out for evaluation.")
+]
+Time = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="The time column, which says which rows are the latest."),
+]
+Refit = Annotated[
+    bool, typer.Option("--refit", help="After the evaluation, train the policy again on all rows.")
+]
+Model = Annotated[str, typer.Option(metavar="linear|trees", help="The kind of reward model.")]
+Confidence = Annotated[float, typer.Option(help="The confidence level of the intervals.")]
+Seed = Annotated[int, typer.Option(help="The random seed that decides how the rows are split.")]
 Plot = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Draw the intervals, as .png, .svg or .pdf.")
 ]
@@ -104,9 +143,14 @@ def evaluate(
     items: Items = None, encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False,
     wait: Wait = None, default_reward: DefaultReward = None,
     estimators: Annotated[
-        str, typer.Option(metavar="LIST", help="Only dm and dr train a reward model.")
+        str,
+        typer.Option(
+            metavar="LIST", help="The estimators to compute. Only dm and dr train a reward model."
+        ),
     ] = "ips,snips,dm,dr",
-    clip: Annotated[float | None, typer.Option(help="The largest importance weight.")] = None,
+    clip: Annotated[
+        float | None, typer.Option(help="Clip importance weights to this maximum.")
+    ] = None,
     model: Model = "linear", confidence: Confidence = 0.95, seed: Seed = 0, plot: Plot = None,
     as_json: JsonFlag = False,
 ) -> None:  # fmt: skip
@@ -131,14 +175,18 @@ def evaluate(
 @app.command(cls=_ColumnLists)
 def fit(
     logs: Logs,
-    out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Where the policy goes.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.npz", help="The file to write the policy to.")],
     action: Action = "action", reward: Reward = "reward", propensity: Propensity = None,
     candidates: Candidates = None, context: Context = None, categorical: Categorical = None,
     items: Items = None, encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False,
     wait: Wait = None, default_reward: DefaultReward = None,
-    held_out: Annotated[float, typer.Option(help="The share of rows that judge it.")] = 0.25,
+    held_out: Annotated[
+        float, typer.Option(help="The share of rows that is held out to evaluate the policy.")
+    ] = 0.25,
     split: Split = "random", time: Time = None, refit: Refit = False,
-    epsilon: Annotated[float, typer.Option(help="How often its sample() explores.")] = 0.05,
+    epsilon: Annotated[
+        float, typer.Option(help="The probability that the policy's sample() explores.")
+    ] = 0.05,
     model: Model = "trees", confidence: Confidence = 0.95, seed: Seed = 0, plot: Plot = None,
     as_json: JsonFlag = False,
 ) -> None:  # fmt: skip

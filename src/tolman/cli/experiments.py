@@ -14,10 +14,14 @@ from tolman.cli.flags import Text
 from tolman.cli.values import number_option, pairs_option, parse_value
 
 Runs = Annotated[
-    list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders of seeds or of runs.")
+    list[Path],
+    typer.Argument(
+        metavar="RUN...", help="Run folders, or folders that hold several seeds or runs."
+    ),
 ]
 Html = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Write a report that needs no other file.")
+    Path | None,
+    typer.Option(metavar="FILE.html", help="Write a report as one self-contained HTML file."),
 ]
 
 
@@ -25,16 +29,22 @@ def plot(
     runs: Runs,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.png", help="Also .svg or .pdf; by default plot.png."),
+        typer.Option(
+            metavar="FILE.png",
+            help="The image to write, as .png, .svg or .pdf. By default, plot.png.",
+        ),
     ] = None,
-    x: Annotated[Literal["steps", "seconds"], typer.Option("--x", help="The axis.")] = "steps",
+    x: Annotated[
+        Literal["steps", "seconds"], typer.Option("--x", help="What the horizontal axis shows.")
+    ] = "steps",
     metric: Annotated[
-        flags.Texts, pairs_option("--metric", "Draw this, and not every metric.", "NAME")
+        flags.Texts,
+        pairs_option("--metric", "Draw only this metric. By default, all are drawn.", "NAME"),
     ] = None,
     against: flags.Against = None,
     html: Html = None,
 ) -> None:
-    """Draw tracked figures, returns and training diagnostics, with bands over seeds."""
+    """Plot returns, tracked values and training diagnostics, with bands over seeds."""
     from tolman.experiment.compare.groups import find_groups
     from tolman.experiment.compare.plots import write_page, write_plot
     from tolman.experiment.compare.rivals import with_rival
@@ -56,13 +66,19 @@ def compare(
     metric: Annotated[
         Text,
         typer.Option(
-            metavar="NAME", help="By default eval_return. A minus sign prefers the lowest."
+            metavar="NAME",
+            help="The metric to compare; by default eval_return. With a minus sign in "
+            "front, lower is better.",
         ),
     ] = None,
-    steps: Annotated[Text, number_option("Score each run here, and not at its latest.")] = None,
+    steps: Annotated[
+        Text, number_option("Score each run at this step, instead of at its latest step.")
+    ] = None,
     against: flags.Against = None,
     scenarios: flags.Scenarios = None,
-    episodes: Annotated[Text, number_option("With --against, how many; by default 100.")] = None,
+    episodes: Annotated[
+        Text, number_option("How many episodes to play with --against; by default 100.")
+    ] = None,
     html: Html = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -100,13 +116,21 @@ def compare(
 def tune(
     algorithm: flags.Algorithm,
     env: flags.TrainingEnv = None,
-    trials: Annotated[str, number_option("How many settings to try, in all.")] = "30",
-    seeds: Annotated[str, number_option("Runs in each trial.", "K")] = "2",
-    fresh_seeds: Annotated[str, number_option("Runs that score the winner again.", "K")] = "3",
+    trials: Annotated[str, number_option("How many sets of settings to try in total.")] = "30",
+    seeds: Annotated[str, number_option("How many seeds to train in each trial.", "K")] = "2",
+    fresh_seeds: Annotated[
+        str, number_option("How many new seeds to train the best trial on, to score it again.", "K")
+    ] = "3",
     space: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="What to vary; by default the agent's.")
+        Path | None,
+        typer.Option(
+            metavar="FILE.toml",
+            help="The search space: which settings to vary. By default, the agent's own.",
+        ),
     ] = None,
-    jobs: Annotated[Text, number_option("Trials at once; by default one for each core.")] = None,
+    jobs: Annotated[
+        Text, number_option("How many trials run at the same time; by default one for each core.")
+    ] = None,
     ray: flags.Ray = None,
     out: flags.Out = None,
     config: flags.Config = None,
@@ -114,7 +138,7 @@ def tune(
     as_json: JsonFlag = False,
     **given: Any,
 ) -> None:
-    """Search for better settings. The same command, with the same --out, goes on with a study."""
+    """Search for better settings. To resume a study, repeat the command with the same --out."""
     settings, options = flags.read_run(algorithm, env, config, set_, given)
     from tolman.experiment.tune.search import run_study
     from tolman.experiment.tune.tuning import SearchBudget

@@ -18,30 +18,55 @@ Texts = list[str] | None
 Algorithm = Annotated[str, typer.Argument(metavar="ALGO", help="See `tolman list`.")]
 Env = Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or module:factory.")]
 TrainingEnv = Annotated[
-    Text, typer.Argument(metavar="[ENV]", help="A Gymnasium id, or module:factory. See --data.")
+    Text,
+    typer.Argument(
+        metavar="[ENV]", help="A Gymnasium id, or module:factory. Optional with --data."
+    ),
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="By default, under runs/.")]
-Config = Annotated[
-    Path | None, typer.Option(metavar="FILE.toml", help="Options and settings; flags win.")
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The folder to write to. By default, a new one under runs/."),
 ]
-Sets = Annotated[Texts, pairs_option("--set", "A setting; see `tolman list ALGO`.")]
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.toml", help="A file of options and settings. Flags override it."),
+]
+Sets = Annotated[Texts, pairs_option("--set", "A setting of the agent; see `tolman list ALGO`.")]
 EnvArgs = Annotated[Texts, pairs_option("--env-arg", "An argument for the environment.")]
-Wrappers = Annotated[Texts, pairs_option("--wrapper", "A wrapper, innermost first.", "MODULE:NAME")]
+Wrappers = Annotated[
+    Texts,
+    pairs_option(
+        "--wrapper",
+        "A wrapper for the environment. The first one given is the innermost.",
+        "MODULE:NAME",
+    ),
+]
 DropFailedEpisodes = Annotated[
     bool | None,
-    typer.Option("--drop-failed-episodes", help="From now on, drop the episodes that fail."),
+    typer.Option(
+        "--drop-failed-episodes",
+        help="From now on, drop an episode in which the environment fails, and continue.",
+    ),
 ]
 Against = Annotated[
     Text,
     typer.Option(
-        metavar="PLAYER", help="A rule as module:name, a policy or a run, for the same episodes."
+        metavar="PLAYER",
+        help="Compare with this player on the same episodes: a rule as module:name, a "
+        "policy file or a run.",
     ),
 ]
 Scenarios = Annotated[
-    Text, typer.Option(metavar="TABLE", help="The options of each reset, one episode to a row.")
+    Text,
+    typer.Option(
+        metavar="TABLE",
+        help="A table with one row for each episode, which holds the options for its reset.",
+    ),
 ]
-Ray = Annotated[Text, typer.Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT, or auto.")]
+Ray = Annotated[
+    Text, typer.Option(metavar="ADDRESS", help="The address of a Ray cluster: HOST:PORT, or auto.")
+]
 
 _FLAG_OPTIONS = [name for name in RunOptions.model_fields if name != "env"]
 

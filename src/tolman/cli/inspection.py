@@ -12,7 +12,11 @@ from tolman.cli.values import pairs_option, parse_pairs
 
 def list_(
     name: Annotated[
-        str | None, typer.Argument(metavar="[ALGO]", help="List its settings; or `options`.")
+        str | None,
+        typer.Argument(
+            metavar="[ALGO]",
+            help="The algorithm whose settings to list, or `options` to list the options of a run.",
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -38,7 +42,7 @@ def check(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Try an environment with random actions, and report what training would meet."""
+    """Try an environment with random actions, and report any problems for training."""
     from tolman.training.setup.check import check_up
 
     with only_results_on_stdout():

@@ -15,20 +15,42 @@ from tolman.runtime.io.files import expanded
 from tolman.runtime.io.policy_file import load_policy
 from tolman.training.setup.players import as_option, is_rule
 
-Best = Annotated[bool, typer.Option("--best", help="The best evaluated policy, not the latest.")]
+Best = Annotated[
+    bool,
+    typer.Option(
+        "--best", help="Use the policy with the best evaluation, instead of the latest one."
+    ),
+]
 Player = Annotated[
-    str, typer.Argument(metavar="PLAYER", help="A run, an .npz file, or a rule as module:name.")
+    str,
+    typer.Argument(
+        metavar="PLAYER", help="A run's folder, an .npz policy file, or a rule as module:name."
+    ),
 ]
-Elsewhere = Annotated[Text, typer.Option("--env", metavar="ENV", help="By default the run's.")]
+Elsewhere = Annotated[
+    Text,
+    typer.Option(
+        "--env", metavar="ENV", help="The environment to play. By default, the run's own."
+    ),
+]
 Wrappers = Annotated[
-    flags.Texts, pairs_option("--wrapper", "A wrapper, in place of the run's.", "MODULE:NAME")
+    flags.Texts,
+    pairs_option("--wrapper", "A wrapper to use instead of the run's wrappers.", "MODULE:NAME"),
 ]
-Episodes = Annotated[Text, number_option("How many episodes to play, unless scenarios say.")]
-Seed = Annotated[str, number_option("Which episodes to play.", "S")]
-MaxSteps = Annotated[Text, number_option("Cut episodes here.")]
+Episodes = Annotated[
+    Text, number_option("How many episodes to play. Scenarios, if given, set this number.")
+]
+Seed = Annotated[
+    str, number_option("The random seed, which decides the episodes that are played.", "S")
+]
+MaxSteps = Annotated[Text, number_option("Cut each episode after this many steps.")]
 Track = Annotated[
     flags.Texts,
-    pairs_option("--track", "An info key, and its sum, mean, min, max or last.", "KEY=HOW"),
+    pairs_option(
+        "--track",
+        "An info key to report, and how to reduce it over an episode: sum, mean, min, max or last.",
+        "KEY=HOW",
+    ),
 ]
 IgnoreKeys = Annotated[
     flags.Texts, pairs_option("--ignore-key", "A key of the observation to leave out.", "KEY")
@@ -46,7 +68,12 @@ def evaluate(
     against: flags.Against = None,
     track: Track = None,
     limit: Annotated[
-        flags.Texts, pairs_option("--limit", "A limit, in place of the run's.", "KEY=MOST")
+        flags.Texts,
+        pairs_option(
+            "--limit",
+            "A limit on an info key's mean sum per episode, instead of the run's limits.",
+            "KEY=MOST",
+        ),
     ] = None,
     player: Annotated[
         flags.Texts, pairs_option("--player", "In a game, who plays this player.", "PLAYER=WHO")
@@ -56,17 +83,24 @@ def evaluate(
     best: Best = False,
     render: Annotated[bool, typer.Option("--render", help="Watch it play.")] = False,
     trace: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write every step, as .csv or .parquet.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write every step to this .csv or .parquet file."),
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE.png", help="Draw one episode of each player.")
+        Path | None,
+        typer.Option(
+            metavar="FILE.png", help="Draw one episode of each player in this image file."
+        ),
     ] = None,
     plot_key: Annotated[
-        flags.Texts, pairs_option("--plot-key", "What to draw: a column of the trace.", "KEY")
+        flags.Texts, pairs_option("--plot-key", "A column of the trace for --plot to draw.", "KEY")
     ] = None,
-    plot_episode: Annotated[int, typer.Option(min=0, metavar="N", help="Which one, from 0.")] = 0,
+    plot_episode: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Which episode --plot draws, counted from 0.")
+    ] = 0,
     paths: Annotated[
-        Path | None, typer.Option(metavar="FILE.png", help="On a maze, draw where it went.")
+        Path | None,
+        typer.Option(metavar="FILE.png", help="On a maze, draw the paths that the player took."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -112,7 +146,9 @@ def video(
     path: Player,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help=".mp4 or .gif; by default the run's video.mp4."),
+        typer.Option(
+            metavar="FILE", help="The .mp4 or .gif file to write; by default the run's video.mp4."
+        ),
     ] = None,
     env: Elsewhere = None,
     env_arg: flags.EnvArgs = None,
@@ -125,7 +161,9 @@ def video(
     max_steps: MaxSteps = None,
     best: Best = False,
 ) -> None:
-    """Record a policy's best actions, or a rule's, with no window. By default it is one episode."""
+    """Record a video of a policy's best actions, or of a rule; by default of one episode. No window
+    opens.
+    """
     episodes, named = episodes or (None if scenarios else "1"), Path(path)
     beside = named.with_suffix(".mp4") if named.is_file() else Path("video.mp4")
     out = out or (named / "video.mp4" if named.is_dir() else beside)
@@ -135,16 +173,23 @@ def video(
 
 def export(
     run: flags.RunFolder,
-    out: Annotated[Path, typer.Option(metavar="PATH", help="FILE.npz, FILE.onnx or a new folder.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="PATH", help="Where to write: FILE.npz, FILE.onnx or a new folder."),
+    ],
     best: Best = False,
     bundle: Annotated[
-        bool, typer.Option("--bundle", help="A folder with the code too, that needs only NumPy.")
+        bool,
+        typer.Option(
+            "--bundle",
+            help="Write a folder with the policy and the code to run it. It needs only NumPy.",
+        ),
     ] = False,
     player: Annotated[
         Text, typer.Option(metavar="NAME", help="In a game, write only this player's policy.")
     ] = None,
 ) -> None:
-    """Write a run's policy, to act without JAX."""
+    """Export a run's policy, so that it can be used without JAX."""
     which: Any = "best" if best else "latest"
     written = tolman.open_run(run).export(out, which, bundle=bundle, player=player)
     show(f"Wrote {written}.")
@@ -163,7 +208,7 @@ def _play(given: dict[str, Any], **options: Any) -> "tolman.Evaluation":
             which: Any = "best" if given["best"] else "latest"
             return tolman.open_run(path).evaluate(env=env, which=which, **options)
         if given["best"]:
-            raise TolmanError(f"--best chooses within a run's folder, and {path} is not a folder.")
+            raise TolmanError(f"--best needs a run's folder, and {path} is not a folder.")
         if env is None and is_rule(player):
             raise TolmanError(
                 f"A rule has no environment of its own. Name one for {path}: --env ENV"
@@ -178,13 +223,15 @@ def _trained_on(path: Path) -> str:
     metadata = load_policy(path)[1]
     name, package = metadata.get("env"), metadata.get("env_package") or "PACKAGE"
     if not isinstance(name, str) or ":" in name:
-        raise TolmanError(f"{path} was not trained on a plain id. Name one with --env.")
+        raise TolmanError(
+            f"{path} was not trained on a plain Gymnasium id. Name an environment with --env."
+        )
     try:
         return find_spec(name).id
     except TolmanError as error:
         if "There is no environment" not in str(error):
             raise
         raise TolmanError(
-            f"{path} was trained on {name}, which another package registers. Tolman imports "
-            f"nothing that only a file names, so add: --env {package}:{name}"
+            f"{path} was trained on {name}, which another package registers. Tolman does not "
+            f"import a package just because a file names it, so add: --env {package}:{name}"
         ) from None

@@ -14,11 +14,17 @@ from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_va
 def record(
     player: policies.Player,
     env: flags.Env,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for a Minari dataset.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder to write the Minari dataset to.")
+    ],
     episodes: Annotated[str, number_option("How many episodes to play.")] = "100",
     seed: policies.Seed = "0",
-    noise: Annotated[str, number_option("How much to vary the actions, from 0 to 1.", "X")] = "0",
-    cost: Annotated[flags.Texts, pairs_option("--cost", "An info key to keep.", "KEY")] = None,
+    noise: Annotated[
+        str, number_option("How much random noise to add to the actions, from 0 to 1.", "X")
+    ] = "0",
+    cost: Annotated[
+        flags.Texts, pairs_option("--cost", "An info key to record at every step.", "KEY")
+    ] = None,
     env_arg: flags.EnvArgs = None,
     wrapper: flags.Wrappers = None,
     ignore_key: policies.IgnoreKeys = None,

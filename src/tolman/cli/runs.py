@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 def train(
     algorithm: flags.Algorithm,
     env: flags.TrainingEnv = None,
-    seeds: Annotated[Text, number_option("Train this many, into seed-0 and so on.", "K")] = None,
+    seeds: Annotated[
+        Text,
+        number_option("Train this many seeds, into the folders seed-0, seed-1 and so on.", "K"),
+    ] = None,
     out: flags.Out = None,
     config: flags.Config = None,
     set_: flags.Sets = None,
@@ -45,9 +48,14 @@ def train(
 
 def resume(
     run: flags.RunFolder,
-    steps: Annotated[Text, number_option("A new total of steps.")] = None,
+    steps: Annotated[Text, number_option("A new total number of steps to train to.")] = None,
     env: Annotated[
-        Text, typer.Option("--env", metavar="ENV", help="Where its code is now.")
+        Text,
+        typer.Option(
+            "--env",
+            metavar="ENV",
+            help="The environment, if its code has moved since the run began.",
+        ),
     ] = None,
     against: flags.Against = None,
     scenarios: flags.Scenarios = None,
@@ -55,7 +63,7 @@ def resume(
     ray: flags.Ray = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Go on with a run, or with a folder of seeds, from the last checkpoint."""
+    """Resume a run, or a folder of seeds, from the last checkpoint."""
     total = None if steps is None else parse_value(steps)
     with only_results_on_stdout():
         resumed = tolman.resume(

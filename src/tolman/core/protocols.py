@@ -41,7 +41,7 @@ class Agent(Protocol):
     def rollout_steps(self) -> int: ...
 
     def init(self, key: Key, spaces: Spaces) -> Tree:
-        """The first state. This is not traced, so it may use NumPy."""
+        """The initial state. This is not traced, so it may use NumPy."""
 
     def policy(self, state: Tree, clock: Clock) -> Policy:
         """The policy that collects the next rollout."""
@@ -60,7 +60,7 @@ class Learner(Protocol):
     """
 
     def init(self, key: Key, spaces: Spaces) -> Tree:
-        """The first state. This is not traced, so it may use NumPy."""
+        """The initial state. This is not traced, so it may use NumPy."""
 
     def policy(self, state: Tree, clock: Clock) -> Policy:
         """The policy that collects the next rollout."""
@@ -96,7 +96,7 @@ class Baseline(Protocol):
     """
 
     def init(self, key: Key, size: int) -> BaselineState:
-        """The first state, for `size` features."""
+        """The initial state, for `size` features."""
 
     def value(self, state: BaselineState, features: Array, product: Product) -> Array:
         """`[B]` values. Pass `product` on to `tolman.runtime.dense`, so that K-FAC sees inside."""
@@ -104,7 +104,9 @@ class Baseline(Protocol):
     def fit(
         self, state: BaselineState, features: Array, targets: Array, valid: Array
     ) -> BaselineState:
-        """Whatever is fitted in closed form, once an iteration, from the rows that are `valid`."""
+        """Fit the parts that have a closed form to the `valid` rows. It is called once per
+        iteration.
+        """
 
 
 class JaxEnv(Protocol):

@@ -12,7 +12,7 @@ from tolman.runtime.trees import Tree, merge_steps, split_steps
 
 
 class Outcome(NamedTuple):
-    """What one action led to. `next_obs` is the true successor, never a reset's observation."""
+    """What one action led to. `next_obs` is the true next observation, never one from a reset."""
 
     next_obs: Tree
     next_mask: Array | None
@@ -46,7 +46,7 @@ class Rollout(NamedTuple):
 
     @property
     def steps(self) -> "Rollout":
-        """The same, with leaves of `[T × N, ...]`."""
+        """The same rollout, with leaves of `[T × N, ...]`."""
         return merge_steps(self)
 
     def unflatten(self, per_step: Tree) -> Tree:
@@ -77,18 +77,18 @@ class Window(NamedTuple):
     """
 
     obs: Tree
-    """As stored, with frames stacked."""
+    """The observations as they were stored, with frames stacked."""
     sample: Tree
     reward: Array
-    """The discounted sum, over `reward_size`."""
+    """The discounted sum of the rewards, divided by `reward_size`."""
     discount: Array
-    """Zero after termination."""
+    """The discount on the value of `next_obs`. It is zero after termination."""
     next_obs: Tree
     next_mask: Array | None
     weight: Array
-    """Each step's share of a mean loss: its importance weight over `M`, and 0 for padding."""
+    """Each step's share of a mean loss: its importance weight divided by `M`, and 0 for padding."""
     normaliser: Tree = None
-    """Today's observation statistics, for the policy's `params`."""
+    """The current observation statistics, for the policy's `params`."""
     reward_size: Array = 1.0
     """What rewards were divided by."""
     sequences: Sequences | None = None
@@ -120,7 +120,7 @@ class Anchor(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """How far the run had come when this iteration began. The loop owns it."""
+    """How far the run had progressed when this iteration began. The training loop updates it."""
 
     iteration: Array
     steps: Array

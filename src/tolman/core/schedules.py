@@ -24,7 +24,7 @@ class Schedule(Settings):
 
     def __init__(self, *line: float, **named: float) -> None:
         if len(line) > 3:
-            raise TolmanError("A Schedule is one line. Give it start, end and until, and no more.")
+            raise TolmanError("A Schedule is one straight line. Give it only start, end and until.")
         super().__init__(**dict(zip(("start", "end", "until"), line, strict=False)), **named)
 
     def at(self, fraction: Array) -> Array:

@@ -49,8 +49,9 @@ def find_boundaries(
     lengths = rows - 1 + ended
     if not lengths.any():
         raise TolmanError(
-            "No episode has two rows, or a row that terminated, so there is no step to learn from. "
-            "Check that episode names a column that is the same all through an episode."
+            "No episode has two rows, or a row that terminated, so there is no step to learn "
+            "from. Check that episode names a column whose value stays the same during an "
+            "episode."
         )
     follows_end = np.concatenate([[False], ~changes[lasts[:-1]] & ended[:-1]])
     firsts = order[lasts - rows + 1]
@@ -73,9 +74,9 @@ def _order(groups: np.ndarray, clock: Clock | None, where: Where) -> np.ndarray:
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
         for row in starts[first_row[starts] != starts][:1]:
             raise TolmanError(
-                f"There is a gap in the episode that begins in {where(first_row[row])}: it goes on "
-                f"in {where(row)}, after other episodes. If their rows are mixed, name a time "
-                "column. If these are two episodes, give them different names."
+                f"There is a gap in the episode that begins in {where(first_row[row])}: it "
+                f"continues in {where(row)}, after other episodes. If their rows are mixed, name "
+                "a time column. If these are two episodes, give them different names."
             )
         return np.arange(len(groups))
     order = np.lexsort((clock.times, first_row))
@@ -95,20 +96,26 @@ def _gaps(clock: Clock, order: np.ndarray, is_last: np.ndarray, where: Where) ->
         row, more = where(order[place + 1]), int(is_wrong.sum()) - 1
         if is_back[place]:
             text = f"{clock.name!r} does not move forward in {row}"
-            cure = "Remove the row if it is repeated, and check what marks the episodes."
+            cure = (
+                "Remove the row if it is repeated, and check the columns that mark where "
+                "episodes begin and end."
+            )
         else:
             moved = f"moves by {intervals[place]:g} where {usual:g} is usual"
             text = f"There is a gap before {row}: {clock.name!r} {moved}"
             cure = "Fill it in, or give split_at_gaps=True to begin a new episode there."
-        text += f" ({more:,} more rows are like it)." if more else "."
+        text += f" ({more:,} more rows have the same problem)." if more else "."
         if clock.is_named:
             raise TolmanError(f"{text} {cure}")
-        warn(f"{text} The rows are read as one step after another. Or give time={clock.name!r}.")
+        warn(
+            f"{text} The rows are read as one step after another. To treat that column as the "
+            f"time, give time={clock.name!r}."
+        )
     return is_gap & clock.splits
 
 
 def _warn_of(rows: np.ndarray, what: str, where: Where) -> None:
     if len(rows):
-        more = f" So it is with {len(rows) - 1:,} more." if len(rows) > 1 else ""
+        more = f" The same is true of {len(rows) - 1:,} more." if len(rows) > 1 else ""
         place = where(rows[0])
         warn(f"{place[0].upper()}{place[1:]} {what}.{more}")

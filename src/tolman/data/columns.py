@@ -46,7 +46,8 @@ class Columns:
         fields = {name: Field(name, numeric=not self._is_declared(name)) for name in numbers}
         for name in (x for x in self._orders if x not in map(column_key, fields)):
             raise TolmanError(
-                f"categorical has {name!r}, which is not read. {suggest(name, fields)}"
+                f"categorical has {name!r}, which is not among the columns that are read. "
+                f"{suggest(name, fields)}"
             )
         fields |= {name: Field(name) for name in texts}
         self._keys = {name: f"c{index}" for index, name in enumerate(fields)}
@@ -55,7 +56,9 @@ class Columns:
             warn(warning)
         (self.rows,) = self.table.one("SELECT count(*) FROM rows")
         if not self.rows:
-            raise TolmanError(f"{self.table.sources[0].name} has no rows. Give a log with some.")
+            raise TolmanError(
+                f"{self.table.sources[0].name} has no rows. Give a log with at least one."
+            )
 
     def features(self, name: str, rows: np.ndarray) -> Column:
         """Numbers, lists of numbers or text, at these rows. None of them may be missing."""
@@ -100,7 +103,7 @@ class Columns:
         shape = re.compile(".*".join(map(re.escape, column_key(pattern).split("*"))), re.S)
         free = [x.strip() for x in self.table.columns if column_key(x) not in {*taken, ""}]
         if not (found := [x for x in free if shape.fullmatch(column_key(x))]):
-            raise TolmanError(f"No free column matches {pattern!r}. {suggest(pattern, free)}")
+            raise TolmanError(f"No unused column matches {pattern!r}. {suggest(pattern, free)}")
         return found
 
     def _is_declared(self, name: str) -> bool:

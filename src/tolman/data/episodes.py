@@ -31,11 +31,11 @@ class Episodes:
     """The spaces of the observations and the actions."""
     _stored: Stored
     rewards: np.ndarray
-    """One for each step."""
+    """The reward of each step."""
     lengths: np.ndarray
     """The steps in each episode."""
     terminated: np.ndarray
-    """For each episode, whether it came to an end of its own. Otherwise it was cut."""
+    """For each episode, whether it terminated. Otherwise it was truncated."""
     masks: np.ndarray | None = None
     """The options that were allowed with each observation, if any were ever forbidden."""
     costs: dict[str, np.ndarray] = field(default_factory=dict)
@@ -43,12 +43,14 @@ class Episodes:
 
     @property
     def observations(self) -> Tree:
-        """They nest as their space does. An episode has one more of them than it has steps."""
+        """The observations, nested like their space. An episode has one more of them than it has
+        steps.
+        """
         return _members(self.spaces.observation, self._stored.obs)
 
     @property
     def actions(self) -> Tree:
-        """One for each step. They nest as their space does."""
+        """The action of each step, nested like the action space."""
         return _members(self.spaces.action, self._stored.actions)
 
     @property
@@ -62,7 +64,7 @@ class Episodes:
         return np.add.reduceat(self.rewards, self._starts)
 
     def save(self, folder: str | PathLike[str]) -> Path:
-        """Write a Minari dataset into a new folder. Nothing is compressed with loss."""
+        """Write a Minari dataset into a new folder. No lossy compression is used."""
         from tolman.data.minari_format import write_dataset
 
         return write_dataset(self, folder)
@@ -73,7 +75,9 @@ class Episodes:
     def __getitem__(self, which: int | slice | np.ndarray | list[int]) -> Self:
         numbers = np.atleast_1d(np.arange(len(self))[which])
         if not len(numbers):
-            raise TolmanError(f"That selects none of the {len(self):,} episodes. Select some.")
+            raise TolmanError(
+                f"That selects none of the {len(self):,} episodes. Select at least one."
+            )
         return self._stretches(self._starts[numbers], self.lengths[numbers])
 
     def __repr__(self) -> str:

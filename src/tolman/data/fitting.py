@@ -60,7 +60,9 @@ def with_masks(episodes: Episodes, masks: Tree) -> Episodes:
         masks = without_padding(spaces, read_mask(spaces, masks, (rows,)), episodes._stored.obs)
         own = masks[episodes._rows_of(np.arange(episodes.steps))]
         if not (sound := is_allowed(spaces, episodes._stored.actions, own)).all():
-            refuser(episodes.lengths)("action", sound, "Its mask forbids it. Correct one of them.")
+            refuser(episodes.lengths)(
+                "action", sound, "Its mask forbids it. Correct the mask or the action."
+            )
         masks[leaves_no_choice(spaces, masks)] = True  # No action follows a last observation.
     return replace(episodes, spaces=spaces, masks=masks)
 
@@ -176,9 +178,9 @@ def _as_rows(name: str, column: Column, leaf: Box | Choice) -> np.ndarray:
         if all(text.removeprefix("-").isdecimal() for text in column.names):
             return np.array(list(map(int, column.names)))[column.codes, None]
         warn(
-            f"{name or 'The action'!r} is text, and its space has numbers. They are taken to mean, "
-            f"in order: {', '.join(column.names):.200}. If that is wrong, give read_episodes the "
-            f"order, as categorical={{{name!r}: [...]}}."
+            f"{name or 'The action'!r} is text, and its space has numbers. Tolman assumes that "
+            f"the numbers mean, in order: {', '.join(column.names):.200}. If that is wrong, give "
+            f"read_episodes the order, as categorical={{{name!r}: [...]}}."
         )
     return column.codes[:, None] + int(leaf.start.min())
 
@@ -202,8 +204,9 @@ def _check(
     if not is_strict:
         if not is_inside.all():
             warn(
-                f"The data's {name!r} runs from {values.min():g} to {values.max():g}, past the "
-                f"bounds of its place in {leaf}. Check the order of the columns, and their units."
+                f"The data's {name!r} runs from {values.min():g} to {values.max():g}, outside the "
+                f"bounds of its position in {leaf}. Check the order of the columns, and their "
+                "units."
             )
         return
     must_be_whole = leaf.dtype.kind != "f" and values.dtype.kind == "f"

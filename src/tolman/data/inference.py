@@ -33,7 +33,7 @@ def action_space_of(columns: Mapping[str, Column], is_lone: bool) -> Tree:
     """One leaf if the action `is_lone`, and else a dictionary. It says what it has assumed."""
     space = {name: _action_leaf(column) for name, column in columns.items()}
     said = "; ".join(f"{name!r} to be {_in_words(leaf)}" for name, leaf in space.items())
-    warn(f"No action_space was given, so Tolman takes {said}. If that is wrong, give one.")
+    warn(f"No action_space was given, so Tolman assumes {said}. If that is wrong, give one.")
     return next(iter(space.values())) if is_lone else space
 
 

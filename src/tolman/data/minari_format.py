@@ -43,8 +43,8 @@ def write_dataset(episodes: Episodes, folder: str | os.PathLike[str]) -> Path:
     minari, target = _minari(), require_writable(folder)
     for path in episodes.spaces.sets:
         raise TolmanError(
-            f"Observation{path} is a set, which Minari cannot store. Give these episodes to "
-            "train as they are: its folder keeps a copy."
+            f"Observation{path} is a set, which Minari cannot store. Give these episodes directly "
+            "to tolman.train, which keeps a copy in the run's folder."
         )
     spaces = episodes.spaces.observation, episodes.spaces.action
     name = re.sub(r"[^\w-]+", "-", re.sub(r"-v\d+$", "", target.name)) or "episodes"
@@ -99,7 +99,9 @@ def read_dataset(dataset: "MinariDataset", costs: Sequence[str]) -> Episodes:
     """`costs` are keys of the episodes' infos. Tolman's own datasets list theirs."""
     ours = dataset.storage.metadata.get(_OURS)
     if not (found := [x for x in dataset.iterate_episodes() if len(x)]):
-        raise TolmanError(f"The dataset {dataset.id} has no steps. Give one with some.")
+        raise TolmanError(
+            f"The dataset {dataset.id} has no steps. Give a dataset with at least one step."
+        )
     lengths = np.array(list(map(len, found)))
     given = convert_spaces(dataset.observation_space, dataset.action_space)
     obs = _fitted(given.observation, [x.observations for x in found], "observation", lengths + 1)
@@ -161,8 +163,8 @@ def _fitted(space: Tree, parts: list[Tree], part: Any, lengths: np.ndarray) -> T
     columns = dict(zip(dotted_names(space), leaves(_joined(parts), like=space), strict=True))
     if {len(x) for x in columns.values()} != {lengths.sum()}:
         raise TolmanError(
-            f"The dataset's {part}s are not as many as its steps need. An episode has one action "
-            "for each reward, and one more observation."
+            f"The number of the dataset's {part}s does not match its number of steps. An episode "
+            "has one action for each reward, and one more observation."
         )
     return fit_columns(columns, space, part, refuser(lengths))
 

@@ -57,4 +57,4 @@ def read_any(data: DataLike, given: Mapping[str, Any]) -> Episodes:
 
 def _require_none(names: Collection[str], reason: str) -> None:
     if names:
-        raise TolmanError(f"{min(names)} says how to read a table, and {reason}. Leave it out.")
+        raise TolmanError(f"{min(names)} is only for reading a table, and {reason}. Leave it out.")

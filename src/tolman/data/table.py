@@ -57,7 +57,10 @@ def read_table(data: Tables, layout: Layout) -> Episodes:
         costs = {name: columns.numbers(name, found.step_rows) for name in roles.costs}
         masks = _masks(columns, roles, spaces, actions, found) if roles.mask else None
     if not rewards:
-        warn("The table has no column 'reward', so it can only be cloned. Name one, as reward=...")
+        warn(
+            "The table has no column 'reward', so it can only be used for behaviour cloning. "
+            "Name the reward's column, as reward=..."
+        )
     episodes = Episodes(
         spaces, Stored(obs, actions), rewards[0] if rewards else np.zeros(len(found.step_rows)),
         found.lengths, found.terminated, costs=costs,
@@ -81,7 +84,7 @@ def _roles(columns: Columns, layout: Layout) -> _Roles:
         raise TolmanError(f"{role} names {len(found[role])} columns. Name one.")
     if layout.split_at_gaps and not layout.time:
         raise TolmanError(
-            "split_at_gaps needs a time column to find them by. Name one, as time=..."
+            "split_at_gaps needs a time column to find the gaps. Name one, as time=..."
         )
     observation = columns.names(layout.observation, [x for names in found.values() for x in names])
     if not observation or not found["action"]:
@@ -162,7 +165,12 @@ def _masks(
         cure = f"Give {spaces.options} flags, as in [1, 0, 1], or the allowed actions, as in a|b."
         columns.refuse(roles.mask[place % len(roles.mask)], is_known[rows, place], cure, rows)
     if not (sound := is_allowed(spaces, actions, table[rows] == 1)).all():
-        columns.refuse(roles.action[0], sound, "That row's mask forbids it. Correct one.", rows)
+        columns.refuse(
+            roles.action[0],
+            sound,
+            "That row's mask forbids it. Correct the mask or the action.",
+            rows,
+        )
     return (table != 0)[found.observation_rows]
 
 

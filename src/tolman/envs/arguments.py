@@ -34,7 +34,9 @@ def check_text(
                 raise TolmanError(f"{advice} With the text, {name} raised {error!r:.200}.")
     elif doubtful := [key for key in unexpected if key in values]:
         advice = " ".join(_advice(key, args[key], values[key]) for key in doubtful)
-        warn(f"{advice} {name} gets the text as it is, where its default is not text.")
+        warn(
+            f"{advice} {name} gets the text as it is, although the argument's default is not text."
+        )
 
 
 def _meant(value: object, default: object) -> object:

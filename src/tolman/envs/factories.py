@@ -44,7 +44,7 @@ def make(
         unknown = [key for key in args if repr(key) in problem]
         known = inspect.signature(factory).parameters if isinstance(factory, type) else ()
         nearest = f" {suggest(unknown[0], known)}" if unknown and known else ""
-        drawn = " To be watched, it must take render_mode." * ("render_mode" in args)
+        drawn = " To be rendered, it must accept a render_mode argument." * ("render_mode" in args)
         raise TolmanError(
             f"Cannot make {name}: {problem}.{nearest} Its arguments come from env_args or "
             f"--env-arg.{drawn}"
@@ -70,8 +70,9 @@ def wrap(env: Any, wrappers: Sequence[Wrapper], name: str, as_game: Wrapper) -> 
             inspect.signature(wrapper).bind(env)
         except TypeError as error:
             raise TolmanError(
-                f"The wrapper {name_of(wrapper)} cannot take an environment alone: {error}. Give a "
-                "function of one argument, such as lambda env: TimeLimit(env, 100)."
+                f"The wrapper {name_of(wrapper)} cannot be called with only an environment: "
+                f"{error}. Give a function of one argument, such as lambda env: TimeLimit(env, "
+                "100)."
             ) from None
         env = wrapper(env)
     return as_game(env) if is_game(env) else env

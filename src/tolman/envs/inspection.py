@@ -47,9 +47,9 @@ def extra_member(base: Layer) -> list[gymnasium.Env[Any, Any]]:
         return [base.env_fns[0]()]
     except Exception as error:
         warn(
-            f"Making one more member of the AsyncVectorEnv raised {error!r:.100}. So Tolman cannot "
-            "see the members' wrappers, or use their compute_reward for hindsight. Give the "
-            "members' factory in its place, with workers."
+            f"Making one more member of the AsyncVectorEnv raised {error!r:.100}. So Tolman "
+            "cannot see the members' wrappers, or use their compute_reward for hindsight. Give "
+            "the members' factory instead of the AsyncVectorEnv, and set workers."
         )
         return []
 

@@ -51,20 +51,21 @@ def cautions(layers: Sequence[Layer], lacks_statistics: bool) -> Iterator[str]:
     local = layers[: remote[0]] if remote else layers
     if out_of_reach := running(layers[len(local) :], OF_OBSERVATIONS + OF_REWARDS):
         yield (
-            f"The members of an AsyncVectorEnv have a {type(out_of_reach[0]).__name__}, whose "
-            "statistics evaluation cannot set, so its results are off. Remove the wrapper, or put "
-            "its vector form around the AsyncVectorEnv."
+            f"The members of an AsyncVectorEnv have a {type(out_of_reach[0]).__name__}. "
+            "Evaluation cannot set that wrapper's statistics, so its results are inaccurate. "
+            "Remove the wrapper, or put the vector version of it around the AsyncVectorEnv."
         )
     if lacks_statistics and any(x.obs_rms.count < 100 for x in running(local, OF_OBSERVATIONS)):
         yield (
-            "This policy holds no statistics for NormalizeObservation, so the wrapper starts from "
-            "none and the results may be far off. Train without it: the policy normalises."
+            "This policy holds no statistics for NormalizeObservation, so the wrapper starts "
+            "without any, and the results may be very inaccurate. Train without the wrapper: the "
+            "policy normalises observations itself."
         )
     for layer in running(local, OF_REWARDS):
         for outer in (x for x in local[: local.index(layer)] if isinstance(x, _REWARD_WRAPPERS)):
             yield (
                 f"Evaluation turns NormalizeReward off, so {type(outer).__name__} around it gets "
-                "unscaled rewards. For true returns, give an eval_env that has neither."
+                "unscaled rewards. For true returns, give an eval_env that has neither wrapper."
             )
 
 

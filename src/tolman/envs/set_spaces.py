@@ -39,14 +39,14 @@ def padded_set(box: Box, declared: SetDeclaration, path: str) -> PaddedSet:
     most, present, padding = box.shape[0], declared.present, declared.padding
     row = Box(np.asarray(box.low.min(axis=0)), np.asarray(box.high.max(axis=0)), is_flat=True)
     if declared.most not in (None, most):
-        raise TolmanError(f"as_set: {path} has a fixed {most} rows. Leave most out.")
+        raise TolmanError(f"as_set: {path} has a fixed {most} rows. Leave the argument most out.")
     if isinstance(present, str):
         return PaddedSet(row, most, present=present)
     if present is not None:
         if isinstance(present, bool) or present not in range(-row.size, row.size):
             raise TolmanError(
                 f"as_set: present is {present!r:.40}, and the rows of {path} have {row.size} "
-                "columns. Give the number of one, counted from 0, or a key."
+                "columns. Give the number of a column, counted from 0, or a key."
             )
         return PaddedSet(row, most, present=int(present) % row.size)
     if padding is not None and not (isinstance(padding, Real) and math.isfinite(padding)):
@@ -153,8 +153,8 @@ def _pick(leaf: Choice, path: str, rows: int | None, first: int | None, name: st
         )
     if min(before, after) < 0 or not 1 <= leaf.size - before - after <= ROW_LIMIT:
         raise TolmanError(
-            f"{name} is {leaf}, so its options from {first or leaf.start} on cannot be the "
-            f"{rows or f'1 to {ROW_LIMIT:,}'} rows of Observation{path}."
+            f"{name} is {leaf}, so its options from {first or leaf.start} upwards cannot stand "
+            f"for the {rows or f'1 to {ROW_LIMIT:,}'} rows of Observation{path}."
         )
     return Pick(leaf.counts, leaf.start, path, int(before), int(after))
 

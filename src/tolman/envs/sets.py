@@ -80,7 +80,10 @@ def as_set(
             declared, f"{prefix}action_space", part, PickDeclaration(key, first), (gym.Discrete,)
         )
     elif first is not None:
-        raise TolmanError("as_set was given first, which is about picking. Give pick=True too.")
+        raise TolmanError(
+            "as_set was given first, which applies only to an action that picks a row. Give "
+            "pick=True too."
+        )
     return cast(_Env, declared)
 
 

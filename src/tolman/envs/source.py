@@ -66,7 +66,8 @@ class EnvSource:
         self._compiled: dict[tuple[object, ...], JaxPool] = {}
         if self.args and not is_factory:
             raise TolmanError(
-                f"env_args go to a factory, and {self.name} is already made. Give its class."
+                f"env_args are arguments for a factory, and {self.name} is already made. Give its "
+                "class."
             )
         if self.renders and is_factory:
             self.args["render_mode"] = render_mode

@@ -100,8 +100,8 @@ def require_portable(spec: RunSpec, callback: Callback | None, cluster: Cluster 
     """Refuse a run that cannot be copied, or cannot be sent to another process."""
     if spec.source.is_only_instance:
         raise TolmanError(
-            f"This {spec.source.name} cannot be copied faithfully, so it cannot serve several "
-            "runs. Give its class or a factory."
+            f"This {spec.source.name} cannot be copied faithfully, so several runs cannot use it. "
+            "Give its class or a factory."
         )
     if not _is_vmapped(spec, cluster):
         serialise((spec.objects, callback))
@@ -146,14 +146,14 @@ def _train_all(
                 jobs = {i: Job.of(run, spec.registrations, callback) for i, run in left.items()}
                 _train_as_jobs(jobs, len(runs), cluster, status, signals)
         if signals:
-            say(f"Stopped. Go on with: {group.resume_command}")
+            say(f"Stopped. Resume with: {group.resume_command}")
     if names := sorted(status.errors):
         failed = f"{len(names)} of {len(runs)} runs failed ({', '.join(names)})."
         first = status.errors[names[0]]
         advice = resume_advice(first, group.resume_command, spec.could_drop_episodes)
         raise with_advice(first, f"{failed} {advice}")
     if not (signals or status.has_news):
-        warn(f"Every run in {group.path} has finished. Give a larger total of steps to go on.")
+        warn(f"Every run in {group.path} has finished. Give a larger total of steps to continue.")
 
 
 def _update_configs(runs: Sequence[Run], option: str, value: object) -> None:

@@ -19,8 +19,8 @@ def by_position(policy: Policy, origin: dict[str, Any]) -> tuple[Policy, dict[st
     if not labels:
         return policy, origin
     warn(
-        f"In the ONNX graph, each of these is a position in its list, from 0: {labels!r:.500}. "
-        "The graph's metadata has the lists too."
+        "In the ONNX graph, each of these values is given as its index in its list, counted from "
+        f"0: {labels!r:.500}. The graph's metadata has the lists too."
     )
     observation, action = tree_map(
         lambda x: Choice(x.counts, x.start) if isinstance(x, Labelled) else x,

@@ -34,8 +34,8 @@ def require_same_actions(policy: Policy, session: Any) -> None:
             theirs = dict(zip(names, results, strict=True))
             if name := _differing(network.spaces, proposal.outputs, ours, theirs):
                 raise TolmanError(
-                    f"ONNX Runtime's {name} is not the policy's, so nothing was written. "
-                    "Upgrade ndonnx and onnxruntime, or export to .npz."
+                    f"ONNX Runtime's {name} is not the same as the policy's, so nothing was "
+                    "written. Upgrade ndonnx and onnxruntime, or export to .npz."
                 )
 
 

@@ -58,7 +58,7 @@ class Sampler(Settings):
         return Goals(*(request.cast(x).reshape(batch, *space.shape or ()) for x in both))
 
     def check(self, space: ArraySpace, state_size: int | None = None) -> None:
-        """Refuse settings that do not fit `space`, or states of `state_size` coordinates.
+        """Raise an error if the settings do not fit `space`, or states of `state_size` coordinates.
 
         `state_size` is `None` where there will be no states.
         """

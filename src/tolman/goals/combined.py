@@ -16,7 +16,7 @@ from tolman.runtime.trees import Tree
 
 
 class Concatenated(Sampler):
-    """Each stretch of a goal's coordinates from a sampler of its own."""
+    """Joins the goals of several samplers. Each one draws its own range of coordinates."""
 
     kind: Literal["concatenated"] = "concatenated"
     parts: tuple[SamplerSetting, ...]
@@ -94,4 +94,6 @@ def _require_one_each(parts: Sized, name: str, numbers: Sized | None) -> None:
     if not len(parts):
         raise TolmanError("parts is empty. Give at least one sampler.")
     if numbers is not None and len(numbers) != len(parts):
-        raise TolmanError(f"There are {len(parts)} parts and {len(numbers)} {name}. Give one each.")
+        raise TolmanError(
+            f"There are {len(parts)} parts and {len(numbers)} {name}. Give one for each part."
+        )

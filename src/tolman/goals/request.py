@@ -38,7 +38,8 @@ class GoalSpace(NamedTuple):
     def of(cls, space: ArraySpace) -> "GoalSpace":
         if getattr(space, "shape", None) is None or getattr(space, "dtype", None) is None:
             raise TolmanError(
-                f"{space!r:.60} is not a goal space. Give one array's, such as a Box."
+                f"{space!r:.60} is not a goal space. Give the space of a single array, such as a "
+                "Box."
             )
         shape = space.shape or ()
         low, high = (np.broadcast_to(x, shape).astype(float).ravel() for x in _bounds(space))
@@ -112,7 +113,9 @@ class GoalRequest:
     visited: Array | None = None
     """`[batch, D]` random states from earlier in training, once there are any."""
     achieved: np.ndarray | None = None
-    """For each coordinate of the goal, that of the state which it is compared with, if any is."""
+    """For each coordinate of the goal, the coordinate of the state that it is compared with, if
+    any.
+    """
     offsets: bool = False
     """Whether every goal is read as an offset from `states`, as HIRO's subgoals are."""
 

@@ -59,7 +59,7 @@ class Uniform(Sampler):
 
 
 class Scheduled(Sampler):
-    """Goals from a list, round and round."""
+    """Goals from a list, in order. After the last one, it starts again."""
 
     kind: Literal["scheduled"] = "scheduled"
     values: tuple[Numbers, ...]
@@ -145,7 +145,7 @@ class Time(Sampler):
 
 
 class Direction(Sampler):
-    """Relative goals: the way to another state, plus noise (Nachum et al. 2018).
+    """Relative goals: the offset to another state, plus noise (Nachum et al. 2018).
 
     As the state moves, the next goal points at the same place, even from out of range.
     """
@@ -209,6 +209,6 @@ def _require_states(sampler: Sampler, states: Array | None) -> Array:
     if states is None:
         raise TolmanError(
             f"The {type(sampler).__name__.lower()} sampler draws from states, and there are none "
-            "here. Use one that needs none, such as uniform."
+            "here. Use a sampler that needs no states, such as uniform."
         )
     return states

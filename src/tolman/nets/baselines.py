@@ -53,7 +53,7 @@ class LinearBaseline(Settings):
 
     kind: Literal["linear"] = "linear"
     ridge: Positive = 1e-3
-    """The penalty on each coefficient, relative to its own feature's mean square."""
+    """The ridge penalty on each coefficient, relative to the mean square of its feature."""
     decay: Fraction = 0.5
     """The weight that earlier rollouts keep at each iteration."""
 

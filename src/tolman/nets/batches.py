@@ -18,14 +18,14 @@ class Batch(NamedTuple):
     """`S` sequences of `L` steps each, so leaves are `[S, L, ...]`. Without memory, `L` is 1."""
 
     obs: Tree
-    """With frames already stacked."""
+    """The observations, with frames already stacked."""
     mask: Array | None
     memory: Tree
     """The recurrent cell's `[S, ...]` state before each sequence."""
     ends: Array
     sample: Tree
     log_prob: Array
-    """That of `sample` under the policy that collected it."""
+    """The log-probability of `sample` under the policy that collected it."""
     valid: Array
     """False for padding, and for a vector environment's reset steps."""
     advantages: Array = None
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
 
     @property
     def steps(self) -> "Batch":
-        """The same with leaves of `[S × L, ...]`, which is the order of a forward pass."""
+        """The same batch with leaves of `[S × L, ...]`, which is the order of a forward pass."""
         return merge_steps(self._replace(memory=None))
 
     def mean(self, per_step: Array) -> Array:

@@ -41,7 +41,7 @@ class Critic:
     count: int = 2
     """How many networks there are."""
     huber_delta: float | None = None
-    """Errors beyond this count in proportion rather than squared."""
+    """The threshold of the Huber loss: larger errors count linearly instead of squared."""
 
     @property
     def size(self) -> int:
@@ -49,7 +49,7 @@ class Critic:
         return 1
 
     def init(self, key: Key, policy: Policy) -> list[Tree]:
-        """The first weights, as a list with an entry for each network."""
+        """The initial weights, as a list with an entry for each network."""
         rng, given, network = generator(key), sizes(policy), network_of(policy)
         options, picks, query = (
             network.spaces.options,

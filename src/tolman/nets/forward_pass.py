@@ -26,7 +26,7 @@ from tolman.runtime.trees import Tree, leaves, merge_steps, split_steps
 
 @dataclass(frozen=True, eq=False)
 class Forward:
-    """What a policy computes for `M` steps. Whatever goes unused costs nothing."""
+    """What a policy computes for `M` steps. Parts that you do not use cost nothing."""
 
     policy: Policy
     features: Array
@@ -55,7 +55,9 @@ class Forward:
 
     @property
     def next(self) -> "Forward":
-        """The same for each step's successor. After termination, its values are arbitrary."""
+        """The forward pass for each step's next observation. After termination, its values are
+        arbitrary.
+        """
         if self._next is None:
             raise TolmanError("These steps have no successors. Use a Rollout's or a Window's.")
         return self._next()
@@ -74,7 +76,7 @@ class Forward:
         return network_of(self.policy).head.flatten(sample)
 
     def detach(self) -> Self:
-        """The same, but no gradient reaches the encoder through it."""
+        """The same forward pass, but no gradient reaches the encoder through it."""
         features, rows = jax.lax.stop_gradient((self.features, self.rows))
         return replace(self, features=features, rows=rows, _next=None)
 

@@ -31,7 +31,7 @@ _MOST_POSITIONS = 256
 
 
 def make_mlp(key: Key, sizes: Sequence[int]) -> list[Tree]:
-    """First weights for `tolman.runtime.mlp`. `sizes` runs from the input's to the output's."""
+    """Initial weights for `tolman.runtime.mlp`. `sizes` runs from the input's to the output's."""
     return init_mlp(generator(key), sizes, 1.0)
 
 

@@ -59,7 +59,7 @@ def update_normaliser(
 
 
 def observe(policy: Policy, rollout: Rollout) -> Policy:
-    """The policy, with the rollout's observations added to those that it standardises by."""
+    """The policy, with its observation statistics updated from the rollout."""
     encoder, old = network_of(policy).encoder, policy.params["normaliser"]
     obs, valid = merge_steps((encoder.join(rollout.obs), rollout.valid))
     normaliser = update_normaliser(old, encoder.input_space, obs, valid)
@@ -67,7 +67,9 @@ def observe(policy: Policy, rollout: Rollout) -> Policy:
 
 
 class ReturnScale(NamedTuple):
-    """The spread of discounted returns. Dividing rewards by it frees learning from their units."""
+    """The spread of discounted returns. Dividing rewards by it makes learning independent of their
+    units.
+    """
 
     running: Array
     moments: Moments

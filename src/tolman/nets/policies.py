@@ -63,20 +63,26 @@ class PolicySettings(Settings):
     frame_stack: Annotated[int, Field(ge=1, le=256)] = 1
     """How many of the latest observations the policy sees at once."""
     normalise_observations: bool = True
-    """Standardise each number, and each image channel, by its running mean and deviation."""
+    """Standardise each number, and each image channel, by its running mean and standard
+    deviation.
+    """
     join_inputs: bool = True
-    """Join an observation of over 32 parts, or of very unequal choices, so that it costs less."""
+    """To save computation, join the parts of an observation that has over 32 of them, or whose
+    discrete parts differ greatly in size.
+    """
     set_size: Width = 32
     """The number of features for each row of a set."""
     attention_layers: Annotated[int, Field(ge=0, le=16)] = 1
-    """How often the rows of sets attend to each other. With 0, cost grows only as the rows do."""
+    """The number of attention layers between the rows of sets. With 0, the cost is linear in the
+    number of rows.
+    """
     torso: TorsoSetting | None = None
     """Your own first layers, or their `module:name`."""
 
     def make_policy(
         self, key: Key, spaces: Spaces, *, head: HeadKind = "stochastic", layer_norm: bool = False
     ) -> Policy:
-        """A first policy with these settings. It refuses actions that `head` cannot choose."""
+        """An initial policy with these settings. It refuses actions that `head` cannot choose."""
         require_actions(type(self).__name__, spaces, head)
         return init_policy(self, key, spaces, head=head, layer_norm=layer_norm)
 
@@ -85,19 +91,19 @@ class Sizes(NamedTuple):
     """The widths of the arrays that pass through a policy."""
 
     inputs: int
-    """That of `inputs(policy, obs)`."""
+    """The width of `inputs(policy, obs)`."""
     features: int
     hidden: int
     outputs: int
     actions: int
-    """That of `Forward.flatten(sample)`."""
+    """The width of `Forward.flatten(sample)`."""
 
 
 def make_policy(
     key: Key, spaces: Spaces, *, head: HeadKind = "stochastic", layer_norm: bool = False,
     **settings: Any,
 ) -> Policy:  # fmt: skip
-    """A first policy for any spaces. `settings` are those of `tolman.PolicySettings`."""
+    """An initial policy for any spaces. `settings` are those of `tolman.PolicySettings`."""
     given = {"join_inputs": False, **settings}  # The caller may read a window's parts by name.
     return init_policy(PolicySettings(**given), key, spaces, head=head, layer_norm=layer_norm)
 

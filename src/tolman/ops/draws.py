@@ -23,11 +23,11 @@ class KeyStream:
         self._words, self._drawn = jax.random.key_data(key), 0
 
     def random(self, *, size: tuple[int, ...]) -> Array:
-        """Uniform, and never exactly 0 or 1."""
+        """Uniform random numbers between 0 and 1, never exactly 0 or 1."""
         return ((self._bits(size) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
 
     def integers(self, high: Array, *, size: tuple[int, ...]) -> Array:
-        """From 0 up to but not including `high`, which is at least 1."""
+        """Random integers from 0 up to but not including `high`, which is at least 1."""
         return jax.lax.rem(self._bits(size), jnp.broadcast_to(jnp.uint32(high), size)).astype(int)
 
     def standard_normal(self, *, size: tuple[int, ...]) -> Array:

@@ -7,14 +7,14 @@ from tolman.runtime.arrays import Array
 
 
 def masked_mean(values: Array, valid: Array) -> Array:
-    """The mean over the leading axes that `valid` covers, where it is true; 0 if it never is."""
+    """The mean over the leading axes of the entries where `valid` is true; 0 if there are none."""
     kept = jnp.where(jnp.expand_dims(valid, range(valid.ndim, values.ndim)), values, 0.0)
     # As a matrix product this is a library call, where a sum is several kernels to compile.
     return jnp.tensordot(valid / jnp.maximum(valid.sum(), 1), kept, valid.ndim, precision="highest")
 
 
 def mean_and_variance(values: Array, valid: Array) -> tuple[Array, Array]:
-    """Both as `masked_mean` takes them."""
+    """The mean and the variance over the same entries as `masked_mean`."""
     mean = masked_mean(values, valid)
     return mean, masked_mean(jnp.square(values - mean), valid)
 

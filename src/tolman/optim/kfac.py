@@ -47,13 +47,15 @@ class KFAC(Settings):
     max_step: Positive = 0.25
     """The longest step, as a share of the natural gradient."""
     damping: NonNegative = 0.01
-    """Added to the Fisher, shared out between each layer's two factors."""
+    """This is added to the Fisher matrix, split between each layer's two factors."""
     decay: Decay = 0.95
     """The weight of the past in the running average of the Fisher."""
     momentum: Decay = 0.5
     """The weight of the past in the running average of steps."""
     inversion_period: Count = 1
-    """Updates between inversions of the factors, once that many have each had their own."""
+    """The number of updates between inversions of the factors. In the first that many updates, they
+    are inverted every time.
+    """
 
     def init(self, params: Tree, predict: Predict) -> KFACState:
         parts, layers = jax.tree.leaves(params), find_layers(predict, params)
@@ -61,7 +63,7 @@ class KFAC(Settings):
         if unseen := [parts[i].shape for i in rest if parts[i].ndim > 1]:
             warn(
                 f"K-FAC cannot see how weights of the shapes {unseen} are used, so they get a "
-                "diagonal Fisher. Pass `product` on to tolman.runtime layers to cure that."
+                "diagonal Fisher. Pass `product` on to tolman.runtime layers to fix that."
             )
         return KFACState(
             layers=layers,
@@ -76,9 +78,9 @@ class KFAC(Settings):
         self, params: Tree, grads: Tree, state: KFACState, predict: Predict, rng: Randomness,
         *, max_kl: Array = np.inf, valid: Array | None = None,
     ) -> tuple[Tree, KFACState]:  # fmt: skip
-        """One step against `grads`, cut short where the Fisher predicts a KL above `max_kl`.
+        """One descent step on `grads`, shortened if the Fisher matrix predicts a KL above `max_kl`.
 
-        Only the rows of the batch that are `valid` count. Nothing that is not finite is ever kept.
+        Only the rows of the batch that are `valid` count. NaN and infinite values are never stored.
         """
         state = self._observe(state, *estimate_fisher(predict, params, state.layers, rng, valid))
         slopes = jax.tree.leaves(grads)

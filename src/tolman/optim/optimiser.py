@@ -47,16 +47,16 @@ class Optimiser:
     """`"adam"`, `"rmsprop"`, or a function from a learning rate to an Optax optimiser, such as
     `optax.adamw`, or that function's `module:name`. Optax is given the weights as they nest."""
     max_grad_norm: float | None = None
-    """Longer gradients are scaled down to this length."""
+    """Gradients with a larger norm are scaled down to this norm."""
     epochs: int = 1
-    """How often `minimise` passes over a batch."""
+    """How many passes `minimise` makes over a batch."""
     minibatch_size: int | None = None
-    """The most steps in one of `minimise`'s updates. By default, it is the whole batch."""
+    """The largest minibatch in `minimise`, in steps. By default, it is the whole batch."""
     epsilon: float = 1e-8
     """What `"adam"` and `"rmsprop"` add to their denominator."""
 
     def init(self, weights: Tree) -> list[Array]:
-        """The first state, as plain arrays, so that no checkpoint holds Optax's field names."""
+        """The initial state, as plain arrays, so that no checkpoint holds Optax's field names."""
         return jax.tree.leaves(self._transform(1.0).init(weights))
 
     def step(

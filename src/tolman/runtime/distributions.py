@@ -47,7 +47,7 @@ class Distribution(ABC):
         """The log of the probability of `value`, or of its density."""
 
     def draw(self, rng: Randomness) -> tuple[Tree, dict[str, Array]]:
-        """A sample, and whatever else there is to say about how it was drawn."""
+        """A sample, and any extra information about how it was drawn."""
         return self.sample(rng), {}
 
     def entropy(self) -> Array:
@@ -61,7 +61,7 @@ class Distribution(ABC):
         return self.entropy() + self.kl(other)
 
     def ratio(self, other: Self, value: Tree) -> Array:
-        """The likelihood of `value` under this distribution, over that under `other`."""
+        """The likelihood of `value` under this distribution, divided by that under `other`."""
         difference = self.log_prob(value) - other.log_prob(value)
         return namespace(difference).exp(difference)
 
@@ -122,7 +122,7 @@ class Categorical(Distribution):
         return total if xp is np else xp.where(is_option, total, -xp.inf)
 
     def ratio(self, other: Self, value: Array, *, one_hot: bool = False) -> Array:
-        """The probability of indices or of one-hot rows here, over that under `other`."""
+        """The probability of indices or of one-hot rows here, divided by that under `other`."""
         difference = self.log_prob(value, one_hot=one_hot) - other.log_prob(value, one_hot=one_hot)
         return namespace(difference).exp(difference)
 

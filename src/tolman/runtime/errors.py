@@ -12,7 +12,7 @@ class TolmanError(ValueError):
 
 
 class TolmanWarning(UserWarning):
-    """Work goes on, but not quite as asked."""
+    """Tolman continues, but not exactly as it was asked to."""
 
 
 class SpaceError(TolmanError):

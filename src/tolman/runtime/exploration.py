@@ -75,14 +75,18 @@ class EpsilonGreedy(Distribution):
 
 
 class Boltzmann(Categorical):
-    """The softmax of `values / temperature`: one above 0, or one for each of the batch."""
+    """The softmax of `values / temperature`. `temperature` is above 0: one number, or one for each
+    member of the batch.
+    """
 
     def __init__(self, values: Array, temperature: Array, *, mask: Array | None = None) -> None:
         super().__init__(as_floats(values) / as_floats(temperature)[..., None], mask=mask)
 
 
 class GaussianNoise(Gaussian):
-    """The action `greedy` plus noise of the deviation `std`, which is above 0 and broadcasts."""
+    """The action `greedy` plus Gaussian noise. Its standard deviation `std` is above 0, and
+    broadcasts.
+    """
 
     def __init__(self, greedy: Array, std: Array) -> None:
         std = as_floats(std)

@@ -41,7 +41,9 @@ class OutlierCheck:
             if b"\1" in (x < least).tobytes() or b"\1" in (x > most).tobytes():
                 found += self._newly_outside(index, x, least, most)
         if found:
-            more = f" Other numbers that are as well: {len(found) - 1}." if found[1:] else ""
+            more = (
+                f" Other numbers that are also far outside: {len(found) - 1}." if found[1:] else ""
+            )
             warn(
                 f"{found[0]}{more} The action may make no sense. Check the input's unit, and "
                 "whether it stands for a missing value. If it is right, train on such inputs too."

@@ -27,7 +27,7 @@ _NO_MASK = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy:
-    """A network and its numbers. It never changes, so threads may share one."""
+    """A network and its parameters. It never changes, so threads may share one."""
 
     network: Model
     params: Tree
@@ -131,7 +131,7 @@ class Actor:
     """A policy with its memory and its random stream, for one client or one batch of them."""
 
     policy: Policy
-    """The part that never changes, for servers."""
+    """The underlying `Policy`. It never changes, so a server can share it between clients."""
 
     def __init__(self, policy: Policy, seed: int | None = None) -> None:
         self.policy = policy

@@ -164,5 +164,10 @@ def _decimal_cure(table: Table, column: str, decimal_comma: bool) -> str | None:
     if first is None or first[0] is None:
         return None
     if decimal_comma:
-        return "If the point marks decimals, leave out --decimal-comma; if thousands, remove it."
-    return "If the comma marks decimals, give --decimal-comma; if thousands, remove it."
+        return (
+            "If the point marks decimals, leave out --decimal-comma. If it separates thousands, "
+            "remove it."
+        )
+    return (
+        "If the comma marks decimals, give --decimal-comma. If it separates thousands, remove it."
+    )

@@ -150,8 +150,9 @@ def explained(source: str) -> Iterator[None]:
         line = re.search(r"CSV Error on Line: (\d+)", text)
         if line and (ragged := re.search(r"Expected Number of Columns: (\d+)", text)):
             raise TolmanError(
-                f"Line {line[1]} of {source} does not have the header's {ragged[1]} cells. Mend or "
-                "remove it. Quote any cell that holds the separator, such as a decimal comma."
+                f"Line {line[1]} of {source} does not have the header's {ragged[1]} cells. "
+                "Correct or remove it. Quote any cell that holds the separator, such as a "
+                "decimal comma."
             ) from None
         if line and "unterminated quote" in text:
             raise TolmanError(

@@ -32,7 +32,9 @@ class Progress:
 
     @cached_property
     def actor(self) -> Actor:
-        """The policy as it is now. It stays so, and using it does not disturb the run."""
+        """The policy as it is now. Later training does not change it, and using it does not affect
+        the run.
+        """
         return actor_for(self._policy, seed=self.steps)
 
     def log(self, values: Mapping[str, float] | None = None, /, **named: float) -> None:
@@ -43,7 +45,7 @@ class Progress:
             self._logged[name] = read_number(value, f"The logged {name!r}")
 
     def stop(self) -> None:
-        """End the run here, with its last evaluation and checkpoint. `resume` can go on from it."""
+        """End the run here, with its last evaluation and checkpoint. `resume` can continue it."""
         self._stopped = True
 
     def set_env(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:

@@ -103,10 +103,10 @@ def with_advice(error: Exception, advice: str) -> Exception:
 def resume_advice(error: Exception, command: str, could_drop: bool) -> str:
     """How to go on after `error`. `could_drop` says that `drop_failed_episodes` is there to try."""
     if not (could_drop and _is_from_simulator(error)):
-        return f"Afterwards, go on with: {command}"
+        return f"Afterwards, resume with: {command}"
     return (
-        "A resume plays the same episode again. So fix the environment first, or have the episodes "
-        f"that fail dropped and counted (drop_failed_episodes=True): {command} "
+        "A resume plays the same episode again. So fix the environment first, or let Tolman drop "
+        f"and count the episodes that fail (drop_failed_episodes=True): {command} "
         "--drop-failed-episodes"
     )
 

@@ -47,7 +47,10 @@ def resume_run(
     require_callable(callback)
     with connect(ray) as cluster, resumed_trainer(run, steps, callback, cluster) as trainer:
         if trainer is None:
-            warn(f"{run.path} has already taken {run.steps:,} steps. Give a larger total to go on.")
+            warn(
+                f"{run.path} has already taken {run.steps:,} steps. Give a larger total to "
+                "continue."
+            )
         else:
             _train_to_end(trainer, progress)
     return run
@@ -60,8 +63,8 @@ def _train_to_end(trainer: Trainer, progress: bool) -> None:
         say(line)
     if progress and "clone_steps" in (row := trainer.counters.unreported or {}):
         say(
-            f"Cloned the rule in {row['clone_steps']:,} steps. On new steps, the clone chose as "
-            f"the rule did {row['clone_agreement']:.0%} of the time."
+            f"Cloned the rule in {row['clone_steps']:,} steps. On new steps, the clone chose the "
+            f"same action as the rule {row['clone_agreement']:.0%} of the time."
         )
     with deferred_signals() as signals:
         try:
@@ -76,9 +79,9 @@ def _train_to_end(trainer: Trainer, progress: bool) -> None:
             advice = resume_advice(error, command, trainer.spec.could_drop_episodes)
             raise with_advice(error, f"{saved} {advice}") from error.__cause__
         except BaseException:
-            say(f"Stopped at step {trainer.saved_steps:,}. Go on with: {command}")
+            say(f"Stopped at step {trainer.saved_steps:,}. Resume with: {command}")
             raise
         if progress and trainer.verdict is not None and not trainer.is_running:
             say(trainer.verdict)
         if trainer.is_running:
-            say(f"Stopped at step {trainer.saved_steps:,}. Go on with: {command}")
+            say(f"Stopped at step {trainer.saved_steps:,}. Resume with: {command}")

@@ -61,7 +61,7 @@ class GroupProgress:
         self.has_news = True
         if isinstance(result, Exception):
             self.errors[name := self._names[index]] = result
-            warn(f"{name} has failed, and the rest go on: {last_line(result)}")
+            warn(f"{name} has failed, and the other runs continue: {last_line(result)}")
             return
         with self._lock:
             self._rows[index] = result

@@ -55,8 +55,9 @@ def record(
 ) -> Episodes:  # fmt: skip
     """Play `episodes` with a rule or with an actor's best actions, and keep every step.
 
-    With `noise`, each choice is a random allowed one with that chance, and each number gets
-    Gaussian noise whose deviation is that share of half its range. `costs` are `info` keys to keep.
+    With `noise`, each discrete action is replaced by a random allowed one with that probability.
+    Each continuous action gets Gaussian noise, whose standard deviation is `noise` times half its
+    range. `costs` are `info` keys to keep.
     """
     options = RecordingOptions(
         episodes=episodes, seed=seed, noise=noise, costs=costs, max_steps=max_steps
@@ -69,7 +70,10 @@ def _record(player: Policy | Rule, source: EnvSource, options: RecordingOptions)
     """One environment plays them in order, from seeds that no evaluation uses."""
     with closing(source):
         if source.is_game:
-            raise TolmanError(f"{source.name} is a game, and episodes have one player. Wrap it.")
+            raise TolmanError(
+                f"{source.name} is a game, and recorded episodes have only one player. Wrap it as "
+                "a single-player environment."
+            )
         if isinstance(player, Policy):
             source.read_like(player.network.spaces)
             require_same_spaces(player.network.spaces, source.spaces, source.name)

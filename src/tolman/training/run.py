@@ -67,7 +67,7 @@ class Run:
 
     @property
     def evaluation_steps(self) -> int:
-        """The environment steps that its evaluations have taken, beside `steps`."""
+        """The environment steps that its evaluations have taken, in addition to `steps`."""
         return max((row.get("evaluation_steps", 0) for row in self.metrics), default=0)
 
     @property
@@ -93,10 +93,11 @@ class Run:
     ) -> Evaluation:  # fmt: skip
         """Play fresh episodes on the validation environment, or on `env`. See `tolman.evaluate`.
 
-        `env_args` are laid over the validation environment's; with another `env`, they stand
-        alone. `track` is laid over the run's. The run's `wrappers`, `ignore_keys`, `limits`,
-        `players` and `against` apply unless you give others, and so do its `scenarios` unless you
-        give `episodes` or `env`. `against=False` plays the policy alone.
+        `env_args` override those of the validation environment. With another `env`, they are its
+        only arguments. `track` is added to the run's, and overrides it for the same key. The run's
+        `wrappers`, `ignore_keys`, `limits`, `players` and `against` apply unless you give others,
+        and so do its `scenarios` unless you give `episodes` or `env`. `against=False` plays the
+        policy alone.
         """
         options = self._options(for_training=False)
         options = options if env is None else _with_eval_env(options, env, env_args)
@@ -143,8 +144,9 @@ class Run:
             raise TolmanError(f"{self.path} was not trained on a game. Leave player out.")
         if outside := metadata.get("outside_policy"):
             warn(
-                f"The policy was trained behind {', '.join(outside)}, which it does not hold. "
-                "Apply the same to its observations and actions wherever it runs."
+                f"The policy was trained with {', '.join(outside)}, which the exported file does "
+                "not include. Apply the same wrappers to its observations and actions wherever "
+                "it runs."
             )
         if bundle and target.suffix.lower() in _WRITERS:
             target = target.with_suffix("")
@@ -233,7 +235,7 @@ def _own_rival(recorded: object) -> object:
         if recorded is not None:
             player_of(recorded)
     except TolmanError as error:
-        warn(f"The policy is not judged against what the run was: {error}")
+        warn(f"The policy is not compared with the run's `against` player: {error}")
         return None
     return recorded
 

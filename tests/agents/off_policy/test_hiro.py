@@ -59,7 +59,7 @@ def screen():
         ("Pendulum-v1", {}, "needs subgoal: the coordinates"),
         ("Pendulum-v1", OWN | {"subgoal": [0, 3]}, "subgoal has 3, outside the 3 coordinates"),
         ("Pendulum-v1", OWN | {"subgoal_range": [1, 2, 3]}, "3 numbers, and a subgoal has 2"),
-        ("Pendulum-v1", OWN | {"subgoal_key": "place"}, "there is none"),
+        ("Pendulum-v1", OWN | {"subgoal_key": "place"}, "there is no such Box"),
         ("Pendulum-v1", OWN | {"warmup_goals": Constant(value=9)}, "outside the goal space"),
         ("tolman/PointMaze-v0", {"subgoal_key": "observaton"}, "Did you mean 'observation'"),
         ("HalfCheetah-v5", {"subgoal": 0}, "needs subgoal_range"),

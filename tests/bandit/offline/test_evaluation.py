@@ -27,7 +27,7 @@ def test_weights_are_per_row_and_snips_divides_by_their_sum():
     assert found.estimates["ips"].value == 0.625
     assert found.estimates["snips"].value == 1
     assert (found.rows, found.effective_sample_size, found.logged.value) == (2, 1, 0.5)
-    assert warned(found, "Few rows carry the estimate")
+    assert warned(found, "The estimate depends on few rows")
 
 
 @pytest.mark.parametrize("propensity", [0, -0.1, 1.01, None, math.inf, "", "high"])
@@ -112,7 +112,7 @@ def test_a_sound_log_gets_no_warning_and_false_propensities_get_one():
 def test_rare_rewards_and_useless_contexts_are_warned_of():
     log = simulate(500, 0).assign(reward=[1] * 3 + [0] * 497, user=[f"u{i}" for i in range(500)])
     found = evaluate(log, "uniform", context="user")
-    assert warned(found, "Few rewards carry the estimate")
+    assert warned(found, "The estimate depends on few rewards")
     assert warned(found, "The context 'user' is of no use")
 
 

@@ -125,7 +125,7 @@ def test_the_mask_that_served_a_bandit_means_the_same_to_the_policy_fitted_on_it
 def test_what_fit_has_to_assume_is_said():
     log = uniform_log(40, 1, age=range(40), candidates=["a|b", "b|a"] * 20)
     said = fit(log, split="latest", model="linear")[1].warnings[-3:]
-    for warning, words in zip(said, ["['age']", "give --time", "one order"], strict=True):
+    for warning, words in zip(said, ["['age']", "give --time", "a single order"], strict=True):
         assert words in warning
     assert "no context" not in " ".join(fit(log, context=(), model="linear")[1].warnings)
 
@@ -221,7 +221,7 @@ def test_a_bad_row_is_refused(fitted, row, message):
 
 
 def test_a_log_too_short_to_split_is_refused():
-    with pytest.raises(TolmanError, match="leaves 2 to learn from and 1 to judge by"):
+    with pytest.raises(TolmanError, match="leaves 2 to learn from and 1 to evaluate on"):
         fit(LOG[:3])
 
 

@@ -70,7 +70,7 @@ def test_a_policy_is_judged_among_the_items_given(policy):
     )
     found = evaluate(log, policy, items=few, estimators="ips")
     assert found.estimates == evaluate(log, "column:chosen", estimators="ips").estimates
-    assert "Actions that the items do not list" in found.warnings[0]
+    assert "no features, because the items do not list" in found.warnings[0]
 
 
 def test_an_items_numbers_may_be_declared_names_and_new_items_are_pointed_out():

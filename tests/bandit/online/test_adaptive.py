@@ -151,7 +151,7 @@ def test_a_catalogue_reads_its_items_as_they_come():
         ),
         (lambda b: b.update([1, "Oslo.", None], "bundle", 1), r"'Oslo\.'.* the known 'Oslo'"),
         (lambda b: b.choose({"basket": 1, "town": "Oslo", "user": None}), "'city' is absent"),
-        (lambda b: b.update([1, 12.5, None], "bundle", 1), "'city' began with text"),
+        (lambda b: b.update([1, 12.5, None], "bundle", 1), "first value of 'city' was text"),
         (
             lambda b: b.update(
                 [[1, f"c{i}", None] for i in range(101)], OFFERS[:1] * 101, [0] * 101

@@ -59,7 +59,7 @@ def test_the_advice_names_the_option_and_a_resume_takes_it(train, tmp_path):
 
 
 def test_an_error_in_the_callback_gets_no_advice_about_episodes(train):
-    with pytest.raises(ZeroDivisionError, match="Afterwards, go on with") as caught:
+    with pytest.raises(ZeroDivisionError, match="Afterwards, resume with") as caught:
         train(Counter, callback=lambda _: 1 / 0)
     assert "drop_failed_episodes" not in "".join(caught.value.__notes__)
 

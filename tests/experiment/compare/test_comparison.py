@@ -66,7 +66,7 @@ def test_few_seeds_overlap_and_live_runs_are_warned_of(group):
         file.write('{"steps": 60, "eval_ret')
     done = group("done", [2, 3])
     said = " ".join(tolman.compare(done, live).warnings)
-    for words in ("Too few seeds", "cannot tell", "2 unfinished", "50 to 100 steps"):
+    for words in ("Too few seeds", "no clear difference", "2 unfinished", "50 to 100 steps"):
         assert words in said
     assert tolman.compare(done, live, steps=50).rows[0]["scores"] == {"CartPole-v1": [1, 1.5]}
 

@@ -156,7 +156,7 @@ def test_a_study_that_is_older_than_a_setting_goes_on_with_what_it_had(tmp_path)
     stored = read_toml(tmp_path / "study.toml")
     del stored["devices"], stored["agent"]["gamma"], stored["agent"]["learning_rate"]["until"]
     write_config(tmp_path / "study.toml", stored)
-    with pytest.warns(tolman.TolmanWarning, match="goes on with gamma = 0.99"):
+    with pytest.warns(tolman.TolmanWarning, match="continues with gamma = 0.99"):
         assert tune(2, tolman.PPO(**TINY, gamma=0.5)).agent.gamma == 0.99
     assert tolman.open_run(tmp_path / "trial-1/seed-0").config["agent"]["gamma"] == 0.99
     with pytest.raises(tolman.TolmanError, match="another target_return"):

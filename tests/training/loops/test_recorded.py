@@ -56,7 +56,7 @@ def test_iql_beats_its_log_and_the_estimate_is_near_the_truth(learned, log):
 
 def test_a_policy_that_leaves_the_data_gets_a_plain_warning(learned):
     narrow = tolman.record(habit, Kiln, episodes=120)
-    with pytest.warns(TolmanWarning, match="leaves what the data covers"):
+    with pytest.warns(TolmanWarning, match="acts outside what the data covers"):
         Estimator(narrow, 0.99, 0).evaluate(learned.actor().policy, None, is_last=True)
 
 
@@ -91,7 +91,7 @@ def test_a_table_is_cloned_from_the_command_line_and_served_in_its_own_words(tmp
     assert actor.act({"sky": "rain", "price": 79}) == {"sell": "tea", "order": 500}
     with pytest.raises(TolmanError, match=r"is 'fog'.*one of 'rain', 'sun'"):
         actor.act({"sky": "fog", "price": 79})
-    with pytest.warns(TolmanWarning, match=r"position.*\[500, 2000\]"):
+    with pytest.warns(TolmanWarning, match=r"index in its list.*\[500, 2000\]"):
         graph = tolman.open_run(tmp_path / "a").export(tmp_path / "a.onnx")
     inputs = {"obs.sky": np.array([1]), "obs.price": np.float32([41])}
     found = onnxruntime.InferenceSession(graph).run(["action.sell", "action.order"], inputs)
@@ -126,7 +126,7 @@ def test_recorded_steps_enter_the_replay_before_the_collected_ones(train):
         ("auto", None, {"data": None}, "Give an environment"),
         ("bc", Kiln, {"data": None}, "learns from recorded episodes"),
         ("sac", None, {}, "needs an environment"),
-        ("ppo", Kiln, {}, "goes into a replay"),
+        ("ppo", Kiln, {}, "loaded into a replay"),
         ("iql", None, {"against": habit}, "against needs an environment"),
         ("iql", None, {"start_from": habit}, "cannot start from a rule"),
         ("iql", None, {"ignore_keys": ["clue"]}, "Did you mean 'cue'"),

@@ -65,7 +65,7 @@ def test_evaluation_has_trainings_observation_statistics_and_unscaled_rewards(tr
     # The first copy showed 0 to 4 in each of 32 episodes, and then one more 0.
     seen = np.array([0, 1, 2, 3, 4] * 32 + [0])
     expected = pytest.approx((4 - seen.mean()) / seen.std(), rel=1e-4)
-    with pytest.warns(TolmanWarning, match="behind NormalizeObservation"):
+    with pytest.warns(TolmanWarning, match="trained with NormalizeObservation"):
         actor = tolman.load(run.export(tmp_path / "policy.npz"))
     with warnings.catch_warnings(action="error"):
         results = [run.evaluate(2), tolman.evaluate(actor, env, episodes=2, track=track)]

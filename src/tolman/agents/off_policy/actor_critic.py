@@ -85,18 +85,20 @@ ActorLoss = Callable[[Networks], tuple[Array, Metrics]]
 
 class ActorCritic(OffPolicy):
     actor_learning_rate: Rate | None = None
-    """The actor's own step size; by default `learning_rate`."""
+    """The actor's learning rate; by default `learning_rate`."""
     actor_period: Count = 1
-    """The critics' updates for each one of the actor."""
+    """How many critic updates there are for each actor update."""
     critics: Few = 2
     """How many critics there are. A target takes the lowest of their values."""
     value_bins: Annotated[int, Field(ge=11, le=1001)] | None = None
-    """Have critics predict chances over this many returns (51 is usual), and not one number."""
+    """If set, critics predict a distribution over this many returns (51 is usual) instead of one
+    value.
+    """
     tau: Fraction = 0.01
     """How far the target networks move towards the trained ones at each of their updates."""
 
     def make_critic(self) -> Critic:
-        """The form of the critics. Override this to use another `tolman.nets.Critic`."""
+        """Make the critics. Override this to use another `tolman.nets.Critic`."""
         critic = Critic(
             hidden=self.hidden, activation=self.activation, layer_norm=self.layer_norm,
             count=self.critics, huber_delta=self.huber_delta,
@@ -167,7 +169,7 @@ class ActorCritic(OffPolicy):
     def _check_bins(self) -> Self:
         if self.value_bins and not (self.normalise_returns or self.hindsight):
             raise TolmanError(
-                "value_bins covers only returns of a known size. Turn normalise_returns on, or set "
-                "value_bins to none."
+                "value_bins needs normalised returns, because its bins cover a fixed range. Turn "
+                "normalise_returns on, or set value_bins to none."
             )
         return self

@@ -45,23 +45,25 @@ class DQN(OffPolicy):
     """Learns the value of each discrete action from replayed steps. For slow simulators."""
 
     n_step: NStep = 3
-    """The rewards that are summed before a target bootstraps."""
+    """How many rewards are summed in an n-step return before it bootstraps from a value."""
     learning_rate: Rate = Schedule(1e-3)
-    """The optimiser's step size. If it stays high, the last policy is often far from the best."""
+    """The optimiser's step size. If it stays high, the last policy is often much worse than the
+    best.
+    """
     max_grad_norm: Positive | None = 10.0
-    """Longer gradients are scaled down to this length."""
+    """Gradients with a larger norm are scaled down to this norm."""
     huber_delta: Positive | None = 1.0
-    """Errors beyond this count in proportion rather than squared."""
+    """The threshold of the Huber loss: larger errors count linearly instead of squared."""
     epsilon: Exploration = Schedule(1.0, 0.05, 0.2)
-    """The chance of a uniform action; a list gives one for each environment."""
+    """The probability of a random action. A list gives one for each environment."""
     temperature: Exploration | None = None
-    """Explore by the softmax of values over this, instead of by `epsilon`."""
+    """If set, explore by the softmax of values divided by this, instead of by `epsilon`."""
     target_period: Count = 128
-    """The environment steps between copies to the target network."""
+    """The number of environment steps between updates of the target network."""
     double: bool = True
-    """Choose the next action by the network, and value it by the target network."""
+    """Double DQN: the trained network chooses the next action, and the target network values it."""
     dueling: bool = True
-    """Learn a state's value apart from its actions' advantages."""
+    """Dueling DQN: learn a state's value separately from its actions' advantages."""
 
     def init(self, key: Key, spaces: Spaces) -> State:
         head: HeadKind = "epsilon_greedy" if self.temperature is None else "boltzmann"

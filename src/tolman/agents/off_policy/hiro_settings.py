@@ -28,37 +28,47 @@ class HIROSettings(ReplaySchedule):
     subgoal: Annotated[tuple[Whole, ...], BeforeValidator(as_list)] | None = None
     """The coordinates that subgoals are set in; by default all of `achieved_goal`."""
     subgoal_range: Positive | tuple[Positive, ...] | None = None
-    """How far off a subgoal may be in a coordinate; by default a quarter of its bounds' width."""
+    """The largest offset of a subgoal in each coordinate; by default a quarter of that coordinate's
+    range.
+    """
     period: Annotated[int, Field(ge=1, le=256)] = 10
-    """The steps between subgoals."""
+    """The number of steps between one subgoal and the next."""
     correction: bool = True
-    """Replay each subgoal as the one that best explains its actions to today's low level."""
+    """Off-policy correction: replace each replayed subgoal with the one for which the current low
+    level would most likely take the stored actions.
+    """
     num_envs: Copies = 10
     """How many copies of the environment run side by side."""
     rollout_steps: Count = 20
     """The steps that each environment takes between rounds of updates."""
     replay_size: Capacity = 200_000
-    """The observations kept, over all environments: one for each step, and each episode's last."""
+    """How many observations the replay buffer holds, over all environments. Each step takes one,
+    and the end of each episode takes one more.
+    """
     gamma: Fraction = 0.99
-    """The high level's discount on each later period."""
+    """The high level's discount factor, per period."""
     low_gamma: Fraction = 0.95
-    """The low level's discount on each later step."""
+    """The low level's discount factor, per step."""
     updates_per_step: Ratio = 0.25
     """The low level's updates for each environment step."""
     high_updates_per_step: Ratio = 0.05
     """The high level's updates for each environment step."""
     warmup_steps: Whole = 5000
-    """Steps of wide exploration before the first update."""
+    """The number of steps of wide exploration before the first update."""
     warmup_goals: SamplerSetting = Uniform()
-    """The `tolman.goals` sampler of the subgoals in the warm-up, as offsets within the range."""
+    """The `tolman.goals` sampler that draws subgoals in the warm-up, as offsets within
+    `subgoal_range`.
+    """
     noise: Rate = 0.3
-    """The deviation of the low level's exploration, where an action's bounds are ±1."""
+    """The standard deviation of the low level's exploration noise, with actions scaled to ±1."""
     subgoal_noise: Rate = 0.3
-    """The deviation of the high level's exploration, as a share of `subgoal_range`."""
+    """The standard deviation of the high level's exploration noise, as a share of
+    `subgoal_range`.
+    """
     hidden: Widths = (64, 64)
     """The widths of the layers in each actor and critic."""
     layer_norm: bool = True
-    """Standardise each hidden layer of the critics."""
+    """Apply layer normalisation to each hidden layer of the critics."""
     learning_rate: Rate = 1e-3
     """The critics' step size."""
     actor_learning_rate: Rate = 3e-4
@@ -76,8 +86,8 @@ class HIROSettings(ReplaySchedule):
         key, state = self._state_space(spaces.observation)
         if not self.subgoal and key != ACHIEVED:
             raise TolmanError(
-                "HIRO needs subgoal: the coordinates of the observation to steer, such as [0, 1] "
-                "for a position. Give it with subgoal_range."
+                "HIRO needs subgoal: the coordinates of the observation that subgoals are set "
+                "in, such as [0, 1] for a position. Give both subgoal and subgoal_range."
             )
         places = self.subgoal or tuple(range(state.size))
         require_inside("subgoal", places, state.size, "the observation")
@@ -102,7 +112,7 @@ class HIROSettings(ReplaySchedule):
         if not isinstance(state, Box) or len(state.shape) != 1:
             raise TolmanError(
                 "HIRO sets subgoals in a Box of one axis: the observation, or the part of a Dict "
-                f"that subgoal_key names. With subgoal_key={key!r} there is none."
+                f"that subgoal_key names. With subgoal_key={key!r} there is no such Box."
             )
         return key, state
 
@@ -110,8 +120,9 @@ class HIROSettings(ReplaySchedule):
         if self.subgoal_range is None:
             if not (bounds.bounded & (bounds.low < bounds.high)).all():
                 raise TolmanError(
-                    "HIRO needs subgoal_range, as those coordinates have no bounds. Give about as "
-                    f"far as the agent can move in {self.period} steps, or a little more."
+                    "HIRO needs subgoal_range, because the subgoal's coordinates have no bounds. "
+                    f"Give about the distance that the agent can move in {self.period} steps, or "
+                    "a little more."
                 )
             return ((bounds.high - bounds.low) / 4).astype(np.float32)
         if isinstance(self.subgoal_range, tuple) and len(self.subgoal_range) != bounds.size:

@@ -43,18 +43,24 @@ class State(NamedTuple):
 
 
 class SAC(ActorCritic):
-    """An actor that stays as random as it can afford. For any actions, and slow steps."""
+    """Soft actor-critic, which maximises both reward and entropy. For any actions, and slow
+    simulators.
+    """
 
     temperature: Positive = 0.02
-    """The first weight of entropy against reward, as that is scaled."""
+    """The initial weight of the entropy bonus, relative to the scaled reward."""
     target_entropy: float | None = -1.0
-    """The entropy for each action number that the temperature steers to. With none, it is fixed."""
+    """The temperature is tuned to reach this entropy for each action dimension. With none, the
+    temperature stays fixed.
+    """
     action_range: Positive = 2.0
     """An action that has no bounds is kept within this distance of 0."""
     extra_entropy: Rate = 0.0
     """This is added to `target_entropy`. Give a schedule, to explore more widely at first."""
     discrete_entropy: Rate = Schedule(0.5, 0.05)
-    """The target for the discrete parts, as a share of the entropy of a uniform allowed choice."""
+    """The target entropy of discrete actions, as a share of the entropy of a uniform choice among
+    the allowed actions.
+    """
 
     def init(self, key: Key, spaces: Spaces) -> State:
         start = np.full(2 if spaces.options else (), np.log(self.temperature, dtype=np.float32))

@@ -40,17 +40,19 @@ class ReplaySchedule(Settings):
     rollout_steps: Count = 32
     """The steps that each environment takes between rounds of updates."""
     gamma: Fraction = 0.99
-    """The discount on each later step's reward."""
+    """The discount factor for future rewards."""
     normalise_returns: bool = True
-    """Divide rewards by the running deviation of discounted returns."""
+    """Divide rewards by the running standard deviation of discounted returns."""
     replay_size: Capacity = 1_000_000
-    """The observations kept, over all environments: one for each step, and each episode's last."""
+    """How many observations the replay buffer holds, over all environments. Each step takes one,
+    and the end of each episode takes one more.
+    """
     batch_size: Count = 128
-    """The steps in one update."""
+    """The number of steps in the batch of one update."""
     updates_per_step: Ratio = 1.0
-    """Updates for each environment step. It may be a fraction."""
+    """The number of updates for each environment step. It may be a fraction."""
     warmup_steps: Whole = 500
-    """Steps of wide exploration before the first update."""
+    """The number of steps of wide exploration before the first update."""
 
     @model_validator(mode="after")
     def _check_room(self) -> Self:
@@ -66,23 +68,29 @@ class ReplaySettings(ReplaySchedule):
     """The settings of the replay. A `Learner` of your own can inherit them."""
 
     overlap: bool = True
-    """Update while the next rollout is being collected, from the steps before it. It saves time."""
+    """Save time by updating on earlier steps while the next rollout is being collected."""
     n_step: NStep = 1
-    """The rewards that are summed before a target bootstraps."""
+    """How many rewards are summed in an n-step return before it bootstraps from a value."""
     last_n_step: NStep | None = None
-    """If set, `n_step` falls to this over the first half of the run."""
+    """If set, `n_step` decreases to this value over the first half of the run."""
     priority_exponent: Fraction = 0.0
-    """Replay steps in proportion to their error to this power: 0 is uniform, and 0.6 is usual."""
+    """Prioritised replay: steps are sampled in proportion to their error raised to this power. 0 is
+    uniform, and 0.6 is usual.
+    """
     importance_exponent: Rate = Schedule(0.4, 1.0)
-    """How much of the priorities' bias is undone, from 0 to 1."""
+    """How much of the bias of prioritised replay is corrected, from 0 to 1."""
     hold_steps: Few = 1
-    """The most steps that exploration keeps its random numbers for. Most are kept far less long."""
+    """Exploration reuses the same random numbers for up to this many steps. Usually it draws new
+    ones much sooner.
+    """
     sequence_length: Few = 8
-    """With `memory`, how many steps back a gradient reaches."""
+    """With `memory`, how many steps gradients flow back through time."""
     burn_in: Annotated[int, Field(ge=0, le=1000)] = 4
-    """With `memory`, the steps before a sequence that only bring its stored state up to date."""
+    """With `memory`, how many steps before a sequence are used only to update its stored state."""
     hindsight: Literal["future", "final", "episode"] | None = None
-    """Replay steps as if the goal had been one reached later, last, or at any time."""
+    """Hindsight experience replay: replace a step's goal with one that was reached later
+    (`future`), at the end (`final`) or at any time in the episode (`episode`).
+    """
     hindsight_share: Fraction = 0.8
     """The share of a batch that hindsight relabels."""
     hindsight_goals: SamplerSetting = Replay()
@@ -95,15 +103,15 @@ class OffPolicy(ReplaySettings, PolicySettings):
     activation: Literal["tanh", "relu"] = "relu"
     """The activation of those layers."""
     layer_norm: bool = True
-    """Standardise each hidden layer of the networks that estimate values."""
+    """Apply layer normalisation to each hidden layer of the networks that estimate values."""
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     optimiser: RuleSetting = "adam"
     """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
     max_grad_norm: Positive | None = None
-    """Longer gradients are scaled down to this length."""
+    """Gradients with a larger norm are scaled down to this norm."""
     huber_delta: Positive | None = None
-    """Errors beyond this count in proportion rather than squared."""
+    """The threshold of the Huber loss: larger errors count linearly instead of squared."""
 
     def make_policy(
         self,

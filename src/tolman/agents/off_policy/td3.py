@@ -23,19 +23,25 @@ _WARM_NOISE = 0.6  # About the spread of a uniform action.
 
 
 class TD3(ActorCritic):
-    """A deterministic actor that climbs its critics, for bounded continuous actions.
+    """A deterministic actor that maximises its critics' values, for bounded continuous actions.
 
     With `critics=1, actor_period=1, target_noise=0` it is DDPG (Lillicrap et al. 2016).
     """
 
     noise: Exploration = 0.2
-    """The deviation of exploration, where bounds are ±1; a list gives one for each environment."""
+    """The standard deviation of exploration noise, with actions scaled to ±1. A list gives one for
+    each environment.
+    """
     target_noise: NonNegative = 0.2
-    """The deviation of the noise that smooths a target's action, clipped at 2.5 times this."""
+    """The standard deviation of the noise on target actions. The noise is clipped at 2.5 times
+    this.
+    """
     actor_period: Count = 2
-    """The critics' updates for each one of the actor and the targets."""
+    """How many critic updates there are for each update of the actor and the target networks."""
     saturation_weight: NonNegative = 1e-4
-    """The penalty on the actor's squared outputs, which keeps its tanh from sticking at a bound."""
+    """The weight of a penalty on the actor's squared outputs, which stops its tanh from
+    saturating.
+    """
 
     def init(self, key: Key, spaces: Spaces) -> State:
         return self.init_networks(key, spaces, "noisy")

@@ -24,19 +24,19 @@ class Offline(PolicySettings):
     activation: Literal["tanh", "relu"] = "relu"
     """The activation of those layers."""
     gamma: Fraction = 0.99
-    """The discount on each later step's reward."""
+    """The discount factor for future rewards."""
     batch_size: Count = 128
-    """The steps in one update."""
+    """The number of steps in the batch of one update."""
     learning_rate: Rate = Schedule(1e-3, 2e-5)
     """The optimiser's step size."""
     optimiser: RuleSetting = "adam"
     """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
     max_grad_norm: Positive | None = None
-    """Longer gradients are scaled down to this length."""
+    """Gradients with a larger norm are scaled down to this norm."""
     sequence_length: Few = 16
-    """With `memory`, how many steps back a gradient reaches."""
+    """With `memory`, how many steps gradients flow back through time."""
     burn_in: Annotated[int, Field(ge=0, le=1000)] = 16
-    """With `memory`, the steps before a sequence that only fill the memory."""
+    """With `memory`, how many steps before a sequence are used only to fill the memory."""
 
     def _first_policy(self, key: Key, spaces: Spaces) -> Policy:
         return init_policy(self, key, spaces, _FIRST_LOG_STD, init_hidden=init_uniform)

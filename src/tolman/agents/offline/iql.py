@@ -44,16 +44,20 @@ class State(NamedTuple):
 
 
 class IQL(Offline):
-    """Learns from recorded episodes which of their actions paid, and copies those."""
+    """Implicit Q-learning: finds the best actions in recorded episodes, and imitates those."""
 
     expectile: Annotated[float, Field(ge=0.5, lt=1)] = 0.7
-    """Near 1, a state is worth its best logged action. At 0.5, it is worth their mean."""
+    """Near 1, a state's value is that of its best logged action. At 0.5, it is the mean over its
+    logged actions.
+    """
     selectivity: NonNegative = 4.0
-    """An action's weight is e to this power, for each deviation of advantage. 0 is cloning."""
+    """How strongly better actions are preferred. An action's weight is
+    `exp(selectivity × advantage)`, with advantages in standard deviations. 0 is behaviour cloning.
+    """
     n_step: NStep = 1
-    """The rewards that are summed before a target bootstraps."""
+    """How many rewards are summed in an n-step return before it bootstraps from a value."""
     last_n_step: NStep | None = None
-    """If set, `n_step` falls to this over the first half of the run."""
+    """If set, `n_step` decreases to this value over the first half of the run."""
     tau: Fraction = 0.05
     """How far the target networks move towards the trained ones at each update."""
 

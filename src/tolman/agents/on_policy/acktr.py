@@ -29,15 +29,17 @@ class ACKTR(OnPolicy):
     rollout_steps: Count = 32
     """The steps that each environment takes in one iteration."""
     max_kl: Rate = Schedule(0.004)
-    """The KL divergence that the Fisher may predict for one step of the actor."""
+    """The largest KL divergence of one actor update, as predicted by the Fisher matrix."""
     critic_max_kl: Rate = 0.005
-    """The KL divergence that the Fisher may predict for one step of the critic."""
+    """The largest KL divergence of one critic update, as predicted by the Fisher matrix."""
     entropy_weight: Rate = 0.0
-    """The reward for keeping the policy random."""
+    """The weight of the entropy bonus, which keeps the policy exploring."""
     advantage_floor: NonNegative = 0.2
-    """With `normalise_returns`, the least deviation that advantages are divided by."""
+    """With `normalise_returns`, advantages are divided by their standard deviation or by this,
+    whichever is larger.
+    """
     kfac: KFAC = KFAC()
-    """The settings of both optimisers."""
+    """The K-FAC settings of the actor's and the critic's optimisers."""
 
     def init_optimisers(self, model: ActorCritic) -> OptimiserStates:
         actor = self.kfac.init(model.weights.actor, _actions(model, _example_batch(model.policy)))

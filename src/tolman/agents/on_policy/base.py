@@ -50,17 +50,21 @@ class OnPolicy(PolicySettings):
     rollout_steps: Count = 128
     """The steps that each environment takes in one iteration."""
     gamma: Fraction = 0.99
-    """The discount on each later step's reward."""
+    """The discount factor for future rewards."""
     gae_lambda: Fraction = 0.95
-    """How far advantages trust later rewards (1) rather than the baseline (0)."""
+    """The λ of generalised advantage estimation. At 1 it relies on later rewards, and at 0 on the
+    baseline.
+    """
     baseline: Any = "network"
-    """`network`, `linear`, `none`, a table with that `kind`, or your own or its `module:name`."""
+    """The value baseline: `network`, `linear`, `none`, or a table with one of those as its `kind`.
+    You can also give your own baseline, or its `module:name`.
+    """
     normalise_returns: bool = True
-    """Divide rewards by the running deviation of discounted returns."""
+    """Divide rewards by the running standard deviation of discounted returns."""
     initial_log_std: Annotated[float, Field(ge=-20, le=2)] = -0.5
-    """The log deviation of continuous actions at the start, where their bounds are ±1."""
+    """The initial log standard deviation of continuous actions, with actions scaled to ±1."""
     sequence_length: Count = 32
-    """With `memory`, how many steps back a gradient reaches."""
+    """With `memory`, how many steps gradients flow back through time."""
 
     @abstractmethod
     def init_optimisers(self, model: ActorCritic) -> OptimiserStates: ...

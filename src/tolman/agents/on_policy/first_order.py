@@ -29,11 +29,11 @@ class FirstOrder(OnPolicy):
     optimiser: RuleSetting = "adam"
     """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
     entropy_weight: Rate = 0.0
-    """The reward for keeping the policy random."""
+    """The weight of the entropy bonus, which keeps the policy exploring."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's squared error."""
     max_grad_norm: Positive | None = 0.5
-    """Longer gradients are scaled down to this length."""
+    """Gradients with a larger norm are scaled down to this norm."""
 
     @abstractmethod
     def loss(
@@ -45,7 +45,7 @@ class FirstOrder(OnPolicy):
         """
 
     def init_auxiliary(self, key: Key, policy: Policy) -> Tree:
-        """The first weights of anything that a subclass adds to `loss`."""
+        """The initial weights of anything that a subclass adds to `loss`."""
         return None
 
     def init_model(self, rng: np.random.Generator, spaces: Spaces) -> ActorCritic:

@@ -18,21 +18,21 @@ from tolman.runtime.trees import Tree
 
 
 class PPO(FirstOrder):
-    """Several epochs of clipped policy gradients on each rollout. For steps that cost little."""
+    """Several epochs of clipped policy gradients on each rollout. For fast simulators."""
 
     epochs: Few = 10
-    """Passes over each rollout."""
+    """How many passes are made over each rollout."""
     minibatch_size: Count = 256
-    """The most steps in one gradient step."""
+    """The largest number of environment steps in one minibatch."""
     clip_range: Rate = 0.2
-    """How far from 1 a likelihood ratio may move before it stops counting."""
+    """PPO's objective clips the likelihood ratio at this distance from 1."""
     target_kl: Positive | None = None
-    """End an iteration's updates of the actor once it has moved 1.5 times this far."""
+    """Stop an iteration's actor updates when the KL divergence passes 1.5 times this."""
 
     def loss(
         self, forward: Forward, batch: Batch, auxiliary: Tree, clock: Clock
     ) -> tuple[Array, Metrics]:
-        """Minus the clipped surrogate objective, less the entropy bonus."""
+        """The negative of the clipped surrogate objective, minus the entropy bonus."""
         steps, actions, clip_range = batch.steps, forward.distribution, clock.value(self.clip_range)
         log_ratios = actions.log_prob(steps.sample) - steps.log_prob
         ratios, entropy = jnp.exp(log_ratios), actions.entropy()

@@ -21,17 +21,19 @@ class TRPO(OnPolicy):
     max_kl: Rate = 0.01
     """The most that one update may change the policy, as a mean KL divergence."""
     cg_steps: Few = 10
-    """Iterations of conjugate gradient."""
+    """The number of conjugate gradient iterations."""
     damping: NonNegative = 0.1
-    """Added to the Fisher's diagonal."""
+    """This is added to the diagonal of the Fisher matrix."""
     line_search_steps: Few = 10
-    """How many ever shorter steps to try before leaving the actor as it is."""
+    """How many steps the line search tries, each shorter than the last. If all fail, the actor is
+    not changed.
+    """
     entropy_weight: Rate = 0.0
-    """The reward for keeping the policy random."""
+    """The weight of the entropy bonus, which keeps the policy exploring."""
     epochs: Few = 10
-    """The critic's passes over each rollout."""
+    """How many passes the critic makes over each rollout."""
     minibatch_size: Count = 256
-    """The most steps in one of the critic's gradient steps."""
+    """The largest number of environment steps in one of the critic's minibatches."""
     learning_rate: Rate = 1e-3
     """The critic's step size, with Adam."""
 

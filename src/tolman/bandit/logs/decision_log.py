@@ -78,7 +78,8 @@ class DecisionLog:
         self._append("reward", id, time, {"reward": float(read_numbers("reward", reward, ()))})
 
     def read(self) -> dict[str, np.ndarray]:
-        """The settled decisions with their rewards, oldest first, as equally long columns.
+        """The decisions whose wait is over, with their rewards, oldest first, as columns of equal
+        length.
 
         They are `id`, `time`, `version`, `action`, `propensity`, `explored`, `candidates`, `reward`
         and each field of the context. If a context has a `time` too, the log's own is

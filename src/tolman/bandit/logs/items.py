@@ -29,7 +29,10 @@ def read_items(
     else:
         names, columns = _from_table(items, categorical, layout)
     if not names or not columns:
-        raise TolmanError("The items have no features. Give a row for each action, with some.")
+        raise TolmanError(
+            "The items have no features. Give a row for each action, with at least one feature "
+            "column."
+        )
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise TolmanError(f"The items list {name!r:.60} {count} times. Give each one row.")
@@ -45,11 +48,12 @@ def with_items(log: Log, names: list[str], columns: dict[str, Column]) -> Log:
     if len(unlisted) == len(log.names):
         raise TolmanError(
             f"No action of the log, such as {unlisted[0]!r:.60}, is among the items, such as "
-            f"{names[0]!r:.60}. Spell them alike: 007 is not 7."
+            f"{names[0]!r:.60}. Use the same spelling in both: for example, 007 and 7 are "
+            "different names."
         )
     aligned = {name: take(_with_missing_row(column), rows) for name, column in columns.items()}
     warnings = [
-        f"Actions that the items do not list, and that so have no features: {len(unlisted):,}, "
+        f"Actions that have no features, because the items do not list them: {len(unlisted):,}, "
         f"such as {name!r:.60}."
         for name in unlisted[:1]
     ]

@@ -157,7 +157,7 @@ def _check_events(table: Table) -> None:
     if damaged is not None:
         raise TolmanError(
             f"The entry in {table.where(damaged)} is not a decision or reward as DecisionLog "
-            "writes them. Mend it, or read other logs separately."
+            "writes them. Correct it, or read other logs separately."
         )
     repeated = table.one(
         "SELECT event_id, min(place) AS first, max(place) FROM events "

@@ -38,5 +38,5 @@ def _check_numbers(name: str, counts: Counter[str]) -> Iterator[str]:
     if words and is_mostly_numbers and not any(re.fullmatch(CODE, text) for text in present):
         yield (
             f"{name!r} is mostly numbers, but counts as a category because of {words[0]!r:.60}. "
-            f"Mend that value, or give --categorical {name!r}."
+            f"Correct that value, or give --categorical {name!r}."
         )

@@ -103,7 +103,9 @@ def _load(table: Table, fields: dict[str, Field], layout: LogOptions) -> list[st
     else:
         raise TolmanError("--wait and --default-reward are for a DecisionLog. Leave them out.")
     if table.one("FROM rows LIMIT 1") is None:
-        raise TolmanError(f"{table.sources[0].name} has no decisions. Give a log with some.")
+        raise TolmanError(
+            f"{table.sources[0].name} has no decisions. Give a log with at least one."
+        )
     return warnings
 
 
@@ -122,7 +124,10 @@ def _propensities(table: Table, name: str, decimal_comma: bool) -> np.ndarray | 
         return None
     values = cells.numbers(table, "propensity", name, decimal_comma)
     if not (sound := (values > 1e-30) & (values <= 1)).all():
-        cure = "A propensity is the probability that the action had: above 0, and at most 1."
+        cure = (
+            "A propensity is the probability with which the logged action was chosen. It must be "
+            "above 0, and at most 1."
+        )
         cells.refuse(table, "propensity", name, sound, cure)
     return values
 

@@ -19,15 +19,16 @@ def check_support(log: Log, share: float, names: list[str]) -> Iterator[str]:
         yield (
             f"{100 * share:.3g}% of the target's choices are actions that the log never took, or "
             f"did not offer in that row ({listed}). IPS counts their reward as 0, SNIPS ignores "
-            f"them, and the other estimates guess. The intervals are wider for it.{hint}"
+            f"them, and the other estimates guess. This makes the intervals wider.{hint}"
         )
 
 
 def check_log(log: Log) -> Iterator[str]:
     if log.propensities is None:
         yield (
-            "The log has no propensities, so only the direct method applies, and it is only as "
-            "right as its model. Give --propensity for estimates that need no such trust."
+            "The log has no propensities, so only the direct method applies, and it is wrong if "
+            "its reward model is wrong. Give --propensity for estimates that do not depend on "
+            "that model."
         )
     for name, column in log.contexts.items():
         if is_uninformative(column):
@@ -47,16 +48,16 @@ def check_model(estimates: dict[str, Estimate]) -> Iterator[str]:
 def check_weights(weights: np.ndarray, rewards: np.ndarray) -> Iterator[str]:
     size, rows = effective_size(weights), len(weights)
     if not size:
-        yield "The target never agrees with the log, so no row carries the estimate."
+        yield "The target never agrees with the log, so no row supports the estimate."
     elif size < 100 or size < min(1000, rows / 10):
         yield (
-            f"Few rows carry the estimate: the effective sample size is {size:,.1f} of {rows:,}. "
-            "For narrower intervals, log more or explore more."
+            f"The estimate depends on few rows: the effective sample size is {size:,.1f} of "
+            f"{rows:,}. For narrower intervals, log more decisions, or explore more."
         )
     if size and (rewarded := effective_size(abs(weights * rewards))) < 10:
         yield (
-            f"Few rewards carry the estimate: in effect {rewarded:.1f} rows with a reward other "
-            "than 0. For narrower intervals, log more."
+            f"The estimate depends on few rewards: in effect, {rewarded:.1f} rows with a reward "
+            "other than 0. For narrower intervals, log more decisions."
         )
 
 
@@ -66,11 +67,11 @@ def check_propensities(weights: np.ndarray, missing: float) -> Iterator[str]:
     if effective_size(weights) >= 30 and abs(average - 1) > max(5 * error, 0.02):
         yield (
             f"The importance weights average {average:.3g}, and should average 1. Either the "
-            "propensities are not the probabilities that the actions had, rows were filtered, "
-            "or the log almost never took some of the target's actions."
+            "propensities are not the probabilities with which the actions were chosen, or rows "
+            "were filtered, or the log almost never took some of the target's actions."
         )
     elif missing >= 0.01 and weights.any():
         yield (
-            f"No row stands for at least {100 * missing:.2g}% of the target's choices, because "
-            "the log seldom made them. The intervals allow any reward for those."
+            f"At least {100 * missing:.2g}% of the target's choices have no matching row, because "
+            "the log seldom made them. The intervals allow for any reward from those choices."
         )

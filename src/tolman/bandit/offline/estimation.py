@@ -79,7 +79,8 @@ class Estimation:
         if limit is not None and (count := np.count_nonzero(weights > limit)):
             np.minimum(weights, limit, out=weights)
             self.warnings.append(
-                f"Weights clipped to {limit:g}: {count:,}. The intervals leave out that bias."
+                f"Weights clipped to {limit:g}: {count:,}. The intervals do not include the bias "
+                "that clipping causes."
             )
 
     def _estimates(self) -> Iterator[tuple[str, Estimate]]:
@@ -99,7 +100,7 @@ def estimate(log: Log, targets: Sequence[Target], settings: EstimatorSettings) -
     if len(modelled) < len(targets) and not {"ips", "snips"} & set(settings.estimators):
         raise TolmanError(
             "dm and dr need the target's probability of every action, and probability:COLUMN "
-            "has only the logged one's. Give --estimators ips,snips."
+            "gives only that of the logged action. Give --estimators ips,snips."
         )
     needs_model = modelled and {"dm", "dr"} & set(settings.estimators)
     predictions = iter(

@@ -27,7 +27,7 @@ from tolman.tables.opening import Tables
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What a log says of a policy."""
+    """The estimates of a policy's value from a log."""
 
     rows: int
     estimates: dict[str, Estimate]
@@ -35,11 +35,13 @@ class Evaluation:
     logged: Estimate
     """The mean reward that the log itself earned: the figure to beat."""
     effective_sample_size: float
-    """Of the weights before any clipping. NaN if the log has no propensities."""
+    """The effective sample size of the weights before clipping. NaN if the log has no
+    propensities.
+    """
     confidence: float
     warnings: list[str]
     difference: Estimate = UNKNOWN
-    """The policy's mean reward less that of the log, or of `against`, paired on the same rows."""
+    """The policy's mean reward minus that of the log, or of `against`, paired on the same rows."""
     summary: str = ""
     """That difference, in a sentence."""
     against: "Evaluation | None" = None

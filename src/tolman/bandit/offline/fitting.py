@@ -66,11 +66,11 @@ def _check_options(opened: OpenLog, layout: LogOptions, needs_order: bool) -> It
     log, unused = opened.log, opened.columns.usable
     if layout.get("context") is None and not log.contexts and unused:
         yield (
-            "The policy reads no context, so it always takes the same action. Give --context the "
-            f"columns that were known before each choice. The log has {unused!r:.200}."
+            "The policy reads no context, so it always takes the same action. Use --context to "
+            f"name the columns that were known before each choice. The log has {unused!r:.200}."
         )
     if needs_order and not holds_events(opened.table):
-        yield "The last rows are taken to be the latest. If they are not, give --time COL."
+        yield "The last rows are assumed to be the latest. If they are not, give --time COL."
     if log.items and (new := [log.names[index] for index in np.flatnonzero(~log.taken)]):
         yield (
             f"Items that the log never took: {len(new):,}, such as {new[0]!r:.60}. The policy "
@@ -78,8 +78,8 @@ def _check_options(opened: OpenLog, layout: LogOptions, needs_order: bool) -> It
         )
     if log.items is None and not action_order(log.candidates, log.names)[1]:
         yield (
-            "The logged candidates do not fix one order of the actions. Give the policy its "
-            "masks as sets of names, or build them from policy.actions."
+            "The logged candidates do not determine a single order of the actions. Give the "
+            "policy its masks as sets of names, or build them from policy.actions."
         )
 
 
@@ -88,8 +88,8 @@ def _held_out(order: np.ndarray, share: float, split: str, times: np.ndarray | N
     count = round(share * len(order))
     if min(count, len(order) - count) < 2:
         raise TolmanError(
-            f"Holding out {share:g} of {len(order):,} rows leaves {len(order) - count:,} to "
-            f"learn from and {count:,} to judge by. Both need at least 2: give a longer log."
+            f"Holding out {share:g} of {len(order):,} rows leaves {len(order) - count:,} to learn "
+            f"from and {count:,} to evaluate on. Both need at least 2: give a longer log."
         )
     if split == "random":
         return np.arange(len(order)) < count

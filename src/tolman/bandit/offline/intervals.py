@@ -17,7 +17,7 @@ UNSEEN_ROWS = 0.5
 
 
 class Estimate(NamedTuple):
-    """A mean reward and its confidence interval. What the log cannot tell is NaN."""
+    """A mean reward and its confidence interval. A value that the log cannot determine is NaN."""
 
     value: float
     low: float

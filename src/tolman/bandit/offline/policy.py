@@ -73,7 +73,9 @@ class FittedPolicy:
     def sample(
         self, row: Context, mask: Mask | None = None, actions: Items | None = None
     ) -> Decision:
-        """That action or, with probability `epsilon`, any: a decision that is fit to be logged."""
+        """The best action or, with probability `epsilon`, a random one, as a decision that can be
+        logged.
+        """
         names, allowed, rewards = self._rewards(row, mask, actions)
         uniform = Categorical(np.zeros(len(allowed)))
         distribution = EpsilonGreedy(rewards.argmax(), uniform, self.epsilon)
@@ -86,7 +88,7 @@ class FittedPolicy:
         return Decision(names[index], index, log_prob, extras)
 
     def reset(self, batch: int | None = None, *, done: object = None) -> None:
-        """Nothing to forget: it is here so that code written for an `Actor` works unchanged."""
+        """Do nothing. It exists so that code written for an `Actor` works unchanged."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy, for `tolman.load`."""
@@ -136,7 +138,7 @@ class FittedPolicy:
     def _read_items(self, items: Items) -> tuple[Sequence[str], np.ndarray]:
         if self._items is None:
             raise TolmanError(
-                "This policy was fitted without the items' features: rule actions out with "
+                "This policy was fitted without the items' features. To forbid actions, use "
                 "mask=, or fit again with items=."
             )
         if not isinstance(items, Mapping) or not items:

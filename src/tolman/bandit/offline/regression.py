@@ -34,7 +34,7 @@ def encode_contexts(log: Log) -> tuple[Encoder, list[np.ndarray]]:
     """An encoder for the log's contexts, and those contexts in its indexed form."""
     if len(log.names) > MOST_ACTIONS:
         raise TolmanError(
-            f"The log has {len(log.names):,} actions, past a reward model's limit of "
+            f"The log has {len(log.names):,} actions, more than a reward model's limit of "
             f"{MOST_ACTIONS:,}. Check --action, or evaluate with --estimators ips,snips."
         )
     encoder = _limited(

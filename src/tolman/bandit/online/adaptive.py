@@ -165,12 +165,16 @@ class AdaptiveEncoder:
         has_numbers = any(type(each) is not bool and isinstance(each, Real) for each in values)
         if has_numbers and not self._is_declared(known.name):
             warn(
-                f"{known.name!r} began with text, so each of its numbers counts as a category. "
-                "If it is a number, start again, and give None where it is unknown."
+                f"The first value of {known.name!r} was text, so each of its numbers counts as a "
+                "category. If it is a number, create the bandit again, and give None where it is "
+                "unknown."
             )
         for text in dict.fromkeys(map(level, values)):
             if text not in known.positions and len(known.positions) >= MOST_LEVELS:
-                warn(f"{known.name!r} has over {MOST_LEVELS} values. Later ones count as one.")
+                warn(
+                    f"{known.name!r} has over {MOST_LEVELS} values. All further new values are "
+                    "treated as a single value."
+                )
                 break
             if known.find(text) < 0:
                 known = Levels(known.name, [*known.positions, text])

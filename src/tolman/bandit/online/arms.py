@@ -26,7 +26,7 @@ class DisjointModels:
     def candidates(self, items: Items | None) -> tuple[Action, ...]:
         if items is not None:
             raise TolmanError(
-                "This bandit has fixed actions: rule some out with mask=. For a changing "
+                "This bandit has fixed actions. To forbid some, use mask=. For a changing "
                 "catalogue, build it with action_features= instead of actions=."
             )
         return self.names

@@ -62,8 +62,8 @@ class LinearEpsilonGreedy(ScoringBandit):
 class LinUCB(ScoringBandit):
     """The highest expected reward plus `alpha` standard deviations (Li et al. 2010).
 
-    With probability `epsilon` it takes any action instead: a log with no such floor says nothing
-    about other policies.
+    With probability `epsilon` it takes a random action instead. Without that exploration, its log
+    could not be used to evaluate other policies.
     """
 
     _SETTINGS = (*LinearBandit._SETTINGS, "alpha")
@@ -81,7 +81,8 @@ class LinUCB(ScoringBandit):
 
 
 class LinearThompson(LinearBandit):
-    """Each action as often as it wins among `draws` posterior samples (Agrawal and Goyal 2013).
+    """Thompson sampling: each action is chosen as often as it is best in `draws` posterior samples
+    (Agrawal and Goyal 2013).
 
     The winning frequencies are smoothed by `epsilon`, and the action is drawn from *them*, so
     its probability is exact for any number of draws. `noise` is the reward's standard deviation.

@@ -126,9 +126,10 @@ class LinearBandit(ABC):
     def learn(self, log: DecisionLog, actions: Items | None = None) -> int:
         """Learn from each settled decision of `log` that is new to it. Returns how many were.
 
-        `save` keeps which ones it has learned, so each counts once across restarts. Use this or
-        `update` for a decision, not both. A catalogue needs `actions`, with the features of the
-        actions that were taken. This needs the `bandit` extra.
+        A decision is settled when its wait for a reward is over. `save` records which ones were
+        learned, so each counts once across restarts. Use this or `update` for a decision, not both.
+        A catalogue needs `actions`, with the features of the actions that were taken. This needs
+        the `bandit` extra.
         """
         if not isinstance(log, DecisionLog):
             raise TolmanError(

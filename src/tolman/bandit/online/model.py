@@ -115,8 +115,9 @@ def untrained(contexts: Encoder, items: Encoder, models: int, ridge: float) -> L
 def require_room(models: int, width: int) -> None:
     if (size := 16 * models * (width + 2) ** 2) > STATE_LIMIT:
         raise TolmanError(
-            f"{models:,} models of {width:,} inputs need {size / 2**30:,.1f} GiB, past the limit "
-            "of 1 GiB. Use fewer features, or one shared model: action_features= for actions=."
+            f"{models:,} models of {width:,} inputs need {size / 2**30:,.1f} GiB, past the "
+            "limit of 1 GiB. Use fewer features, or use one shared model by giving "
+            "action_features= instead of actions=."
         )
 
 

@@ -54,10 +54,10 @@ class RewardCheck:
         is_first, self._mismatches = not self._mismatches, self._mismatches + count
         text = (
             f"hindsight recomputes rewards with compute_reward, but on {self._mismatches:,} of "
-            f"{self._steps:,} steps {self._name} paid something else, such as {paid:.6g} where "
-            f"compute_reward gives {computed:.6g}. If a wrapper changes the goals or the reward, "
-            "remove it, or give it a compute_reward of its own. If the reward depends on more than "
-            "the two goals, set hindsight to none."
+            f"{self._steps:,} steps {self._name} gave a different reward, such as {paid:.6g} "
+            f"where compute_reward gives {computed:.6g}. If a wrapper changes the goals or the "
+            "reward, remove it, or give it a compute_reward of its own. If the reward depends on "
+            "more than the two goals, set hindsight to none."
         )
         if self._mismatches >= max(_REFUSED_COUNT, _REFUSED_SHARE * self._steps):
             raise TolmanError(text)

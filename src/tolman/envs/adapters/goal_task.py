@@ -38,8 +38,8 @@ def with_goals(spaces: Spaces, source: EnvSource) -> Spaces:
     if not has_goals(source):
         raise TolmanError(
             f"hindsight needs goals, and {source.name} has none. Give it a Dict observation whose "
-            f"{ACHIEVED!r} and {DESIRED!r} are alike and a compute_reward method, or wrap it in "
-            "tolman.envs.GoalWrapper; or leave hindsight out."
+            f"{ACHIEVED!r} and {DESIRED!r} are alike, and a compute_reward method. Or wrap it in "
+            "tolman.envs.GoalWrapper, or leave hindsight out."
         )
     space, is_pure = spaces.observation[DESIRED], source.kind == "jax"
     functions: list[Any] = []

@@ -31,8 +31,9 @@ class GoalWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     `achieved` lists the coordinates of the observation that are compared with the goal, by default
     all. Of a `Dict` observation, `key` names the `Box` that has them. `goals` and `eval_goals` are
-    `tolman.goals` samplers or their tables. `reward="threshold"` pays -1, and 0 within `threshold`,
-    which is also what `info["success"]` reports and what `terminate` ends an episode on.
+    `tolman.goals` samplers or their tables. `reward="threshold"` gives 0 within `threshold` of the
+    goal, and -1 elsewhere. Being within `threshold` also sets `info["success"]` and, with
+    `terminate`, ends the episode.
 
     The goal moves with each step if its sampler says so, as `Time` and `Direction` do.
     """
@@ -139,7 +140,8 @@ def _state_space(space: Any, key: str | None) -> Box:
     keys = list(space.keys()) if isinstance(space, Dict) else []
     if keys and key not in keys:
         raise TolmanError(
-            f"Give key: the observation's part to reach with. {suggest(str(key), keys)}"
+            "Give key: the part of the observation that is compared with the goal. "
+            f"{suggest(str(key), keys)}"
         )
     if not isinstance(part := space[key] if keys else space, Box) or (key and not keys):
         raise TolmanError(

@@ -31,7 +31,8 @@ class _Gymnax:
         result = self.env.step(key, state, action, self.params)
         if len(result) != 6:
             raise TolmanError(
-                "This Gymnax cannot tell a time limit from an end. Install gymnax>=1."
+                "This version of Gymnax cannot tell a time limit from termination. Install "
+                "gymnax>=1."
             )
         _, state, reward, terminated, truncated, info = result
         return state, Outcome(info["final_observation"], None, reward, terminated, truncated, info)

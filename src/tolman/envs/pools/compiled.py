@@ -105,7 +105,7 @@ class JaxPool:
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         raise TolmanError(
-            "set_env cannot reach a compiled environment, whose attributes are fixed when it "
+            "set_env cannot change a compiled environment, whose attributes are fixed when it "
             "compiles. Give any wrapper, such as gymnasium.Wrapper, to step it from Python."
         )
 

@@ -48,7 +48,9 @@ class _Worker:
             cure = "If its steps really take so long, raise worker_timeout."
             return False, self._mark_lost(f"gave no answer in {seconds:g} s", cure)
         except ProcessEnded as how:
-            cure = "Train with workers=0 to see a crash in place, or allow worker_restarts."
+            cure = (
+                "Train with workers=0 to see the error in the main process, or set worker_restarts."
+            )
             return False, self._mark_lost(str(how), cure)
         self._is_busy = False
         return reply

@@ -26,7 +26,9 @@ class Comparison:
 
     metric: str
     tasks: list[str]
-    """With several, each one's scores are scaled so that its worst run has 0 and its best 1."""
+    """With several tasks, each task's scores are scaled so that its worst run has 0 and its
+    best 1.
+    """
     rows: list[dict[str, Any]]
     """For each group: its `name`, `runs`, `steps`, each task's raw `scores`, their `iqm`, its
     `improvement` on the first group, and the `settings` that differ. The two statistics each have a
@@ -55,7 +57,7 @@ def compare_groups(
     groups: list[RunGroup], metric: str | None, steps: float | None, rival: Rival | None = None
 ) -> Comparison:
     if rival is not None and steps is not None:
-        raise TolmanError("against plays each run's latest policy. Leave steps out.")
+        raise TolmanError("against always uses each run's latest policy. Leave steps out.")
     methods, at = methods_of(groups), _ScoredAt(steps=steps).steps
     tasks = common_tasks(methods)
     metric, sign = _ranking(groups, metric)
@@ -103,7 +105,9 @@ def _ranking(groups: list[RunGroup], asked: str | None) -> Ranking:
 def _points(group: RunGroup, metric: str, steps: int | None) -> np.ndarray:
     """Each run's (steps, score)."""
     if not (series := group.series(metric)):
-        raise TolmanError(f"{group.name} has no {metric}. Wait for one, or choose a --metric.")
+        raise TolmanError(
+            f"{group.name} has no {metric}. Wait until it has one, or choose another with --metric."
+        )
     return np.array([x[-1 if steps is None else abs(x[:, 0] - steps).argmin()] for x in series])
 
 
@@ -122,14 +126,21 @@ def _warnings(
     if few := [name for name, strata in points.items() if min(map(len, strata)) < ENOUGH_SEEDS]:
         yield (
             f"Too few seeds to tell: {', '.join(few)} {'has' if len(few) == 1 else 'have'} under "
-            f"{ENOUGH_SEEDS}, and such intervals are too narrow. Train more with --seeds."
+            f"{ENOUGH_SEEDS}. With so few seeds, the intervals are too narrow. Train more with "
+            "--seeds."
         )
     for row in (x for x in rows[1:] if x["improvement"]["low"] <= 0.5 <= x["improvement"]["high"]):
-        yield f"These seeds cannot tell {row['name']} from {rows[0]['name']}."
+        yield f"These seeds show no clear difference between {row['name']} and {rows[0]['name']}."
     for group in (x for x in groups if len(set(map(str, x.seeds))) < len(x.seeds)):
-        yield f"{group.name} has a seed twice. Such runs are copies, and narrow the intervals."
+        yield (
+            f"{group.name} has a seed twice. Runs with the same seed are copies, and make the "
+            "intervals too narrow."
+        )
     for group in (x for x in groups if x.unfinished):
-        yield f"{group.name} has {group.unfinished} unfinished, scored as far as they have come."
+        yield (
+            f"{group.name} has {group.unfinished} unfinished. Such runs are scored at the step "
+            "that they have reached."
+        )
     for group in groups:
         for name, limit in group.limits.items():
             if count := sum(limit.excess(x[-1, 1]) > 0 for x in group.series(f"eval_{name}")):
@@ -137,7 +148,9 @@ def _warnings(
     for task in zip(*points.values(), strict=True):
         if (steps := np.concatenate(task)[:, 0]).max() > 1.1 * steps.min():
             span = f"{steps.min():,.0f} to {steps.max():,.0f}"
-            yield f"The runs are scored at {span} steps. To score all at one count, give --steps."
+            yield (
+                f"The runs are scored at {span} steps. To score all at the same step, give --steps."
+            )
     shaped = (name for name in rows[0]["settings"] if name.endswith(_CHANGE_THE_TASK))
     if names := ", ".join(shaped):
         yield f"The groups differ in {names}. Check that {metric} means the same in each."

@@ -36,7 +36,10 @@ class Rival:
         cls, player: PlayerLike | None, scenarios: ScenariosLike | None, episodes: int
     ) -> Self | None:
         if player is None and (scenarios is not None or not isinstance(episodes, Default)):
-            raise TolmanError("compare plays episodes and scenarios only with against. Give that.")
+            raise TolmanError(
+                "compare uses episodes and scenarios only with against. Give against, or leave "
+                "them out."
+            )
         return None if player is None else cls(player, scenarios, episodes)
 
     def judge(self, group: RunGroup, ranking: Ranking) -> Judgement:

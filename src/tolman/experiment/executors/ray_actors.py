@@ -39,7 +39,7 @@ class RayBackend:
                 if self._is_closed:
                     return None
                 if retry:
-                    again = f"Going on from its last checkpoint: retry {retry} of {RETRIES}."
+                    again = f"Resuming from its last checkpoint: retry {retry} of {RETRIES}."
                     warn(f"The task for {job.path} was lost. {again}")
                 with suppress(ProcessEnded):
                     return self._attempt(job, monitor)

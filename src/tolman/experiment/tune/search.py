@@ -46,8 +46,8 @@ def run_study(
     choose_folder, space = folder_chooser(out), absolute(space)
     if options.data is not None and not options.has_environment:
         raise TolmanError(
-            "A search among estimates would find the policy that fools the estimate most. Give a "
-            "simulator to score the trials on, as eval_env."
+            "tune cannot score trials on data alone: it would find the policy whose return is "
+            "most overestimated. Give a simulator to score the trials on, as eval_env."
         )
     if options.eval_budget is not None:
         raise TolmanError(
@@ -75,7 +75,7 @@ def run_study(
                 ).run(options.model_fields_set)  # fmt: skip
             if found is not None:
                 return found
-            stopped = f"Stopped. To go on, repeat the command with: --out {folder.path}"
+            stopped = f"Stopped. To resume, repeat the command with: --out {folder.path}"
             say(stopped)
     raise TolmanError(stopped)  # A handler of the user's own has let the signal pass.
 
@@ -90,8 +90,8 @@ def _open_study(folder: Folder, spec: RunSpec, search: dict[str, Any]) -> RunSpe
     stored = config.read_toml(path)
     for name in config.differences(stored, table):
         raise TolmanError(
-            f"{folder.path} holds a study with another {name}. Give what {path} records, or "
-            "choose another folder."
+            f"{folder.path} holds a study with another {name}. Give the value that {path} "
+            "records, or choose another folder."
         )
     return _with_settings_of(stored, spec)
 
@@ -110,7 +110,7 @@ def _with_settings_of(stored: dict[str, Any], spec: RunSpec) -> RunSpec:
     values = {x: getattr(then, x) for x in newer if getattr(then, x) != getattr(spec.agent, x)}
     if values:
         kept = ", ".join(f"{name} = {config.plain_setting(x)}" for name, x in values.items())
-        warn(f"This study is older than some of the agent's settings. It goes on with {kept}.")
+        warn(f"This study is older than some of the agent's settings. It continues with {kept}.")
     return replace(spec, agent=changed(spec.agent, **values))
 
 
@@ -143,18 +143,24 @@ class _Search:
         if (best := study.best) is None:
             raise self.errors[0] if self.errors else TolmanError("Every trial failed. Add trials.")
         if self.errors:
-            warn(f"{len(self.errors)} of the trials failed, first by: {last_line(self.errors[0])}")
+            warn(
+                f"{len(self.errors)} of the trials failed. The first error was: "
+                f"{last_line(self.errors[0])}"
+            )
         settings = self.space.settings(best.params)
         winner = replace(self.spec, agent=self.space.agent(settings))
         kept = {"algorithm", "agent", "steps", *given} - {"seed"}
         path = self.folder.path / "best.toml"
         config.write_config(path, {k: x for k, x in winner.to_config({}).items() if k in kept})
-        self._say(f"Scoring the best and the start on {self.budget.fresh_seeds} fresh seeds.")
+        self._say(
+            f"Scoring the best trial and the starting settings on {self.budget.fresh_seeds} fresh "
+            "seeds."
+        )
         scores = self._fresh_scores({f"best-{best.number}": winner, "start": self.spec})
         if self.signals:
             return None
         if ranking.sign * fmean(scores[0]) <= ranking.sign * fmean(scores[1]):
-            warn("On fresh seeds, the best trial did not beat the start. Keep the start.")
+            warn("On fresh seeds, the best trial did not beat the starting settings. Keep those.")
         return Tuning(winner.agent, settings, path, *scores)
 
     def _run_trial(self, study: "Study") -> None:

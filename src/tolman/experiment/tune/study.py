@@ -90,7 +90,9 @@ def _drop_torn_end(journal: Path) -> None:
         return
     first = codes.index(None)
     if set(codes[first:]) - {None, _OPENING}:
-        raise TolmanError(f"{journal} is damaged at line {first + 1}. Restore it, or tune anew.")
+        raise TolmanError(
+            f"{journal} is damaged at line {first + 1}. Restore it, or start a new study."
+        )
     os.truncate(journal, sum(map(len, lines[:first])))
 
 

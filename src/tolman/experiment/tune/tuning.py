@@ -33,6 +33,8 @@ class Tuning:
     config: Path
     """A file with all of its settings, for `tolman train --config`."""
     scores: list[float]
-    """Its score on each fresh seed. The trial's own score is biased, because it won the search."""
+    """That agent's score on each fresh seed. The trial's own score is biased, because it won the
+    search.
+    """
     start_scores: list[float]
     """The scores of the settings that the study began from, on the same seeds."""

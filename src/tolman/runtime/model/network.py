@@ -38,7 +38,9 @@ class Decision(NamedTuple):
     action: Tree
     """A member of the action space."""
     sample: Tree
-    """The draw behind it, before squashing, clipping, rescaling or any offset."""
+    """The raw sample that the action came from, before squashing, clipping, rescaling or any
+    offset.
+    """
     log_prob: Array
     """Exact for discrete actions; for continuous ones, a density before clipping and rescaling."""
     extras: dict[str, Array]
@@ -202,7 +204,7 @@ class Network(Model):
         if not self.takes_any_rows:
             raise TolmanError(
                 f"Observation{changed[0]} has room for {room[changed[0]]} rows. This policy needs "
-                f"the {sets[changed[0]].most} of its training, because it has a frame stack, a "
-                "custom torso, or options that are numbered after those rows."
+                f"the {sets[changed[0]].most} rows that it was trained with, because it has a "
+                "frame stack, a custom torso, or options that are numbered after those rows."
             )
         return self.with_room(room).head

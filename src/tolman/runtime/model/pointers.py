@@ -41,7 +41,7 @@ def split_outputs(
         if part.path not in rows:
             raise TolmanError(
                 "A Pick is scored from the features of its rows, and this Forward has none. Make "
-                "it with tolman.nets.forward, or give it another's as rows=."
+                "it with tolman.nets.forward, or give it the rows of another Forward, as rows=."
             )
         weights, before = next(remaining), take(part.before * each)
         query = take(weights["row"]["weight"].shape[1])

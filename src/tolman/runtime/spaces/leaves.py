@@ -146,7 +146,7 @@ class Box(Leaf):
             whole = (value >= 0) & (value <= 255) & (value % 1 == 0)
             if not whole.all():
                 raise SpaceError(
-                    f"{name} is not all whole numbers to 255", f"Expected {self}. {MATCH}"
+                    f"{name} is not all whole numbers from 0 to 255", f"Expected {self}. {MATCH}"
                 )
         array: np.ndarray = np.array(value, dtype=self.stored_dtype)
         if self.stored_dtype is np.float32 and not all_finite(array):

@@ -21,7 +21,7 @@ class Spaces:
     """It nests as the Gymnasium space does. Each leaf has a `shape`, a `dtype` and a `size`. A
     continuous leaf also has `low` and `high`, and a discrete one has `counts` and `start`."""
     action: Tree
-    """In the same form."""
+    """The action space, in the same form as `observation`."""
     masked: bool = False
     """Whether some actions may be forbidden. Masks are then `[..., options]` booleans."""
     goals: Any = None

@@ -90,8 +90,8 @@ def first_state(agent: CompleteAgent, own: Tree, steps: int) -> State:
 def require_one_network(policy: Policy) -> Policy:
     if not isinstance(policy.network, Network):
         raise TolmanError(
-            "A rule gives actions, and HIRO's upper level would need subgoals to copy. Start sac "
-            "or td3 from the rule, or leave start_from out."
+            "A rule gives actions, but HIRO's high level would need subgoals to imitate. Start "
+            "sac or td3 from the rule, or leave start_from out."
         )
     return policy
 

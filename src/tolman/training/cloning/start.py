@@ -121,6 +121,6 @@ def _poor_clone(rule: Rule, policy: Policy, agreement: float) -> str:
         else "Give more steps, and check that the rule reads nothing but the observation."
     )
     return (
-        f"On new steps, the clone chose as the rule did only {agreement:.0%} of the time, so the "
-        f"run may start well below the rule. {cure}"
+        f"On new steps, the clone chose the same action as the rule only {agreement:.0%} of the "
+        f"time, so the run may start well below the rule. {cure}"
     )

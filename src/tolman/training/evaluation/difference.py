@@ -26,9 +26,9 @@ class Difference:
     high: float
     """With `low`, Student's 95% interval for the mean; NaN after a single episode."""
     episodes: int
-    """How many pairs it rests on."""
+    """The number of pairs of episodes that were compared."""
     verdict: Verdict
-    """`"win"` or `"loss"` only if the interval is clear of zero and a sign-flip test agrees."""
+    """`"win"` or `"loss"` only if the interval excludes zero and a sign-flip test agrees."""
 
     @classmethod
     def of(
@@ -76,12 +76,16 @@ class Difference:
             return [f"It takes at least {LEAST_EPISODES} episodes to tell."]
         if self.verdict == "unclear":
             is_thin = self.low > 0 or self.high < 0
-            return ["That rests on too few of the episodes."] * is_thin + ["More may tell."]
+            return ["That difference comes from too few of the episodes."] * is_thin + [
+                "More may tell."
+            ]
         if self.low == self.high:
-            return ["Every episode differed by just that, so check that the episodes vary."]
+            return [
+                "Every episode differed by exactly that amount, so check that the episodes vary."
+            ]
         if self.verdict == "win" and self.episodes < _FEW_EPISODES:
             often = math.ceil(1 / (1 - 0.05 ** (1 / self.episodes)))
-            return [f"So few could miss a failure that comes once in {often} episodes."]
+            return [f"So few episodes could miss a failure that comes once in {often} episodes."]
         return []
 
 

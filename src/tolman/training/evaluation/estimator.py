@@ -52,9 +52,9 @@ class Estimator:
         result = self.estimate(policy)
         if is_last and (sign := _sign_of_leaving(result)):
             warn(
-                f"The policy leaves what the data covers. {sign} Its estimated return cannot be "
-                "trusted, and is likely too high. Train for more steps, record more varied "
-                "episodes, or try the policy in a simulator first."
+                f"The policy acts outside what the data covers. {sign} Its estimated return "
+                "cannot be trusted, and is likely too high. Train for more steps, record more "
+                "varied episodes, or try the policy in a simulator first."
             )
         return result
 

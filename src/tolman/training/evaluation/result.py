@@ -54,7 +54,7 @@ class Evaluation:
 
     @property
     def success_rate(self) -> float | None:
-        """The share of episodes whose last word on `success` or `is_success` was yes."""
+        """The share of episodes whose last reported `success` or `is_success` was true."""
         said = self.tracked.get(SUCCESS)
         return None if said is None else float(np.mean(np.nan_to_num(said)))
 
@@ -77,7 +77,7 @@ class Evaluation:
 
     @property
     def differences(self) -> dict[str, Difference]:
-        """The same for each of `means`. In their verdicts, the higher number wins."""
+        """The difference in each of `means`. In their verdicts, the higher number wins."""
         if (other := self.against) is None:
             return {}
         shared = [name for name in self.means if name in other.means]
@@ -113,7 +113,9 @@ class Evaluation:
         tracked = [x for x in trace if x.partition(".")[0].partition("[")[0] not in own]
         names = columns_for(trace, keys or [*tracked, "action", "reward"])
         if len(names) > _MOST_PANELS and keys:
-            raise TolmanError(f"Those keys are {len(names)} columns. Draw at most {_MOST_PANELS}.")
+            raise TolmanError(
+                f"Those keys select {len(names)} columns. Draw at most {_MOST_PANELS}."
+            )
         return names[:_MOST_PANELS]
 
     def _figure(self, name: str) -> str:
@@ -156,8 +158,9 @@ def judged(result: Evaluation, against: Evaluation) -> Evaluation:
     if not all(np.array_equal(result._starts[x], against._starts[x][:count]) for x in shared):
         warn(
             "The two players did not get the same episodes: one seed gave them different first "
-            "observations. So part of their difference is luck, or the order in which they played. "
-            "In reset, call super().reset(seed=seed), and draw everything from self.np_random."
+            "observations. So part of their difference is luck, or the order in which they "
+            "played. In reset, call super().reset(seed=seed), and draw all random numbers from "
+            "self.np_random."
         )
     tracked = {k: x[:count] for k, x in against.tracked.items() if not np.isnan(x[:count]).all()}
     returns, lengths = against.returns[:count], against.lengths[:count]

@@ -108,8 +108,8 @@ def _reset_of(function: object) -> Callable[[], object] | None:
         if accepts(reset, 0):
             return reset
         warn(
-            "The rule's reset needs arguments, so it is not called, and the rule's state goes on "
-            "from one episode into the next. Give reset defaults for them."
+            "The rule's reset needs arguments, so it is not called, and the rule's state carries "
+            "over from one episode to the next. Give those arguments default values."
         )
     elif isinstance(function, functools.partial):
         return _reset_of(function.func)

@@ -67,7 +67,8 @@ def require_options(source: EnvSource) -> None:
     if source.kind == "vector":
         raise TolmanError(
             f"Each scenario needs a reset of its own, and {source.name} resets all its members "
-            "together. Evaluate on the factory of one member, as with eval_env."
+            "together. Evaluate on a single environment: for example, give its factory as "
+            "eval_env."
         )
 
 

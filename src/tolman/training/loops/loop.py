@@ -87,8 +87,8 @@ def on_host(policy: Policy, steps: int) -> Policy:
 
 def diverged(what: str, steps: int) -> TolmanError:
     return TolmanError(
-        f"Learning made {what} NaN or infinite by step {steps:,}. Lower learning_rate or "
-        "max_kl in config.toml, or train anew with normalisation on."
+        f"Learning made {what} NaN or infinite by step {steps:,}. Lower learning_rate or max_kl "
+        "in config.toml, or start a new run with normalisation on."
     )
 
 

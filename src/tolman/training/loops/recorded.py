@@ -91,7 +91,7 @@ def filled(state: Tree, agent: CompleteAgent, episodes: Episodes) -> Tree:
 def _replay_of(agent: CompleteAgent) -> ReplayAgent:
     if agent.replay is None:
         raise TolmanError(
-            "data goes into a replay, and this agent has none that can take it. Use auto, dqn, sac "
-            "or td3, or else iql or bc to learn from the data alone."
+            "data is loaded into a replay buffer, and this agent has none that can take it. Use "
+            "auto, dqn, sac or td3, or else iql or bc to learn from the data alone."
         )
     return agent.replay

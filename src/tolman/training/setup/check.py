@@ -69,8 +69,9 @@ def check_up(
             found.append(f"{sharing_warning(source)} Train with workers, or it will use one copy.")
         if not repeats:
             found.append(
-                "The same seed and actions gave other results, so runs will not repeat or resume "
-                "exactly. Call super().reset(seed=seed), and draw only from self.np_random."
+                "The same seed and actions gave different results, so runs will not repeat or "
+                "resume exactly. Call super().reset(seed=seed), and draw random numbers only "
+                "from self.np_random."
             )
         found += [f"Gymnasium's checker: {text}" for text in gymnasium_complaints(source)]
         return {
@@ -182,7 +183,10 @@ def _scale_warnings(source: EnvSource, play: _Play) -> Iterator[str]:
             yield from _column_warnings(f"Observation{path}", leaf, seen, exact.astype(float))
     for path, leaf in named_leaves(spaces.action):
         if isinstance(leaf, Box) and not leaf.bounded.all():
-            yield f"Action{path} has no bounds, so exploration assumes a scale of 1. Give it some."
+            yield (
+                f"Action{path} has no bounds, so exploration assumes a scale of 1. Give it finite "
+                "bounds."
+            )
 
 
 def _column_warnings(name: str, leaf: Box, seen: np.ndarray, exact: np.ndarray) -> Iterator[str]:
@@ -192,7 +196,10 @@ def _column_warnings(name: str, leaf: Box, seen: np.ndarray, exact: np.ndarray) 
 
     spread, spacing = exact.std(axis=0), np.spacing(np.abs(exact).max(axis=0).astype(np.float32))
     if (erased := (np.ptp(exact, axis=0) > 0) & (spread < 10 * spacing)).any():
-        yield f"{where(erased)} varies too little for float32 to hold. Subtract its offset."
+        yield (
+            f"{where(erased)} varies too little for float32 to represent the changes. Subtract "
+            "its offset."
+        )
     slack = 1e-6 * np.abs(seen)
     if (outside := ((seen + slack < leaf.low) | (seen - slack > leaf.high)).any(axis=0)).any():
         yield f"{where(outside)} went outside the bounds of its space."

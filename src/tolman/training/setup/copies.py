@@ -59,16 +59,16 @@ def state_warnings(source: EnvSource, is_evaluated: bool = True) -> Iterator[str
     """What outlives a reset, and cannot be carried to wherever the policy acts next."""
     if normalising.running(source.layers, normalising.OF_OBSERVATIONS):
         yield (
-            f"{source.name} has a NormalizeObservation, whose statistics are outside the policy. A "
-            "deployed policy will act wrongly behind a new wrapper, which starts without them. "
-            "Remove the wrapper: Tolman normalises observations inside the policy."
+            f"{source.name} has a NormalizeObservation, whose statistics are outside the policy. "
+            "A deployed policy will act wrongly with a new wrapper, which starts without those "
+            "statistics. Remove the wrapper: Tolman normalises observations inside the policy."
         )
     is_declared = accepts(source.attribute("get_state"), 0) and not is_evaluated
     if source.findings and source.findings.carries_state and not is_declared:
         yield (
             f"{source.name} or a wrapper keeps state across resets: once it has been played, the "
-            "same seed gives another episode. Every evaluation starts from a new copy, and a "
+            "same seed gives a different episode. Every evaluation starts from a new copy, and a "
             "policy file holds none of that state. If it normalises observations, remove that, "
-            "since the policy does so itself. If it picks a day or a level, draw that from "
-            "self.np_random."
+            "because the policy normalises them itself. If it picks a day or a level, draw that "
+            "from self.np_random."
         )

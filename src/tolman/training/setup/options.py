@@ -88,10 +88,11 @@ class RunOptions(Settings):
     env: Any = None
     """A Gymnasium id, `module:factory`, a class, an instance, a vector or a JAX environment."""
     steps: Steps = 100_000
-    """Environment steps in all, unless a preset gives its own number. A run stops at the end of
-    the first iteration that reaches it. A run on `data` alone counts updates."""
+    """The total number of environment steps. A preset may have its own default. A run stops at the
+    end of the first iteration that reaches the total. A run on `data` alone counts updates instead.
+    """
     seed: Annotated[Seed, Option("S")] = 0
-    """The source of all of the run's randomness. Of several seeds, it is the first."""
+    """The seed of all of the run's randomness. If several seeds are trained, this is the first."""
     env_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--env-arg")] = Field(
         default_factory=dict
     )
@@ -101,7 +102,7 @@ class RunOptions(Settings):
     ignore_keys: Annotated[tuple[str, ...], Option("KEY", "--ignore-key")] = ()
     """Keys of a `Dict` observation that the policy does not see. Write a nested one as `a.b`."""
     workers: Annotated[int, Field(ge=0, le=1024), Option(affects_results=False)] = 0
-    """How many processes step the environments. With 0, this process steps them."""
+    """How many worker processes step the environments. With 0, the main process steps them."""
     worker_timeout: Annotated[
         float, Field(gt=0, le=86_400), Option("SECONDS", affects_results=False)
     ] = WORKER_TIMEOUT
@@ -109,14 +110,18 @@ class RunOptions(Settings):
     worker_restarts: Annotated[Whole, Option(affects_results=False)] = 0
     """How many times to replace a worker that dies or hangs, before giving up."""
     drop_failed_episodes: bool = False
-    """When the environment raises an error or gives NaN, drop that episode, count it and go on."""
+    """When the environment raises an error or gives NaN, drop that episode, count it and
+    continue.
+    """
     devices: Few = 1
-    """How many of JAX's devices share out the environments, in the compiled loop."""
+    """How many JAX devices the environments are divided among, in the compiled loop."""
     start_from: Annotated[Any, BeforeValidator(as_option), Option("PLAYER")] = None
     """What to begin from, in place of fresh weights: a run's folder, a policy file, or a rule,
     which is cloned first. A rule is a function of the observation, or its `module:name`."""
     data: Annotated[Any, BeforeValidator(absolute), Option("PATH")] = None
-    """Recorded episodes to learn from, alone or beside `env`: a Minari dataset or a table."""
+    """Recorded episodes to learn from, alone or together with `env`: a Minari dataset or a
+    table.
+    """
     data_args: Annotated[dict[str, Any], Option("KEY=VALUE", "--data-arg")] = Field(
         default_factory=dict
     )
@@ -124,15 +129,20 @@ class RunOptions(Settings):
     against: Annotated[Any, BeforeValidator(as_option), Option("PLAYER", affects_results=False)] = (
         None
     )
-    """A rule, a policy file or a run that plays the same episodes as each evaluation."""
+    """A player to compare with: a rule, a policy file or a run. It plays the same episodes as the
+    policy in each evaluation.
+    """
     scenarios: Annotated[Any, BeforeValidator(read_scenarios), Option("TABLE")] = None
-    """The `options` of each evaluation episode's `reset`: a list, or a table with one to a row."""
+    """The `options` of each evaluation episode's `reset`: a list, or a table with one row for each
+    episode.
+    """
     players: Annotated[
         dict[str, Any], BeforeValidator(as_seats), Option("PLAYER=WHO", "--player")
     ] = Field(default_factory=dict)
-    """In a game, who plays each player, or each that matches a pattern such as `red_*`. A plain
-    word names a policy to learn. A rule, a policy file, a run or `random` fixes the player. By
-    default, players with equal spaces share one policy."""
+    """In a game, who controls each player, or all players that match a pattern such as `red_*`. A
+    plain word is the name of a policy to train. A rule, a policy file, a run or `random` makes a
+    fixed player, which does not learn. By default, players with equal spaces share one policy.
+    """
     teams: Annotated[dict[str, str], Option("PLAYER=TEAM", "--team")] = Field(default_factory=dict)
     """In a game, each player's team. By default, a short trial finds the teams from the rewards."""
     identify_players: bool = False
@@ -154,10 +164,13 @@ class RunOptions(Settings):
     """The most that evaluation may cost, as a share of the training steps. Evaluations are skipped
     or shortened to fit. It is 0.2 unless you set `eval_every`, `eval_episodes` or `scenarios`."""
     eval_max_steps: Count | None = None
-    """Where an evaluation episode is cut; by default only if it seems never to end."""
+    """The step limit of an evaluation episode. By default, one is cut only if it seems never to
+    end.
+    """
     limits: Annotated[Limits, Option("KEY=MOST", "--limit")] = Field(default_factory=dict)
-    """For each `info` key, the most that an episode's sum of it may average. A pair such as `5,20`
-    gives the least and the most, and either may be `none`."""
+    """For each `info` key, an upper limit on its sum over an episode, averaged over episodes. A
+    pair such as `5,20` gives a lower and an upper limit, and either may be `none`.
+    """
     track: Annotated[Track, Option("KEY=HOW")] = Field(default_factory=dict, validate_default=True)
     """`info` keys to report, each with how to reduce it over an episode: `sum`, `mean`, `min`,
     `max` or `last`. Several, as in `level=min,max`, give `level_min` and `level_max`."""
@@ -261,7 +274,7 @@ class RunOptions(Settings):
                 raise TolmanError(f"{name} needs evaluations: set eval_every above 0.")
         if self.scenarios is not None and self.eval_budget is not None:
             raise TolmanError(
-                "Every evaluation plays all the scenarios, whatever that costs. Leave eval_budget "
-                "out, and set eval_every to evaluate less often."
+                "Every evaluation plays all the scenarios, however many steps that takes. Leave "
+                "eval_budget out, and set eval_every to evaluate less often."
             )
         return self

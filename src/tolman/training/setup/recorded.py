@@ -74,7 +74,9 @@ def open_source(
 def read_data(options: RunOptions) -> Episodes | None:
     if options.data is None:
         if options.data_args:
-            raise TolmanError("data_args says how to read data. Give that too, or leave this out.")
+            raise TolmanError(
+                "data_args says how to read data. Give data too, or leave data_args out."
+            )
         return None
     from tolman.data.reading import read_any
 
@@ -116,7 +118,10 @@ def offline_options(
             "tolman.record, and give those episodes as data."
         )
     if options.devices > 1:
-        raise TolmanError("devices shares out environments, and this run learns from data alone.")
+        raise TolmanError(
+            "devices divides environments among devices, and this run learns from data alone. "
+            "Leave devices out."
+        )
     _warn_of_large_actions(episodes)
     usual = int(np.clip(round(episodes.steps / 3, -3), _FEWEST_UPDATES, _MOST_UPDATES))
     steps, every = options.steps if "steps" in given else usual, options.eval_every
@@ -145,8 +150,9 @@ def masked_as(episodes: Episodes, spaces: Spaces) -> Episodes:
     if not spaces.needs_mask:
         return with_masks(episodes, None)
     warn(
-        "The environment has action masks, and the data has none. Every action is taken to have "
-        "been allowed there, which may teach wrong values. Give read_episodes a mask column."
+        "The environment has action masks, and the data has none. Tolman assumes that every "
+        "action was allowed in the data, which may teach wrong values. Give read_episodes a mask "
+        "column."
     )
     return with_masks(episodes, np.ones((episodes.steps + len(episodes), spaces.options), bool))
 

@@ -84,7 +84,7 @@ def _check(track: Tracked) -> Tracked:
         raise TolmanError(f"track cannot take {taken.pop()!r}, which is always reported.")
     for name, count in Counter(name for name, _ in _named(track)).items():
         if count > 1:
-            raise TolmanError(f"two figures would be named {name!r}. Track only one of them.")
+            raise TolmanError(f"two metrics would be named {name!r}. Track only one of them.")
     return track
 
 

@@ -79,7 +79,7 @@ class Folder:
         if seeds := folder.seeds():
             raise TolmanError(f"{path} holds several seeds. Give one, such as {seeds[0].path}.")
         if (folder.path / STUDY).is_file():
-            raise TolmanError(f"{path} holds a study. To go on with it, repeat its tune command.")
+            raise TolmanError(f"{path} holds a study. To resume it, repeat its tune command.")
         raise TolmanError(f"{path} holds no run: it has no config.toml. Give a run's folder.")
 
     def for_seed(self, seed: int) -> "Folder":
@@ -103,7 +103,7 @@ class Folder:
     def require_unused(self) -> None:
         if self.seeds() or (self.config.exists() and self._checkpoints.exists()):
             raise TolmanError(
-                f"{self.path} already holds a run. Choose another folder, or go on with that one: "
+                f"{self.path} already holds a run. Choose another folder, or resume that run: "
                 f"{self.resume_command}"
             )
         files = self.config, self.metrics.path, self.policy, self.best, self.curve
@@ -167,14 +167,16 @@ class Folder:
         """The newest that can be read; `None` if that is the empty one."""
         paths = self._newest_first()
         if not paths and self.policy.exists():
-            raise TolmanError(f"{self.path} has lost its checkpoints. Restore them, or train anew.")
+            raise TolmanError(
+                f"{self.path} has lost its checkpoints. Restore them, or start a new run."
+            )
         for path in paths:
             try:
                 return _read_checkpoint(path)
             except TolmanError as error:
                 if path == paths[-1]:
                     raise
-                warn(f"{error} Going on from the checkpoint before it.")
+                warn(f"{error} Resuming from the checkpoint before it.")
         return None
 
     @property

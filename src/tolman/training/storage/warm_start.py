@@ -78,8 +78,9 @@ def _require_same_network(trained: Policy, fresh: Policy) -> None:
     theirs, ours = _settings_of(trained), _settings_of(fresh)
     if theirs.keys() != ours.keys() or theirs["head"] != ours["head"]:
         raise TolmanError(
-            "start_from's policy chooses its actions in another way than this agent. Use the "
-            "algorithm that trained it; ppo, a2c, trpo and acktr can take each other's."
+            "start_from's policy chooses its actions in a different way from this agent. Use the "
+            "algorithm that trained it; ppo, a2c, trpo and acktr can start from each other's "
+            "policies."
         )
     if differing := [
         f"{name} is {x}, not {ours[name]}" for name, x in theirs.items() if x != ours[name]

@@ -109,8 +109,8 @@ def _bandit_actions(
         return [str(action).strip() for action in bandit.actions], np.zeros((1, 0))
     if log.items is None:
         raise TolmanError(
-            "A catalogue bandit needs each action's features, which a log lacks. "
-            "Give them with --items FILE, or with items= in Python."
+            "A catalogue bandit needs each action's features, and a log does not have them. Give "
+            "them with --items FILE, or with items= in Python."
         )
     actions, given = _listed_items(log)
     names = encoder.names

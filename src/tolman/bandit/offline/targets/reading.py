@@ -143,8 +143,8 @@ def _policy(policy: FittedPolicy, opened: OpenLog, explore: bool) -> ReadTarget:
     }
     target = learned.policy_chooser(policy, opened.log, contexts).target(opened.log, explore)
     warning = (
-        "The policy was fitted on these rows, so the estimates flatter it. "
-        "Trust the held-out value from fit, or evaluate on a later log."
+        "The policy was fitted on these rows, so the estimates are too optimistic. Trust the "
+        "held-out value from fit, or evaluate on a later log."
     )
     is_flattered = policy._training_log.is_start_of(opened.log)
     return ReadTarget(target, [warning] * is_flattered, contexts, is_flattered=is_flattered)
@@ -158,8 +158,9 @@ def _bandit_reader(served: LinearBandit, explore: bool, seed: int) -> TargetRead
             opened.log, explore
         )
         warning = (
-            "The bandit has probably learned from these rows, so the estimates flatter it. "
-            "Its true past value is that of the log itself. For its value now, use a later log."
+            "The bandit has probably learned from these rows, so the estimates are too "
+            "optimistic. The log's own mean reward is what it really earned. To estimate what it "
+            "would earn now, use a later log."
         )
         is_flattered = _has_learned_from(bandit, opened)
         return ReadTarget(target, [warning] * is_flattered, is_flattered=is_flattered)
