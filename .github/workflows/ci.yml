@@ -50,10 +50,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { os: macos-latest, ignore: "" }
-          # Those tests import `resource`, which Windows lacks.
-          - { os: windows-latest, ignore: --ignore tests/training/test_interrupts.py }
+        os: [macos-latest, windows-latest]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
@@ -64,7 +61,7 @@ jobs:
       - run: python -m pip install --constraint constraints.txt --editable .
       - run: python examples/demo.py
       - run: python -m pip install --constraint constraints.txt --editable ".[dev]"
-      - run: python -m pytest --quiet --numprocesses logical -m "not slow" ${{ matrix.ignore }}
+      - run: python -m pytest --quiet --numprocesses logical -m "not slow"
 
   wheels:
     strategy:

@@ -215,7 +215,7 @@ class TrainState:
             self.loop.state = from_arrays(self.loop.state, content["agent"])
             reason = self._restore_environments(content)
         if reason is not None:
-            warn(f"This resume is not exact: {reason} Learning goes on from fresh episodes.")
+            warn(f"This resume is not exact: {reason} Learning continues from fresh episodes.")
             self.restart_episodes()
 
     def _restore_environments(self, content: Tree) -> str | None:

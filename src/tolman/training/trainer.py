@@ -231,7 +231,7 @@ class Trainer:
                     raise
                 self._restarts += 1
                 restart = f"restart {self._restarts} of {most}"
-                warn(f"{lost.what} Going on from fresh episodes: {restart}.")
+                warn(f"{lost.what} Continuing from fresh episodes: {restart}.")
                 self.state.restart_episodes(self._restarts)
 
     def _with_seconds(self, row: Row) -> Row:

@@ -276,7 +276,10 @@ def _warn_of_changes(
     recorded: Mapping[str, Any], facts: Mapping[str, Any], callback: Callback | None
 ) -> None:
     if recorded.get("callback") and callback is None:
-        warn("This run had a callback, and goes on without. Give it: tolman.resume(callback=...).")
+        warn(
+            "This run had a callback, and is resuming without it. To keep the callback, give it "
+            "again: tolman.resume(callback=...)."
+        )
     changed = [name for name, now in facts.items() if recorded.get(name, now) != now]
     if changes := ", ".join(f"{x} {recorded[x]} is now {facts[x]}" for x in changed):
-        warn(f"The run goes on, but may not match an unbroken one bit for bit: {changes}.")
+        warn(f"The run resumes, but may not match an unbroken one bit for bit: {changes}.")
