@@ -45,5 +45,5 @@ CASES = {
         connect_four_v3.env, 1_000_000, _against(_RANDOM | {"a search": rules.TwoMovesDeep})
     ),
     "spread": Case(simple_spread_v4.parallel_env, 300_000, _spread),
-    "speaker-listener": Case(simple_speaker_listener_v4.parallel_env, 200_000, _speaking),
+    "speaker-listener": Case(simple_speaker_listener_v4.parallel_env, 300_000, _speaking),
 }

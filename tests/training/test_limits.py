@@ -28,8 +28,15 @@ class Throttle(gymnasium.Env):
 
     def step(self, action):
         self.time, speed = self.time + 1, float(action[0])
-        info = {"fuel": 1000 * speed**2, "idle": 1 - speed} | ({"rare": 1} if speed > 0.9 else {})
+        info = {"fuel": 1000 * speed**2, "idle": 1 - speed**2} | (
+            {"rare": 1} if speed > 0.9 else {}
+        )
         return np.float32([self.time]), speed, self.time == 4, False, info
+
+
+class Silent(Throttle):
+    def step(self, action):
+        return *super().step(action)[:4], {}
 
 
 def train(agent, env, out, **options):
@@ -38,13 +45,15 @@ def train(agent, env, out, **options):
 
 @pytest.mark.parametrize(
     ("given", "limit"),
-    [(5, (None, 5)), ((1, None), (1, None)), ("1,5", (1, 5)), (["none", 2], (None, 2))],
+    [(5, (None, 5)), ((1, None), (1, None)), ("1.0,5", (1, 5)), (["none", 2], (None, 2))],
 )
 def test_a_limit_is_a_number_or_a_pair(given, limit):
     assert read_limits({"x": given}) == {"x": limit}
 
 
-@pytest.mark.parametrize("given", [float("nan"), "low", (5, 1), (None, None), (1, 2, 3), True, []])
+@pytest.mark.parametrize(
+    "given", [float("nan"), "0,5", "low", (5, 1), (None, None), (1, 2, 3), True, []]
+)
 def test_a_limit_that_means_nothing_is_refused(given):
     with pytest.raises(tolman.TolmanError, match="In limits: 'x'"):
         tolman.train("ppo", Throttle, limits={"x": given})
@@ -87,16 +96,16 @@ def test_the_curve_and_the_command_show_the_limit(limited, capsys):
     panel = curve_chart(limited.metrics, "run", {"fuel": "sum"}).axes[0]
     assert [set(x.get_ydata()) for x in panel.lines if "limit" in x.get_label()] == [{360}]
     with pytest.raises(SystemExit):
-        main(["eval", str(limited.path), "--episodes", "1", "--limit", "fuel=1,2", "--json"])
+        main(["eval", str(limited.path), "--episodes", "1", "--limit", "fuel=[1,2]", "--json"])
     result = json.loads(capsys.readouterr().out)
     assert (result["limits"], result["keeps_limits"]) == ({"fuel": {"least": 1, "most": 2}}, False)
 
 
 def test_sac_keeps_a_lower_limit_among_several(tmp_path):
-    limits = {"idle": (3, None), "fuel": 3000}
+    limits = {"idle": (3.64, None), "fuel": 3000}
     result = train(SAC, Throttle, tmp_path, steps=5000, limits=limits).evaluate(1, which="best")
     assert result.keeps_limits
-    assert result.mean_return > 0.85
+    assert result.mean_return > 0.85 * 1.2
 
 
 def test_a_limit_that_cannot_be_met_is_said_plainly(tmp_path):
@@ -147,3 +156,17 @@ def test_limits_go_with_a_rule_and_with_data(tmp_path):
         train(SAC, Throttle, tmp_path / "x", data=data, limits={"idle": 1})
     with pytest.raises(tolman.TolmanError, match="limits needs an environment"):
         train("iql", None, tmp_path / "x", data=data, **options)
+
+
+def test_a_cost_that_is_nan_or_absent_does_not_pass_for_zero(tmp_path):
+    class Broken(Throttle):
+        def step(self, action):
+            *outcome, _ = super().step(action)
+            return *outcome, {"fuel": float("nan")}
+
+    with pytest.raises(tolman.TolmanError, match=r"info\['fuel'\] is NaN"):
+        train(PPO, Broken, tmp_path / "nan", limits={"fuel": 1})
+    with pytest.raises(tolman.TolmanError, match="never had that key"):
+        tolman.evaluate(lambda _: [0], Throttle, episodes=1, limits={"feul": 1})
+    with pytest.warns(tolman.TolmanWarning, match="validation environment's info never had"):
+        train(PPO, Throttle, tmp_path / "other", steps=1, limits={"idle": 9}, eval_env=Silent)

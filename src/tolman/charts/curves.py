@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from tolman.charts.files import drawable
 from tolman.runtime.io.files import replacing
@@ -23,6 +23,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "least": {"label": "lower limit", **LIMIT},
     "most": {"label": "upper limit", **LIMIT},
 }
+_OPPONENTS = {"random": "random moves", "against": "your opponent", "earlier": "earlier policies"}
 _MOST_FIGURES = 4
 _EARLY_SHARE = 0.1
 _FLATTENING = 3
@@ -43,6 +44,8 @@ def curve_chart(
     is_offline = any("recorded_steps" in row for row in rows)
     given = {name.partition("_")[2] for row in rows for name in row}
     titles = {k: f"{k}: {x}" for k, x in (meanings or {}).items() if k in given}
+    opponents = (x for x in _OPPONENTS if f"win_{x}" in given)
+    titles = {f"win_{x}": f"wins and losses against {_OPPONENTS[x]}" for x in opponents} | titles
     limited = [x for x in titles if any(f"least_{x}" in y or f"most_{x}" in y for y in rows)]
     names = list(dict.fromkeys([*limited, *titles]))[: max(_MOST_FIGURES, len(limited))]
     figure = Figure(figsize=(7, 4 + 2 * len(names)), dpi=110)
@@ -53,6 +56,8 @@ def curve_chart(
         panel.sharex(axes)
         if name in limited:
             _show_limits(panel)
+        elif name in [f"win_{x}" for x in _OPPONENTS]:
+            _show_losses(panel, rows, name.replace("win", "eval_loss", 1))
     axes.set(xlabel="updates" if is_offline else "environment steps", ylabel="return")
     _draw_lines(axes, rows, "return", title)
     _draw_logged(axes, rows)
@@ -80,6 +85,16 @@ def _draw_lines(axes: Axes, rows: Sequence[Mapping[str, Any]], name: str, title:
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+
+
+def _show_losses(axes: Axes, rows: Sequence[Mapping[str, Any]], key: str) -> None:
+    axes.lines[-1].set_label("wins")
+    points = [(row["steps"], row[key]) for row in rows if key in row]
+    style: dict[str, Any] = _LINES["eval"] | {"color": AGAINST, "label": "losses"}
+    axes.plot(*zip(*points, strict=True), **style)
+    axes.set_ylim(-0.04, 1.04)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False, ncols=2)
 
 
 def _show_limits(axes: Axes) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from tolman.cli.values import pairs_option, parse_pairs, parse_track, parse_value
+from tolman.cli.values import pairs_option, parse_limits, parse_pairs, parse_track, parse_value
 from tolman.training.setup.options import RunOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -127,5 +127,6 @@ def read_run(
 
 def _parse(name: str, typed: Any) -> Any:
     if (form := _form(name)) == "pairs":
-        return parse_track(typed) if name == "track" else parse_pairs(_flag(name), typed)
+        parse = {"track": parse_track, "limits": parse_limits}.get(name)
+        return parse(typed) if parse else parse_pairs(_flag(name), typed)
     return parse_value(typed) if form == "value" else typed

@@ -9,11 +9,18 @@ import tolman
 from tolman.cli import flags, reports
 from tolman.cli.console import JsonFlag, only_results_on_stdout, say, show, show_json
 from tolman.cli.flags import Text
-from tolman.cli.values import number_option, pairs_option, parse_pairs, parse_track, parse_value
+from tolman.cli.values import (
+    number_option,
+    pairs_option,
+    parse_limits,
+    parse_pairs,
+    parse_track,
+    parse_value,
+)
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import expanded
 from tolman.runtime.io.policy_file import load_policy
-from tolman.training.setup.players import as_option, is_rule
+from tolman.training.setup.players import as_option, is_policy_name, is_rule
 
 Best = Annotated[
     bool,
@@ -78,6 +85,9 @@ def evaluate(
     player: Annotated[
         flags.Texts, pairs_option("--player", "In a game, who plays this player.", "PLAYER=WHO")
     ] = None,
+    team: Annotated[
+        flags.Texts, pairs_option("--team", "In a game, this player's team.", "PLAYER=TEAM")
+    ] = None,
     seed: Seed = "0",
     max_steps: MaxSteps = None,
     best: Best = False,
@@ -108,8 +118,9 @@ def evaluate(
     given = dict(locals())
     _require_files(trace, plot, bool(plot_key or plot_episode))
     extra: dict[str, object] = {} if against is None else {"against": against}
-    extra |= {"limits": parse_pairs("--limit", limit)} if limit else {}
-    extra |= {"players": parse_pairs("--player", player)} if player else {}
+    extra |= {"limits": parse_limits(limit)} if limit else {}
+    extra |= {"players": _fixed_players(player)} if player else {}
+    extra |= {"teams": parse_pairs("--team", team)} if team else {}
     result = _play(given, render=render, paths=paths, trace=bool(trace or plot), **extra)
     if as_json:
         show_json(reports.as_json(result))
@@ -120,6 +131,14 @@ def evaluate(
     if plot is not None:
         result.plot(plot, plot_key or (), plot_episode)
         say(f"Wrote {plot}.")
+
+
+def _fixed_players(pairs: list[str]) -> dict[str, Any]:
+    players = parse_pairs("--player", pairs)
+    for word in filter(is_policy_name, players.values()):
+        cure = "Give a rule as module:name, a policy file, a run as ./name, or random."
+        raise TolmanError(f"--player got {word!r}, which is nothing that can play. {cure}")
+    return players
 
 
 def _require_files(trace: Path | None, plot: Path | None, is_plot_described: bool) -> None:

@@ -1,5 +1,6 @@
 """`tolman train` and `tolman resume`."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +15,8 @@ from tolman.training.setup.tracking import meanings
 
 if TYPE_CHECKING:
     from tolman.training.run import Run
+
+_BY_SEAT = re.compile("eval_(win|draw|loss)_[a-z]+_as_")
 
 
 @flags.with_run_options
@@ -99,7 +102,7 @@ def _summary(run: "Run") -> str:
     means = [
         _figure(row, k.removeprefix("eval_"), known)
         for k in row
-        if k.startswith("eval_") and "_as_" not in k
+        if k.startswith("eval_") and not _BY_SEAT.match(k)
     ]
     kind = "estimate" if "eval_logged_return" in row else "evaluation"
     last = f" Last {kind}: {', '.join(means)}." if means else ""

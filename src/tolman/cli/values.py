@@ -47,6 +47,12 @@ def parse_track(pairs: Iterable[str] | None) -> dict[str, Any]:
     return parsed
 
 
+def parse_limits(pairs: Iterable[str] | None) -> dict[str, Any]:
+    if len(limits := parse_pairs("--limit", given := list(pairs or ()))) < len(given):
+        raise TolmanError("--limit names a key twice. Give both bounds as KEY=[LEAST,MOST].")
+    return limits
+
+
 def parse_pairs(flag: str, pairs: Iterable[str] | None) -> dict[str, Any]:
     parsed = {}
     for pair in pairs or ():

@@ -1,6 +1,7 @@
 """A limit on the mean, over episodes, of each episode's sum of an `info` key."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import NamedTuple, TypeAlias
@@ -14,6 +15,10 @@ LimitsLike: TypeAlias = Mapping[str, float | Sequence[float | None]]
 _MOST_LIMITS = 32
 _LARGEST = 1e30
 _FORMS = "Give the most that it may be, or a pair of the least and the most, with none for either."
+
+
+class Cost(str):
+    """A tracked key that has a limit. A NaN under it is a fault, and not a missing value."""
 
 
 class Limit(NamedTuple):
@@ -41,17 +46,27 @@ class Limit(NamedTuple):
 
 
 def read_limits(given: object) -> dict[str, Limit]:
-    """From numbers and pairs, or from text such as `5,20` as it is typed on a command line."""
+    """From numbers and pairs, or from text such as `5,none` as it is typed on a command line."""
     if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
         raise TolmanError(f"it is {given!r:.60}. Give a table, such as {{'violation': 0.5}}.")
     if len(given) > _MOST_LIMITS:
         raise TolmanError(f"there are {len(given)}. Give at most {_MOST_LIMITS}.")
     for key in given.keys() & {"return", "length"}:
         raise TolmanError(f"{key!r} is not a key of info. Put what you want to limit in info.")
+    if "success" in given:
+        raise TolmanError(
+            "success is reported by its last value, and a limit bounds a sum. Put another key in "
+            "info, which is 1 once in each episode that succeeds."
+        )
     return {key: _read_limit(key, value) for key, value in given.items()}
 
 
 def _read_limit(key: str, value: object) -> Limit:
+    if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+,\d+\s*", value):
+        raise TolmanError(
+            f"{key!r} has {value!r}, which could be one number or two. Write a number with a "
+            f"point and no comma, or a pair as [{value.strip()}]."
+        )
     parts = value.strip("()[]").split(",") if isinstance(value, str) else value
     parts = parts if isinstance(parts, (list, tuple)) else [parts]
     try:

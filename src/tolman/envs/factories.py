@@ -74,7 +74,10 @@ def wrap(env: Any, wrappers: Sequence[Wrapper], name: str, as_game: Wrapper) -> 
                 f"{error}. Give a function of one argument, such as lambda env: TimeLimit(env, "
                 "100)."
             ) from None
-        env = wrapper(env)
+        was_game, env = is_game(env), wrapper(env)
+        if was_game and isinstance(env, gymnasium.Wrapper):
+            cure = "Use one of PettingZoo's or SuperSuit's."
+            raise TolmanError(f"The wrapper {name_of(wrapper)} is not for games. {cure}")
     return as_game(env) if is_game(env) else env
 
 

@@ -40,6 +40,12 @@ class PolicyMap:
             raise TolmanError(f"There is no policy for the player {player!r}. {nearest}")
         return next(iter(self.policies)) if player is None else self.players[str(player)]
 
+    def only(self, name: str) -> "PolicyMap":
+        """One of the policies, with its players."""
+        players = {player: x for player, x in self.players.items() if x == name}
+        identified = {k: x for k, x in self.identified.items() if k == name}
+        return PolicyMap({name: self.policies[name]}, players, identified)
+
     def number_of(self, player: str) -> int:
         """Its place among the players that share its policy."""
         return [x for x, name in self.players.items() if name == self.players[player]].index(player)

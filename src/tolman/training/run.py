@@ -89,7 +89,7 @@ class Run:
         limits: LimitsLike | None = None, ignore_keys: Sequence[str] | None = None,
         max_steps: int | None = None, render: bool = False,
         paths: PathLike | None = None, video: PathLike | None = None,
-        players: Mapping[str, PlayerLike] | None = None,
+        players: Mapping[str, PlayerLike] | None = None, teams: Mapping[str, str] | None = None,
     ) -> Evaluation:  # fmt: skip
         """Play fresh episodes on the validation environment, or on `env`. See `tolman.evaluate`.
 
@@ -114,7 +114,8 @@ class Run:
             episodes, seed=seed, track=track or {}, scenarios=scenarios, trace=trace, paths=paths,
             video=video, max_steps=options.eval_max_steps if max_steps is None else max_steps,
             against=_own_rival(options.against) if against is None else against or None,
-            limits=options.limits if limits is None else limits, teams=options.teams,
+            limits=options.limits if limits is None else limits, teams=teams or {},
+            known_costs=tuple(options.limits), known_teams=options.teams,
             players=options.players if players is None else players,
         )  # fmt: skip
         how = how.replace(track=options.track | how.track)
@@ -139,7 +140,9 @@ class Run:
             raise TolmanError(f"Cannot export to {path}. End its name in .npz or .onnx.")
         policy, metadata = load_policy(self._policy_file(which))
         if isinstance(policy, PolicyMap) and (player is not None or write is write_onnx):
-            policy = policy.policies[policy.name_for(player)]
+            name = policy.name_for(player)
+            is_plain = write is write_onnx or name not in policy.identified
+            policy = policy.policies[name] if is_plain else policy.only(name)
         elif player is not None:
             raise TolmanError(f"{self.path} was not trained on a game. Leave player out.")
         if outside := metadata.get("outside_policy"):
@@ -168,6 +171,7 @@ class Run:
             episodes=options.eval_episodes, seed=options.seed, stream=Stream.VALIDATION,
             track=options.track, scenarios=options.scenarios, max_steps=options.eval_max_steps,
             limits=options.limits, players=options.players, teams=options.teams,
+            known_costs=tuple(options.limits),
         )  # fmt: skip
         return play(player, _eval_source(options, None), how)
 

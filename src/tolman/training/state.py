@@ -12,7 +12,7 @@ from tolman.core.records import Clock, clock_at
 from tolman.core.settings import NonNegative, Total
 from tolman.envs.adapters.failures import FAILED
 from tolman.envs.pools.pool import InexactRestore
-from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.errors import SpaceError, TolmanError, warn
 from tolman.runtime.io.files import reading
 from tolman.runtime.players import PolicyMap
 from tolman.runtime.policy import Policy
@@ -152,6 +152,9 @@ class TrainState:
     def _require_costs(self, tracked: dict[str, np.ndarray]) -> None:
         """A misspelled key would look like a limit that is always kept."""
         counters, keys = self.counters, self._options.limits
+        for key in (x for x in keys if np.isinf(tracked[x]).any()):
+            problem = f"The cost {key!r} is NaN or infinite by step {counters.steps:,}"
+            raise SpaceError(problem, "Fix the environment.")
         seen = [x for x in keys if x in counters.seen_costs or not np.isnan(tracked[x]).all()]
         counters.seen_costs = seen
         is_late = counters.episodes >= _EPISODES_FOR_A_KEY and counters.steps >= _STEPS_FOR_A_KEY
@@ -159,7 +162,8 @@ class TrainState:
             raise TolmanError(
                 f"limits names {next(x for x in keys if x not in seen)!r}, but in "
                 f"{counters.steps:,} steps the environment's info never had that key. Check its "
-                "spelling. If the cost is rare, put it in every step's info, as 0 where it is none."
+                "spelling. If the cost is rare, put it in every step's info, as 0 where it is "
+                "none. To correct the key, start a new run."
             )
 
     def _without_dropped(self, ended: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:

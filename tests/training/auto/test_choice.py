@@ -100,11 +100,20 @@ def test_a_run_says_why_counts_its_trial_and_resumes_from_its_config(tmp_path, c
     assert (policy_bytes(again), curve(again)) == (policy_bytes(run), curve(run))
 
 
-def test_a_slow_state_with_gains_and_losses_gets_a_long_horizon():
+@pytest.mark.parametrize(
+    ("is_stocked", "horizon"), [(True, (0.999, 20, 3)), (False, (0.99, 3, None))]
+)
+def test_gains_and_losses_get_a_long_horizon_only_where_they_change_a_stock(is_stocked, horizon):
     class Trading(Counter):
+        stock = 0.0
+
         def step(self, action):
             self.pay = 2.0 * action - 1
+            self.stock -= self.pay * is_stocked
             return super().step(action)
 
+        def show(self):
+            return np.float32([self.time, self.stock, 0, 0])
+
     agent = tolman.preset("auto", partial(Trading, 900, time_limit=True))
-    assert (agent.gamma, agent.n_step, agent.last_n_step) == (0.999, 20, 3)
+    assert (agent.gamma, agent.n_step, agent.last_n_step) == horizon

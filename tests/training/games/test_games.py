@@ -9,6 +9,8 @@ import tolman
 from tests.games import Doors, Nim, Recall, Signal, perfect_nim
 from tolman.cli import main
 from tolman.runtime.trees import leaves
+from tolman.training.games.league import League
+from tolman.training.games.seats import fixed_players
 
 pytestmark = pytest.mark.filterwarnings("error::tolman.TolmanWarning")
 QUICK = {"rollout_steps": 32, "epochs": 4, "hidden": (32,), "learning_rate": 1e-2}
@@ -116,7 +118,7 @@ def test_a_shared_policy_can_be_told_whom_it_plays(tmp_path):
     options = {"steps": 3000, "eval_every": 0, "identify_players": True}
     run = train(tolman.PPO(**QUICK), Doors, tmp_path, **options)
     assert {run.actor().act([0, 0], player=x) for x in ("left", "right")} == {0, 1}
-    assert run.evaluate(3).mean_return == 1
+    assert tolman.evaluate(run.export(tmp_path / "x.npz", player="left"), Doors).mean_return == 1
 
 
 def test_each_player_has_a_memory_of_its_own(tmp_path):
@@ -159,6 +161,8 @@ def test_a_rule_with_state_gets_a_copy_for_each_seat():
             return self.bit
 
     assert tolman.evaluate(Remembering(), Recall, episodes=20).returns == [1] * 20
+    first, second = fixed_players(dict.fromkeys("ab", Remembering())).values()
+    assert first._function is not second._function
 
 
 @pytest.mark.parametrize(
@@ -188,3 +192,20 @@ def test_several_seeds_train_in_processes_and_a_run_starts_from_another(tmp_path
     later = tolman.train(still, Nim, start_from=runs[1], out=tmp_path / "later", **options)
     first, second = (leaves(x.actor().policy.params["weights"]) for x in (runs[1], later))
     assert all(map(np.array_equal, first, second))
+
+
+def test_a_league_goes_on_growing_after_a_resume_to_more_steps(nim):
+    league, policies = League(), nim.actor().policies
+    for steps in range(0, 4800, 10):
+        league.update(policies, steps, steps / (1200 if steps < 1200 else 4800))
+    kept = league.snapshot()["steps"]
+    assert (len(kept), kept[0]) == (12, 0)
+    assert np.diff([*kept, 4800]).max() < 2 * 4800 / 12
+
+
+def test_a_run_that_started_from_an_actor_resumes_from_its_folder(nim, tmp_path):
+    agent = tolman.PPO(**QUICK, entropy_weight=0.1)
+    run = train(agent, Nim, tmp_path, steps=1, start_from=nim.actor(), eval_every=0)
+    assert (
+        tolman.resume(run.path, steps=run.steps + 1, progress=False).metrics[-1]["iteration"] == 2
+    )

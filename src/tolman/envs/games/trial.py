@@ -34,28 +34,34 @@ class GameTrial(NamedTuple):
     """`[steps, players]`."""
 
 
-def try_game(source: EnvSource, steps: int = TRIAL_STEPS) -> GameTrial:
-    """Always from the same seed, so that a game is always read alike."""
+def try_game(source: EnvSource, least: int = TRIAL_STEPS, most: int = TRIAL_STEPS) -> GameTrial:
+    """At `least` so many steps, and up to `most` until a game has ended and there was a reward.
+
+    The seed is always the same, so that a game is always read alike.
+    """
     game: Game = source.first_env
     rng, taken, parts = np.random.default_rng(0), 0, []
     with closing(source.open_pool(1)) as pool:
         try:
             observations = pool.reset(0)
             state, seen = _state(game), _joined(observations.obs)
-            for taken in range(1, steps + 1):  # noqa: B007
+            has_ended = was_paid = False
+            while taken < (least if has_ended and was_paid else most):
+                taken += 1
                 actions = random_actions(pool.spaces, observations.mask, 1, rng)
                 observations = pool.step(actions).observations
                 outcome = pool.take_transitions().outcome
                 parts.append((outcome.next_obs.reward[0, 0], outcome.done[0, 0]))
+                has_ended, was_paid = has_ended or parts[-1][1], was_paid or parts[-1][0].any()
         except SpaceError as error:
             raise error.at(f"of {source.name} at step {taken}") from None
     source.forget_first_env()
     rewards, ends = stack(parts)
-    returns = np.diff(rewards.cumsum(axis=0)[ends], axis=0, prepend=0)
+    returns = np.diff(rewards.cumsum(axis=0)[ends if ends.any() else [-1]], axis=0, prepend=0)
     teams = _teams(game.players, returns if game.takes_turns else rewards, game.takes_turns)
     is_seen = state.shape == seen.shape and np.allclose(state, seen)
     return GameTrial(
-        game.player_spaces, game.takes_turns, teams, state.size, is_seen, steps, int(ends.sum()),
+        game.player_spaces, game.takes_turns, teams, state.size, is_seen, taken, int(ends.sum()),
         rewards,
     )  # fmt: skip
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tolman.core.limits import Cost
 from tolman.core.protocols import JaxEnv, Key
 from tolman.core.records import Outcome
 from tolman.envs.normalising import Statistics
@@ -140,6 +141,8 @@ class JaxPool:
         reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
         ends = [jnp.asarray(x, bool).reshape(()) for x in (outcome.terminated, outcome.truncated)]
         tracked = {key: jnp.float32(given.get(key, np.nan)).reshape(()) for key in self._tracked}
+        for key in (x for x in self._tracked if isinstance(x, Cost) and x in given):
+            tracked[key] = jnp.where(jnp.isnan(tracked[key]), jnp.inf, tracked[key])  # A fault.
         obs, mask = self._observe(*outcome[:2])
         return state, Outcome(obs, mask, reward, ends[0], ends[1], tracked)
 

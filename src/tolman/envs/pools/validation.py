@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tolman.core.limits import Cost
 from tolman.envs.inspection import Layer, accepts
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.masks import allowed_actions
@@ -83,7 +84,8 @@ def read_tracked(info: Mapping[str, Any], key: str) -> float:
     value = info.get(key)
     if value is None and key == SUCCESS:
         value = info.get("is_success")
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    is_nan = isinstance(value, float) and math.isnan(value) and not isinstance(key, Cost)
+    if value is None or is_nan:
         return math.nan
     if key == SUCCESS and not (np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf"):
         return math.nan  # Nobody asked for this key, so it may mean something else.

@@ -17,7 +17,15 @@ from tolman.training.setup.options import Ranking, Steps
 from tolman.training.types import PathLike
 
 ENOUGH_SEEDS = 5
-_CHANGE_THE_TASK = ("env_args", "eval_env_args", "wrappers", "scenarios")
+_CHANGE_THE_TASK = (
+    "env_args",
+    "eval_env_args",
+    "wrappers",
+    "scenarios",
+    "players",
+    "teams",
+    "limits",
+)
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,8 @@ def _runs_under(path: Path, depth: int) -> Iterator[Run]:
 
 def _settings(run: Run) -> dict[str, Any]:
     settings = {k: x for k, x in with_defaults(run.config).items() if k not in _IGNORED}
+    if len(set(settings["teams"].values())) > 1:  # In a contest, it is an opponent.
+        settings["against"] = run.config.get("against")
     if isinstance(settings.get("env"), dict):  # An object, of which only the type is there.
         settings["env"] = run._record().get("environment", settings["env"])
     return settings

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
@@ -21,7 +22,8 @@ from tolman.training.storage.folder import STOPPED
 Axis = Literal["steps", "seconds"]
 
 _LABELS = {"steps": "environment steps", "seconds": "seconds"}
-_RETURNS = ["eval_return", "difference", "episode_return", "eval_success"]
+_WINS = [f"eval_{x}_{y}" for y in ("random", "against", "earlier") for x in ("win", "loss")]
+_RETURNS = [*_WINS, "eval_return", "difference", "episode_return", "eval_success"]
 _COUNTS = ("steps", "seconds", "iteration", "episodes", "updates", STOPPED)
 _UNDRAWN = ("against_", "difference_", "clone_", "least_", "most_")
 _PAGE = """<!doctype html>
@@ -88,6 +90,7 @@ def _split(groups: list[RunGroup], metrics: Sequence[str]) -> tuple[list[str], l
     if metrics:
         return list(dict.fromkeys(metrics)), []
     known = [x for x in metric_names(groups) if x not in _COUNTS and not x.startswith(_UNDRAWN)]
+    known = [x for x in known if not re.match("eval_(win|draw|loss)_[a-z]+_as_", x)]
     evaluated, trained = ([f"{x}_{y}" for y in _meanings(groups)] for x in ("eval", "episode"))
     ordered = dict.fromkeys([*evaluated, *_RETURNS, *trained])
     returns = [name for name in ordered if name in known]

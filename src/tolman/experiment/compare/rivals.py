@@ -49,7 +49,11 @@ class Rival:
             raise TolmanError(f"An episode has no {name} to judge by. {suggest(name, known)}")
         first, *others = group.runs
         result = first.evaluate(self.episodes, against=self.player, scenarios=self.scenarios)
-        assert result.against is not None
+        if result.against is None:
+            raise TolmanError(
+                f"{group.name} plays a contest, where against is an opponent. Evaluate each run "
+                "against it, or compare a metric such as eval_win_random."
+            )
         rest = [x.evaluate(self.episodes, against=False, scenarios=self.scenarios) for x in others]
         ours, theirs = [column(x, name) for x in (result, *rest)], column(result.against, name)
         difference = Difference.of(ours, theirs, ranking.sign)

@@ -152,8 +152,7 @@ def for_trades(name: str, length: int) -> _Part:
     gamma = round(max(0.99, min(0.999, 1 - 0.1 / length)), 3)
     settings: dict[str, float] = {"gamma": gamma}
     if name != "ppo":
-        first, last = min(20, max(3, length // 15)), 1 if length < _LONG_EPISODE else 3
-        settings |= {"n_step": first, "last_n_step": last}
+        settings |= {"n_step": min(20, max(3, length // 15)), "last_n_step": 3}
     settings |= _QUICK_TARGETS.get(name, {})
     reason = f"The discount is {gamma}, because losses now may be the price of gains later."
     return _Part(settings, reason)

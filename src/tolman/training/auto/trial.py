@@ -76,10 +76,25 @@ class Trial(NamedTuple):
 
     @property
     def has_trades(self) -> bool:
-        """Whether neither the gains nor the losses are small beside the others."""
-        rewards = self.reward[self.valid]
+        """Whether there are both gains and losses, and they come with a change of some stock.
+
+        The stock may be seen, as where one buys and sells. Or it may be hidden, as a position is
+        where the reward is a speed: then each reward is much like the last. Neither is so where a
+        right answer just earns a point.
+        """
+        rewards, episodes = self.reward[self.valid], self.episodes()
         gains, losses = rewards.clip(min=0).sum(), -rewards.clip(max=0).sum()
-        return bool(min(gains, losses) > 0.15 * max(gains, losses))
+        if not episodes or min(gains, losses) <= 0.15 * max(gains, losses):
+            return False
+        changes = np.vstack([x.next_obs - x.obs for x in episodes])
+        rewards = np.concatenate([x.reward for x in episodes])
+        changes, rewards = changes - changes.mean(axis=0), rewards - rewards.mean()
+        scaled = changes / np.maximum(changes.std(axis=0), 1e-30)
+        weights, _, rank, _ = np.linalg.lstsq(scaled, rewards)
+        unexplained = np.square(rewards - scaled @ weights).sum() / max(len(rewards) - rank, 1)
+        is_smooth = np.mean(rewards[1:] * rewards[:-1]) > 0.5 * rewards.var()
+        is_speed = is_smooth and min(gains, losses) > 0.4 * max(gains, losses)
+        return bool(is_speed or unexplained < 0.7 * rewards.var())
 
     def episodes(self) -> list[Episode]:
         """With flat observations and actions. There are none if those are too wide to study."""

@@ -37,7 +37,7 @@ class BaseEvaluator(ABC, Generic[P]):
     def __init__(self, options: RunOptions, training: EnvSource, plays_baselines: bool) -> None:
         is_same_env = options.eval_env is None or options.eval_env is options.env
         is_shared = is_same_env and not options.eval_env_args
-        self._options, self._trial_steps = options, 0
+        self._options, self._trial_steps, self._is_shared = options, 0, is_shared
         self._source = training if is_shared else options.eval_source(cluster=training.cluster)
         is_one_instance = is_shared and training.is_only_instance
         is_one_simulator = bool(training.findings and training.findings.shares_simulator)
@@ -173,7 +173,13 @@ class Evaluator(BaseEvaluator[Policy | Rule | None]):
         assert player is not None
         result = self._runner.run(player, episodes, allowance)
         self._count(counters, self._runner.steps)
-        return with_limits(result, self._options.named_limits)
+        limits = self._options.named_limits
+        for name in (x for x in limits if x not in result.tracked and not self._is_shared):
+            warn(
+                f"The validation environment's info never had the limited {name!r}, so it counts "
+                "as 0, and any policy keeps that limit. Put the key in every step's info."
+            )
+        return with_limits(result, limits)
 
     def _find_rival(self) -> Policy | Rule | None:
         return None if self._options.against is None else find_player(self._options.against)

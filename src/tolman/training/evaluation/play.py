@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator
 
 from tolman.core.settings import Count, Seed, Settings
-from tolman.envs.games.trial import TRIAL_STEPS, try_game
+from tolman.envs.games.trial import try_game
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
 from tolman.runtime.errors import TolmanError, warn
@@ -22,9 +22,16 @@ from tolman.training.games.roster import Roster
 from tolman.training.games.seats import Player, player_of
 from tolman.training.random_streams import Stream, first_episode_seed
 from tolman.training.setup.options import Default
-from tolman.training.setup.players import PlayerLike, absolute, as_option, as_seats
+from tolman.training.setup.players import PlayerLike, absolute, as_option, as_seats, as_teams
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
-from tolman.training.setup.tracking import Limits, Track, limits_by_name, statistics, with_sums
+from tolman.training.setup.tracking import (
+    Limits,
+    Track,
+    limits_by_name,
+    statistics,
+    with_costs,
+    with_sums,
+)
 
 EPISODES = Default(100)
 
@@ -40,7 +47,11 @@ class EvaluationOptions(Settings):
     against: Annotated[Any, BeforeValidator(as_option)] = None
     scenarios: Annotated[Any, BeforeValidator(read_scenarios)] = None
     players: Annotated[dict[str, Any], BeforeValidator(as_seats)] = {}  # noqa: RUF012
-    teams: dict[str, str] = {}  # noqa: RUF012
+    teams: Annotated[dict[str, str], BeforeValidator(as_teams)] = {}  # noqa: RUF012
+    known_costs: tuple[str, ...] = ()
+    """The limited keys that training has seen. A good policy's episodes may lack them."""
+    known_teams: dict[str, str] = {}  # noqa: RUF012
+    """Those of training, for a game that has the same players."""
     trace: bool = False
     paths: Annotated[Path | None, BeforeValidator(absolute)] = None
     video: Annotated[Path | None, BeforeValidator(absolute)] = None
@@ -74,6 +85,11 @@ def play(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -> Ev
             result = _judge(player, find_player(options.against), source, options)
     missing = [x.key for name, x in statistics(options.track).items() if name not in result.tracked]
     for key in dict.fromkeys(missing):
+        if key in options.limits and key not in options.known_costs:
+            raise TolmanError(
+                f"limits names {key!r}, but the episodes' info never had that key. Check its "
+                "spelling. If the cost is rare, put it in every step's info, as 0 where it is none."
+            )
         option = "limits" if key in options.limits else "track"
         warn(f"{option} names {key!r}, but the episodes' info never had that key.")
     return with_limits(result, limits_by_name(options.track, options.limits))
@@ -82,8 +98,10 @@ def play(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -> Ev
 def _play_game(player: Player, source: EnvSource, options: EvaluationOptions) -> Evaluation:
     if options.trace or options.paths:
         raise TolmanError("A game has no trace and no paths. To watch it, record a video.")
-    trial = try_game(source, 1 if options.teams else TRIAL_STEPS)
-    roster, rival = Roster.of(trial, options.players, options.teams), player_of(options.against)
+    is_same = set(options.known_teams) == set(source.first_env.players)
+    teams = options.teams or (options.known_teams if is_same else {})
+    trial = try_game(source, 1, 1) if teams else try_game(source)
+    roster, rival = Roster.of(trial, options.players, teams), player_of(options.against)
     seed, track = (
         first_episode_seed(options.seed, options.stream),
         with_returns(options.track, roster),
@@ -134,7 +152,12 @@ def _play(player: Policy | Rule, source: EnvSource, options: EvaluationOptions) 
         recorders = [stack.enter_context(closing(x(source, y))) for x, y in asked.items() if y]
         seed = first_episode_seed(options.seed, options.stream)
         runner = EpisodeRunner(
-            source, seed, size, options.track, options.max_steps, scenarios=options.scenarios
+            source,
+            seed,
+            size,
+            with_costs(options.track, options.limits),
+            options.max_steps,
+            scenarios=options.scenarios,
         )
         stack.enter_context(closing(runner))
         result = runner.run(player, options.episodes, recorders=recorders, trace=options.trace)

@@ -24,7 +24,8 @@ _TRIAL_LENGTH = 32
 def check_game(source: EnvSource) -> dict[str, Any]:
     """As `check_up`. A game that breaks PettingZoo's rules raises an error."""
     began = time.perf_counter()
-    roster = Roster.of(trial := try_game(source), {}, {})
+    trial = try_game(source)
+    roster = Roster.of(trial, {}, trial.teams)
     seconds, source.findings = time.perf_counter() - began, try_copies(source, _TRIAL_LENGTH)
     warnings = [
         *state_warnings(source),
@@ -36,7 +37,9 @@ def check_game(source: EnvSource) -> dict[str, Any]:
             "exactly. Draw only from a generator that reset makes from its seed."
         )
     notes = [] if trial.episodes else [f"The first game lasted more than {trial.steps:,} steps."]
-    notes += [] if trial.rewards.any() else ["Random moves earned no reward to learn from."]
+    notes += (
+        [] if trial.rewards.any() else ["Random moves earned no reward, so the teams are a guess."]
+    )
     return {
         "environment": source.name,
         "game": "turn-based" if trial.takes_turns else "parallel",

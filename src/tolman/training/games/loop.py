@@ -20,7 +20,7 @@ from tolman.training.games.seats import (
     Move,
     PolicyController,
     Table,
-    player_of,
+    fixed_players,
     policy_controllers,
     seated,
 )
@@ -61,9 +61,8 @@ class GameLoop:
         self._learners = policy_controllers(first, every, own, explores=True)
         others = {x: rest for x in own if len(rest := np.setdiff1d(games, own[x]))}
         self._earlier = policy_controllers(first, every, others, explores=True)
-        fixed = [
-            y for k, x in roster.fixed.items() for y in seated(player_of(x), every, {k: games})
-        ]
+        players = fixed_players(roster.fixed).items()
+        fixed = [y for name, x in players for y in seated(x, every, {name: games})]
         controllers = [*self._learners.values(), *self._earlier.values(), *fixed]
         self._table = Table(every, pool.size, controllers)
         self._remembering = [x for x in controllers if isinstance(x, PolicyController)]
@@ -93,7 +92,7 @@ class GameLoop:
             controller.use(latest.policies[name])
         if self._earlier:
             deployed = self.deployed(clock)
-            self._league.update(deployed, float(clock.fraction))
+            self._league.update(deployed, float(clock.steps), float(clock.fraction))
             opponents = self._league.draw(deployed, rng).policies
             for name, controller in self._earlier.items():
                 controller.use(opponents[name])

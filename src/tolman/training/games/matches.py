@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tolman.envs.games.game import REWARD_OF, View
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
@@ -14,13 +15,15 @@ from tolman.training.evaluation.result import OUTCOMES, Evaluation, column
 from tolman.training.evaluation.rules import Rule
 from tolman.training.evaluation.runner import EpisodeRunner, Recorder
 from tolman.training.games.roster import Roster
-from tolman.training.games.seats import Player, Table, player_of, seated
+from tolman.training.games.seats import Player, Table, fixed_players, seated
 from tolman.training.loops.acting import Stepper
 from tolman.training.setup.tracking import Tracked
 
 
 def with_returns(track: Tracked, roster: Roster) -> Tracked:
     """What a runner must track for `play_match`."""
+    for name in (x for x in OUTCOMES if x in track and roster.has_winners):
+        raise TolmanError(f"A game reports its own {name!r}. Track yours under another key.")
     return {**track, **{f"{REWARD_OF}{player}": "sum" for player in roster.trial.spaces}}
 
 
@@ -36,19 +39,20 @@ class Match:
     ) -> None:  # fmt: skip
         others = [x for x in roster.policies if x not in side]
         self._seating = [(player, side, False), (opponent, others, explores)]
-        self._seating += [(player_of(x), [name], False) for name, x in roster.fixed.items()]
-        self._every, self._rng = roster.trial.spaces, np.random.default_rng(seed)
+        self._seating += [(x, [name], False) for name, x in fixed_players(roster.fixed).items()]
+        self._every, self._seeds = roster.trial.spaces, np.random.default_rng(seed)
         self.has_state = any(isinstance(x, Rule) and x.has_state for x, *_ in self._seating)
         if isinstance(player, Rule) and player.has_state and others:  # It may be both sides.
             self._seating[0] = player.copy(), side, False
 
     def begin(self, spaces: Spaces, count: int) -> Stepper:
         tables: list[Table] = []
+        (rng,) = self._seeds.spawn(1)
 
         def step(view: View, mask: Tree, memory: Tree, _: object) -> tuple[Proposal, Tree]:
             if not tables:
                 tables.append(self._table(len(view.acting), np.arange(count)))
-            return Proposal(tables[0].act(view, mask, self._rng), None, None, {}), memory
+            return Proposal(tables[0].act(view, mask, rng), None, None, {}), memory
 
         return step
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tolman.envs.games.trial import GameTrial
 from tolman.envs.spaces import require_same_spaces
-from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.players import IDENTITY, with_identity
 from tolman.runtime.spaces import Choice, Spaces
 from tolman.training.setup.players import is_policy_name
@@ -47,6 +47,12 @@ class Roster:
         whole = {x: named.get(x, x) for x in trial.spaces} if teams else trial.teams
         roster = cls(trial, policies, fixed, whole, identifies)
         roster._check()
+        if not (teams or trial.rewards.any()) and len(trial.spaces) > 1:
+            guess = "are opponents" if roster.has_winners else "are one team"
+            warn(
+                f"{trial.steps:,} random steps earned no reward, so Tolman can only guess that the "
+                f"players {guess}. Say which they are with teams (--team PLAYER=TEAM)."
+            )
         return roster
 
     @cached_property

@@ -121,11 +121,12 @@ class RuleController:
         self.rows, self._rules = rows, [] if rule is None else [rule] * len(rows)
         if rule is not None and rule.has_state and len(rows) > 1:
             self._rules = [rule.copy() for _ in self._rules]
+        self._spare = np.random.default_rng(0)  # So that a rule disturbs no other player's draws.
         self.restart(np.ones(rows.game.max() + 1, bool))
 
     def act(self, view: View, mask: np.ndarray | None, rng: np.random.Generator) -> Tree:
         spaces, (stored, mask) = self.rows.spaces, self.rows.observations(view, mask)
-        actions = random_actions(spaces, mask, len(self.rows), rng)
+        actions = random_actions(spaces, mask, len(self.rows), self._spare if self._rules else rng)
         if self._rules:
             obs = tree_map(lambda leaf, x: leaf.restore(x), spaces.observation, stored)
             for row in self.rows.of(view.acting).nonzero()[0].tolist():
@@ -165,6 +166,19 @@ class Table:
 def player_of(option: object) -> Player:
     is_random = option is None or (isinstance(option, str) and option == RANDOM)
     return None if is_random else find_any_player(option)
+
+
+def fixed_players(options: Mapping[str, object]) -> dict[str, Player]:
+    """A rule with state that is given for several players is copied for each."""
+    players = {name: player_of(option) for name, option in options.items()}
+    for name, player in players.items():
+        option = options[name]
+        is_shared = (
+            sum(x is option or (type(x) is str and x == option) for x in options.values()) > 1
+        )
+        if isinstance(player, Rule) and player.has_state and is_shared:
+            players[name] = player.copy()
+    return players
 
 
 def seated(

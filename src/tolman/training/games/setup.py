@@ -42,8 +42,7 @@ def read_roster(options: RunOptions, source: EnvSource) -> Roster | None:
         raise TolmanError(
             "A game cannot start from a rule. Give the rule as against, or fix some players to it."
         )
-    steps = 1 if options.teams else min(TRIAL_STEPS, max(50, options.steps // 20))
-    trial = try_game(source, steps)
+    trial = try_game(source, min(TRIAL_STEPS, max(50, options.steps // 20)))
     return Roster.of(trial, options.players, options.teams, options.identify_players)
 
 

@@ -17,6 +17,8 @@ from tolman.core.synonyms import suggest_setting
 from tolman.goals.base import Sampler, kind_of
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
+from tolman.runtime.players import PolicyMap
+from tolman.runtime.policy import Actor
 from tolman.runtime.trees import named_leaves, tree_map
 from tolman.training.setup.options import RunOptions
 from tolman.training.setup.players import OBJECT
@@ -101,6 +103,8 @@ def _plain_option(name: str, value: Any) -> Any:
 
 def _plain_player(value: Any) -> Any:
     """A controller is no record, even if it is a dataclass."""
+    if isinstance(value, (Actor, PolicyMap)):  # Whichever kind it is, it is no rule.
+        return {OBJECT: Actor.__name__}
     is_plain = isinstance(value, (str, dict))
     return plain_setting(value) if is_plain else reference_to(value) or _by_name(value)
 

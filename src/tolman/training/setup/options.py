@@ -18,7 +18,7 @@ from tolman.core.limits import Limit
 from tolman.core.settings import Count, Few, NonNegative, Positive, Seed, Settings, Total, Whole
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.training.setup.players import absolute, as_option, as_seats, is_rule
+from tolman.training.setup.players import absolute, as_option, as_seats, as_teams, is_rule
 from tolman.training.setup.scenarios import episodes_with, read_scenarios
 from tolman.training.setup.tracking import (
     Limits,
@@ -26,6 +26,7 @@ from tolman.training.setup.tracking import (
     Tracked,
     limits_by_name,
     statistics,
+    with_costs,
     with_sums,
 )
 
@@ -143,7 +144,9 @@ class RunOptions(Settings):
     plain word is the name of a policy to train. A rule, a policy file, a run or `random` makes a
     fixed player, which does not learn. By default, players with equal spaces share one policy.
     """
-    teams: Annotated[dict[str, str], Option("PLAYER=TEAM", "--team")] = Field(default_factory=dict)
+    teams: Annotated[dict[str, str], BeforeValidator(as_teams), Option("PLAYER=TEAM", "--team")] = (
+        Field(default_factory=dict)
+    )
     """In a game, each player's team. By default, a short trial finds the teams from the rewards."""
     identify_players: bool = False
     """In a game, tell a shared policy which of its players it is acting for."""
@@ -169,7 +172,7 @@ class RunOptions(Settings):
     """
     limits: Annotated[Limits, Option("KEY=MOST", "--limit")] = Field(default_factory=dict)
     """For each `info` key, an upper limit on its sum over an episode, averaged over episodes. A
-    pair such as `5,20` gives a lower and an upper limit, and either may be `none`.
+    pair such as `[5,20]` gives a lower and an upper limit, and either may be `none`.
     """
     track: Annotated[Track, Option("KEY=HOW")] = Field(default_factory=dict, validate_default=True)
     """`info` keys to report, each with how to reduce it over an episode: `sum`, `mean`, `min`,
@@ -213,7 +216,8 @@ class RunOptions(Settings):
         """`track`, and the keys that Tolman's own wrappers add."""
         from tolman.envs.adapters.failures import FAILED
 
-        return {**self.track, FAILED: "sum"} if self.drop_failed_episodes else self.track
+        track = with_costs(self.track, self.limits)
+        return {**track, FAILED: "sum"} if self.drop_failed_episodes else track
 
     def source(self, cluster: "Cluster | None" = None) -> "EnvSource":
         """Where the training environments come from."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar
 
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import expanded
 from tolman.runtime.policy import Actor, Policy
 
@@ -43,7 +44,19 @@ def as_seats(players: object) -> object:
     """`players`, with each fixed one as `as_option` gives it."""
     if not isinstance(players, Mapping):
         return players
-    return {str(k): x if is_policy_name(x) else as_option(x) for k, x in players.items()}
+    named = {str(k): str(x) if type(x) is int else x for k, x in players.items()}
+    for player, who in named.items():
+        if isinstance(who, str) and who != RANDOM and who.strip().lower() in ("", RANDOM):
+            cure = f"Give a policy's name, a rule, a policy file, a run or {RANDOM!r}."
+            raise TolmanError(f"{player!r} has {who!r}. {cure}")
+    return {player: x if is_policy_name(x) else as_option(x) for player, x in named.items()}
+
+
+def as_teams(teams: object) -> object:
+    """Players and teams may be numbered."""
+    if not isinstance(teams, Mapping):
+        return teams
+    return {str(player): str(x) if type(x) is int else x for player, x in teams.items()}
 
 
 def is_rule(option: object) -> bool:

@@ -183,6 +183,8 @@ class RunSpec:
                 return [*lines, f"Another {held_out.steps:,} are held out, to estimate its return."]
         among = ", among those that keep the limits" * bool(self.options.limits)
         ranking = f"best.npz keeps the policy {self.options.ranking.description}{among}."
+        if self.roster and self.roster.is_contest and self.options.best_by == "return":
+            ranking = "best.npz keeps the latest policy, unless an earlier one is clearly better."
         return [*lines, ranking] if self.options.eval_every else lines
 
     def with_seed(self, seed: int) -> Self:

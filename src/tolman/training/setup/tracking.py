@@ -1,12 +1,12 @@
 """Which `info` keys are tracked, and the name and meaning of each figure that they give."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, BeforeValidator
 
-from tolman.core.limits import Limit, read_limits
+from tolman.core.limits import Cost, Limit, read_limits
 from tolman.runtime.errors import TolmanError
 
 Reduction = Literal["sum", "mean", "min", "max", "last"]
@@ -46,6 +46,11 @@ def with_sums(track: Tracked, keys: Iterable[str]) -> Tracked:
         given = [how] if isinstance(how := track.get(key, "sum"), str) else how
         result[key] = how if "sum" in given else (*given, "sum")
     return _check(result)
+
+
+def with_costs(track: Tracked, limits: Collection[str]) -> Tracked:
+    """`track` as a pool must be given it."""
+    return {Cost(key) if key in limits else key: how for key, how in track.items()}
 
 
 def limits_by_name(track: Tracked, limits: Mapping[str, Limit]) -> dict[str, Limit]:
