@@ -91,7 +91,7 @@ def _annotation(name: str) -> Any:
     Values are taken as text, so that `1e6` works and the option's own check gives any error.
     """
     field, flag, form = RunOptions.model_fields[name], _flag(name), _form(name)
-    meaning = " ".join((field.description or "").split())
+    meaning = " ".join(RunOptions.meaning(name).split())
     metavar = RunOptions.declaration(name).metavar
     if form == "switch":
         flag += f"/--no-{flag[2:]}" * bool(field.default)

@@ -1,9 +1,14 @@
 """Settings that are declared once, with a range and a line of meaning, and checked on entry."""
 
+import ast
 import dataclasses
+import functools
+import inspect
+import textwrap
 import types
 import typing
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -46,7 +51,6 @@ class Settings(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         arbitrary_types_allowed=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 
@@ -74,6 +78,11 @@ class Settings(BaseModel):
         return type(self)(**{**dict(self), **changes})
 
     @classmethod
+    def meaning(cls, name: str) -> str:
+        """A setting's docstring. Reading those of every class on import would slow each start."""
+        return next((x[name] for x in map(_docstrings, cls.__mro__) if name in x), "")
+
+    @classmethod
     def allowed(cls, name: str) -> str:
         """The values that a setting takes, in words."""
         field = cls.model_fields[name]
@@ -93,6 +102,22 @@ def field_names(record: Any) -> list[str]:
         return list(kind.model_fields)
     fields = dataclasses.fields(record) if dataclasses.is_dataclass(record) else ()
     return [field.name for field in fields if field.init]
+
+
+@functools.cache
+def _docstrings(kind: type) -> dict[str, str]:
+    if not issubclass(kind, Settings):
+        return {}
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(kind))).body
+    except OSError:  # A class that was typed at a prompt has no source.
+        return {}
+    found = {}
+    for field, after in pairwise(getattr(definition, "body", ())):
+        match field, after:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
 
 
 def _explain(cls: type[Settings], given: Mapping[str, Any], error: ValidationError) -> str:

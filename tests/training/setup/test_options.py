@@ -24,9 +24,10 @@ def test_train_has_a_keyword_for_each_option_with_its_default():
 @pytest.mark.parametrize("command", ["train", "tune"])
 def test_each_option_is_a_flag_with_its_help(command):
     offered = {x.name: x for x in typer.main.get_command(app).commands[command].params}
-    for name, field in RunOptions.model_fields.items():
+    for name in RunOptions.model_fields:
         if name != "env":
-            assert offered[name].help.startswith(" ".join(field.description.split()))
+            assert RunOptions.meaning(name)
+            assert offered[name].help.startswith(" ".join(RunOptions.meaning(name).split()))
 
 
 def test_a_flag_is_read_as_its_options_type_says(tmp_path):

@@ -58,7 +58,7 @@ def settings_of(name: str) -> Rows:
             if field.is_required()
             else plain_setting(field.get_default(call_default_factory=True)),
             "takes": kind.allowed(key),
-            "meaning": _line(field.description),
+            "meaning": _line(kind.meaning(key)),
         }
         for key, field in kind.model_fields.items()
     ]

@@ -44,7 +44,7 @@ def from_arrays(like: Tree, arrays: dict[str, Array]) -> Tree:
         if _is_key(old):
             return jax.random.wrap_key_data(arrays.pop(name), impl=jax.random.key_impl(old))
         old.delete()
-        return on_device(arrays.pop(name))
+        return on_device(arrays.pop(name)).block_until_ready()  # So that its source is let go.
 
     return jax.tree.unflatten(jax.tree.structure(like), map(restore, initial, initial.values()))
 
