@@ -12,7 +12,7 @@ def measure(name: str, seed: int, scratch: Path) -> Result:
     case = CASES[name]
     options = {"steps": case.steps, "seed": seed, "eval_every": 0, "progress": False}
     run = tolman.train("auto", case.game, out=scratch, **options)
-    found = {"algorithm": run.config["algorithm"], "steps": case.steps, "seconds": run.seconds}
+    found = {"algorithm": run.config["algorithm"], "steps": case.steps}
     return found | {"figures": case.judge(run)}
 
 

@@ -25,7 +25,7 @@ def games(results: Path) -> Tabled:
     table = [["game", "steps", "seconds", "measure", "by seed", "target"]]
     for name, runs in found.items():
         means = {k: fmean(x["figures"][k] for x in runs) for k in runs[0]["figures"]}
-        first = [name, f"{runs[0]['steps']:,}", f"{median(x['seconds'] for x in runs):.0f}"]
+        first = [name, f"{runs[0]['steps']:,}", f"{median(x['cpu_seconds'] for x in runs):.0f}"]
         for measure in (x for x in means if x != "win against perfect play"):
             each = [x["figures"][measure] for x in runs]
             shown = "; ".join(f"{x:.1%}" for x in each) if " against " in measure else figures(each)
