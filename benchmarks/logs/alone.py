@@ -42,7 +42,8 @@ def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result
         worst = tolman.train(
             agent, data=contrary, steps=_CONTRARY_UPDATES, out=scratch / "contrary", **options
         )
-        estimator = Estimator(held_out, agent.gamma, seed)
+        end = agent.episode_horizon if agent.time_aware else None
+        estimator = Estimator(held_out, agent.gamma, seed, end)
         others = early | {"bc": clone.actor(), "auto with rewards negated": worst.actor()}
         for label, actor in others.items():
             means = estimator.estimate(actor.policy).means

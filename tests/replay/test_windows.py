@@ -64,6 +64,21 @@ def test_a_time_limit_after_two_of_three_steps_still_bootstraps():
     assert window.discount[starts == 0].tolist() == pytest.approx([0.81, 0])
 
 
+@pytest.mark.parametrize(
+    ("horizon", "time_aware", "discounts"),
+    [(2, True, [0, 0]), (2, False, [0.81, 0.81]), (3, True, [0.81, 0]), (1, True, [0.81, 0])],
+)
+def test_only_an_end_at_the_horizon_takes_its_meaning_from_time_awareness(
+    horizon, time_aware, discounts
+):
+    rollout = scripted([[GOES_ON] * 2, [TRUNCATES, TERMINATES], *[[GOES_ON] * 2] * 2])[0]
+    reader = Reader(add(empty_ring(CAPACITY, 2), rollout)[0], np.arange(2))
+    shape = SHAPE._replace(horizon=horizon, time_aware=time_aware)
+    assert read_window(reader, np.zeros(2, int), shape).discount.tolist() == pytest.approx(
+        discounts
+    )
+
+
 def test_steps_that_do_not_follow_on_begin_a_new_episode():
     rollout = scripted([[GOES_ON] * 2] * LENGTH)[0]
     envs, starts, window = read_all(add(add(empty_ring(CAPACITY, 2), rollout)[0], rollout)[0])

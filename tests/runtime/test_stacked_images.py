@@ -9,6 +9,8 @@ import tolman
 from tests.tasks import TINY, Counter
 from tolman.envs import spaces
 from tolman.runtime.io.files import read_file, write_file
+from tolman.runtime.io.migrations import upgrade_box
+from tolman.runtime.spaces import leaves
 
 
 class Camera(Counter):
@@ -55,3 +57,19 @@ def test_a_run_that_read_four_axes_as_numbers_goes_on_so(train, monkeypatch):
         128,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "is_image", "was_image"),
+    [
+        ((10, 10, 4), bool, True, False),
+        ((20, 20, 2), bool, True, True),
+        ((20, 20, 2), np.uint8, True, False),
+        ((6, 7, 2), np.int8, False, False),
+        ((8, 8, 111), bool, False, False),
+        ((10, 10, 4), np.float32, False, False),
+    ],
+)
+def test_a_grid_is_an_image_except_where_format_1_read_it_flat(shape, dtype, is_image, was_image):
+    box = leaves.Box(np.zeros(shape, dtype), np.ones(shape, dtype))
+    assert (box.is_image, upgrade_box(box).is_image) == (is_image, was_image)

@@ -28,6 +28,9 @@ class WindowShape(NamedTuple):
     burn_in: int = 0
     reach: Array | None = None
     """How many of the `n_step` rewards are summed now, if not all. It may be traced."""
+    horizon: int | None = None
+    time_aware: bool = False
+    """Whether an episode that ends after `horizon` steps terminates, whatever was stored."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,12 @@ def read_window(reader: Reader, starts: Array, shape: WindowShape, weights: Arra
     A sequence runs on through the end of an episode, whose last observation is then padding.
     """
     positions, valid, ahead, happened = _steps_from(reader, starts, shape)
-    reward, discount = n_step_returns(*reader.outcomes(ahead), happened, gamma=shape.gamma)
+    rewards, terminated = reader.outcomes(ahead)
+    if shape.horizon is not None:
+        first, last = (x[..., None] for x in reader.bounds(positions))
+        is_due = (last - first == shape.horizon) & (ahead == last - 1)
+        terminated = jnp.where(is_due, shape.time_aware, terminated)
+    reward, discount = n_step_returns(rewards, terminated, happened, gamma=shape.gamma)
     successors = positions + happened.sum(axis=-1)
     steps = Window(
         obs=reader.stacked(positions, shape.frame_stack),

@@ -102,7 +102,7 @@ class HIROSettings(ReplaySchedule):
         return Spaces({"state": state, "subgoal": offsets}, spaces.action)
 
     def _state_space(self, space: Tree) -> tuple[str | None, Box]:
-        if any(leaf.is_image for leaf in leaves(space)):
+        if any(leaf.is_image and not leaf.is_grid for leaf in leaves(space)):
             raise TolmanError("HIRO takes no images. Give it positions, or use sac or ppo.")
         key = self.subgoal_key
         if isinstance(space, dict) and (key := key or ACHIEVED) not in space:

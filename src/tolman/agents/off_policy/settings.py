@@ -64,7 +64,28 @@ class ReplaySchedule(Settings):
         return self
 
 
-class ReplaySettings(ReplaySchedule):
+class TimeLimit(Settings):
+    """What the end of an episode means when the clock brings it (Pardo et al. 2018)."""
+
+    episode_horizon: Annotated[int, Field(ge=1, le=2**30)] | None = None
+    """The number of steps after which the clock ends an episode. If set, `time_aware` decides what
+    that end means, whether the environment calls it terminated or truncated.
+    """
+    time_aware: bool = False
+    """Whether the observation shows how far the episode has gone. If so, nothing is earned after
+    `episode_horizon`. If not, values are learned as if the episode went on.
+    """
+
+    @model_validator(mode="after")
+    def _check_horizon(self) -> Self:
+        if self.time_aware and self.episode_horizon is None:
+            raise TolmanError(
+                "time_aware needs episode_horizon. Set that to the length of an episode."
+            )
+        return self
+
+
+class ReplaySettings(TimeLimit, ReplaySchedule):
     """The settings of the replay. A `Learner` of your own can inherit them."""
 
     overlap: bool = True

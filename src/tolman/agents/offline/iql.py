@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field
 
-from tolman.agents.off_policy.settings import NStep
+from tolman.agents.off_policy.settings import NStep, TimeLimit
 from tolman.agents.offline.base import Offline
 from tolman.agents.offline.cloning import cloning_loss
 from tolman.core.protocols import Key, Metrics
@@ -43,7 +43,7 @@ class State(NamedTuple):
     optimiser: Tree
 
 
-class IQL(Offline):
+class IQL(TimeLimit, Offline):
     """Implicit Q-learning: finds the best actions in recorded episodes, and imitates those."""
 
     expectile: Annotated[float, Field(ge=0.5, lt=1)] = 0.7

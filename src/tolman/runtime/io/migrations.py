@@ -1,7 +1,12 @@
 """Policy files of earlier formats, as today's."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from tolman.runtime.model.bodies import MLP
 from tolman.runtime.model.network import BODY
+from tolman.runtime.spaces import Box
 from tolman.runtime.trees import Tree
 
 _ENCODER_FIELDS = ("frame_stack", "convolutions", "torso", "memory", "memory_size")
@@ -23,3 +28,9 @@ def upgrade_network(packed: Tree, params: Tree) -> Tree:
         "body": {"kind": "mlp", **vars(body)},
         "head": {"kind": packed["head"]},
     }
+
+
+def upgrade_box(box: Box) -> Box:
+    """Format 1 read four axes as plain numbers, and also a grid if it was small or of bytes."""
+    was_flat_grid = box.is_grid and (box.dtype == np.uint8 or min(box.shape[:2]) < 16)
+    return replace(box, is_flat=len(box.shape) > 3 or was_flat_grid)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import read_file, reading, write_file
-from tolman.runtime.io.migrations import upgrade_network
+from tolman.runtime.io.migrations import upgrade_box, upgrade_network
 from tolman.runtime.io.validation import validate_policy
 from tolman.runtime.labels import Labelled
 from tolman.runtime.model.bodies import MLP
@@ -145,8 +145,8 @@ def _unpack(packed: dict[str, Any]) -> Tree:
         return {key: _unpack(part) for key, part in parts}
     if kind == "tuple":
         return tuple(_unpack(part) for part in parts)
-    if kind == "box" and len(parts) == 2:  # Format 1 took no box of four axes for an image.
-        parts = [*parts, np.ndim(parts[0]) > 3]
+    if kind == "box" and len(parts) == 2:
+        return upgrade_box(Box(*parts))
     if issubclass(_LEAVES[kind], Set):
         parts = [_unpack(parts[0]), *parts[1:]]
     return _LEAVES[kind](*parts)

@@ -119,17 +119,25 @@ class Box(Leaf):
 
     @cached_property
     def is_image(self) -> bool:
-        """Bytes in two or three axes, or floats in three with an image's bounds and size.
+        """A grid, bytes in two or three axes, or floats in three with an image's bounds and size.
 
         Any axes before the last three are a stack of such images.
         """
-        if self.is_flat:
-            return False
+        if self.is_flat or self.is_grid:
+            return not self.is_flat
         frame = sorted(self.shape[-3:])
         if self.low.dtype == np.uint8 and len(frame) > 1:
             return frame[-2] >= 3 and bool((self.high == 255).all())
         scaled = (self.low == 0).all() and np.isin(self.high, (1, 255)).all()
         return len(frame) == 3 and frame[1] >= 16 and bool(scaled)
+
+    @cached_property
+    def is_grid(self) -> bool:
+        """Whole numbers from 0 to 1, as `[H, W, planes]`, with at least 8 cells on each side."""
+        if len(self.shape) != 3 or self.low.dtype.kind == "f":
+            return False
+        is_binary = (self.low == 0).all() and (self.high == 1).all()
+        return bool(is_binary and min(self.shape[:2]) >= max(8, self.shape[2]))
 
     @cached_property
     def bounded(self) -> np.ndarray:

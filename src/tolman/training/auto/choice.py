@@ -17,6 +17,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.spaces.leaves import channels_last
 from tolman.runtime.trees import leaves
+from tolman.training.auto.clock import hides_end, shows_clock
 from tolman.training.auto.hidden_state import steps_to_remember
 from tolman.training.auto.trial import Trial, run_trial
 from tolman.training.setup import presets
@@ -62,6 +63,7 @@ def choose(
     parts = [_horizon(name, source, trial), _memory(trial, overrides)]
     if name != "ppo":
         parts = [_replay(steps, trial), _exploration(name, trial), *parts]
+        parts += [] if has_goals(source) else [time_limit(trial, overrides)]
     if name == "sac":
         parts += [_critic(source, trial), _action_range(trial.spaces)]
     chosen = {key: value for part in parts for key, value in part.settings.items()}
@@ -158,6 +160,20 @@ def for_trades(name: str, length: int) -> _Part:
     return _Part(settings, reason)
 
 
+def time_limit(trial: Trial, overrides: Mapping[str, Any]) -> _Part:
+    """It says something only where the environment's own word for the end would mislead."""
+    length, terminates = trial.fixed_length, not trial.truncated.any()
+    if length is None or "episode_horizon" in overrides:
+        return _Part({})
+    if not terminates and shows_clock(trial):
+        reason = f"The observation counts the steps, so it plans for an end after {length:,}."
+        return _Part({"episode_horizon": length, "time_aware": True}, reason)
+    if terminates and hides_end(trial, length):
+        reason = "The observation gives no sign of the end, so it learns as if episodes went on."
+        return _Part({"episode_horizon": length}, reason)
+    return _Part({})
+
+
 def _critic(source: EnvSource, trial: Trial) -> _Part:
     """A two-hot critic is precise near a return of 0, which is where a good policy is if there are
     only costs. It takes too long where each of many options needs all of its bins."""
@@ -178,7 +194,7 @@ def _memory(trial: Trial, overrides: Mapping[str, Any]) -> _Part:
     if overrides.get("memory"):
         return _Part({})
     images = [leaf for leaf in leaves(trial.spaces.observation) if leaf.is_image]
-    if any(channels_last(x, x.low).shape[-1] in (1, 3) for x in images):
+    if any(channels_last(x, x.low).shape[-1] in (1, 3) and not x.is_grid for x in images):
         return _Part({"frame_stack": 4}, "It sees 4 frames, because one image shows no motion.")
     if not (lag := steps_to_remember(trial.episodes())):
         return _Part({})

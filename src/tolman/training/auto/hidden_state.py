@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tolman.training.auto.regression import standardised, unexplained, with_random_features
+
 LAGS = (1, 2, 4, 8)
 _LEAST_STEPS = 200
-_RANDOM_FEATURES = 96
 _MOST_PRODUCTS = 256
-_FOLDS = 5
 _UNEXPLAINED = 0.2
 """A number is a mystery if the present leaves this share of its variance unexplained."""
 _REMAINING = 0.3
@@ -40,9 +40,9 @@ def steps_to_remember(episodes: Sequence[Episode]) -> int:
         return 0
     targets = np.vstack([np.column_stack([x.reward, x.next_obs - x.obs]) for x in episodes])
     present, varies = _present(episodes), np.ptp(targets, axis=0) > 0
-    alone = _unexplained(present, targets)
+    alone = unexplained(present, targets)
     for lag in LAGS:
-        with_past = _unexplained(np.hstack([present, _past(episodes, lag)]), targets)
+        with_past = unexplained(np.hstack([present, _past(episodes, lag)]), targets)
         solved = varies & (alone > _UNEXPLAINED) & (with_past < _REMAINING * alone)
         is_motion = lag <= 2 and solved.any() and 2 * solved[1:].sum() >= varies[1:].sum()
         if solved[0] or is_motion:
@@ -51,11 +51,8 @@ def steps_to_remember(episodes: Sequence[Episode]) -> int:
 
 
 def _present(episodes: Sequence[Episode]) -> np.ndarray:
-    obs, actions = (_standardised(np.vstack(x)) for x in list(zip(*episodes, strict=True))[:2])
-    inputs, rng = np.hstack([obs, actions]), np.random.default_rng(0)
-    weights = rng.standard_normal((inputs.shape[1], _RANDOM_FEATURES)) / np.sqrt(inputs.shape[1])
-    bent = np.maximum(inputs @ weights + rng.standard_normal(_RANDOM_FEATURES), 0)
-    return np.hstack([inputs, bent, _products(actions, obs)])
+    obs, actions = (standardised(np.vstack(x)) for x in list(zip(*episodes, strict=True))[:2])
+    return np.hstack([with_random_features(np.hstack([obs, actions])), _products(actions, obs)])
 
 
 def _past(episodes: Sequence[Episode], lag: int) -> np.ndarray:
@@ -66,8 +63,8 @@ def _past(episodes: Sequence[Episode], lag: int) -> np.ndarray:
     taken = [
         (x.actions[np.maximum(i, 0)] * (i >= 0)[..., None]).reshape(len(i), -1) for x, i in pairs
     ]
-    actions = _standardised(np.vstack([x.actions for x in episodes]))
-    return np.hstack([obs, np.vstack(taken), _products(actions, _standardised(obs))])
+    actions = standardised(np.vstack([x.actions for x in episodes]))
+    return np.hstack([obs, np.vstack(taken), _products(actions, standardised(obs))])
 
 
 def _products(actions: np.ndarray, obs: np.ndarray) -> np.ndarray:
@@ -75,20 +72,3 @@ def _products(actions: np.ndarray, obs: np.ndarray) -> np.ndarray:
     if actions.shape[1] * obs.shape[1] > _MOST_PRODUCTS:
         return np.zeros((len(obs), 0))
     return (actions[:, :, None] * obs[:, None, :]).reshape(len(obs), -1)
-
-
-def _unexplained(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The share of each target's variance that ridge regression misses, on held-out stretches."""
-    x, y = _standardised(features), _standardised(targets)
-    gram, moments = x.T @ x + np.eye(x.shape[1]), x.T @ y
-    errors = []
-    for rows in np.array_split(np.arange(len(x)), _FOLDS):
-        weights = np.linalg.solve(gram - x[rows].T @ x[rows], moments - x[rows].T @ y[rows])
-        errors.append(y[rows] - x[rows] @ weights)
-    return np.minimum(np.square(np.vstack(errors)).mean(axis=0), 1)
-
-
-def _standardised(columns: np.ndarray) -> np.ndarray:
-    return (columns - columns.mean(axis=0)) / np.where(
-        np.ptp(columns, axis=0), columns.std(axis=0), 1
-    )

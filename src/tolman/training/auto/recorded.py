@@ -34,11 +34,13 @@ def choose_offline(
         length = int(np.median(episodes.lengths))
     gamma = round(min(0.99, max(0.95, 1 - 2 / length)), 3)
     horizon = {"gamma": gamma}
-    if _as_trial(episodes, _STUDIED_FOR_VARIETY).has_trades and not np.ptp(episodes.lengths):
+    trial, reasons = _as_trial(episodes, _STUDIED_FOR_VARIETY), [first]
+    if name == "iql" and trial.has_trades and not np.ptp(episodes.lengths):
         horizon = choice.for_trades(name, int(episodes.lengths[0])).settings
+    if name == "iql" and (ending := choice.time_limit(trial, overrides)).reason:
+        horizon, reasons = horizon | ending.settings, [first, ending.reason]
     gamma = horizon["gamma"]
     agent = presets.make_agent(name, {**horizon, **memory.settings, **overrides})
-    reasons = [first]
     if name == "iql" and "gamma" not in overrides:
         reasons += [
             f"The discount is {gamma}, which looks about {1 / (1 - gamma):.0f} steps ahead."

@@ -9,7 +9,7 @@ from tolman.envs.source import EnvSource
 from tolman.envs.spaces import random_actions
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.model.encoders import flatten
-from tolman.runtime.spaces import Spaces, read
+from tolman.runtime.spaces import Box, Spaces, read
 from tolman.runtime.trees import Tree, leaves, merge_steps, stack
 from tolman.training.auto.hidden_state import Episode
 
@@ -104,6 +104,18 @@ class Trial(NamedTuple):
         obs, next_obs = (self._flat(self.spaces.observation, x) for x in (self.obs, self.next_obs))
         columns = obs, self._flat(self.spaces.action, self.actions), next_obs, self.reward
         return [Episode(*(x[rows, env] for x in columns)) for env, rows in self._episodes()]
+
+    def numbers(self) -> list[np.ndarray]:
+        """Each episode's `[steps, size]` numbers, from the observation's plain boxes."""
+        space = self.spaces.observation
+        pairs = zip(leaves(space), leaves(self.obs, like=space), strict=True)
+        found = [
+            x.reshape(*self.valid.shape, -1)
+            for leaf, x in pairs
+            if isinstance(leaf, Box) and not leaf.is_image
+        ]
+        joined = np.dstack([np.zeros((*self.valid.shape, 0)), *found])
+        return [joined[rows, env] for env, rows in self._episodes()]
 
     def _flat(self, space: Tree, stored: Tree) -> np.ndarray:
         pairs = zip(leaves(space), leaves(merge_steps(stored), like=space), strict=True)

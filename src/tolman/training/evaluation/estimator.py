@@ -33,14 +33,16 @@ class Estimator:
 
     only_at_end = False
 
-    def __init__(self, held_out: Episodes, gamma: float, seed: int) -> None:
+    def __init__(self, held_out: Episodes, gamma: float, seed: int, end: int | None = None) -> None:
+        """An episode of `end` steps counts as terminated: the observation shows its clock."""
         self._episodes, self._seed = held_out, seed
         rows = held_out._rows_of(np.arange(held_out.steps))
         self._is_last = np.ones(held_out.steps + len(held_out), bool)
         self._is_last[rows] = False
         # Episodes that all end by themselves have finite returns without a discount.
-        discounts = np.full(held_out.steps, 1 if held_out.terminated.all() else gamma, np.float32)
-        discounts[np.cumsum(held_out.lengths)[held_out.terminated] - 1] = 0
+        terminated = held_out.terminated | (held_out.lengths == end)
+        discounts = np.full(held_out.steps, 1 if terminated.all() else gamma, np.float32)
+        discounts[np.cumsum(held_out.lengths)[terminated] - 1] = 0
         actions, rewards = held_out._stored.actions, held_out.rewards.astype(np.float32)
         self._log = fitted_q.Logged(rows.astype(np.int32), actions, rewards, discounts)
         self._estimate = jit(in_32_bits(_estimate))

@@ -200,8 +200,9 @@ def _make_evaluator(spec: RunSpec) -> Evaluator | Estimator:
     if spec.data is None or spec.data.held_out is None:
         return Evaluator(spec.options, spec.source, plays_baselines=spec.auto is not None)
     assert spec.complete_agent.replay is not None
-    gamma = spec.complete_agent.replay.settings.gamma
-    return Estimator(spec.data.held_out, gamma, spec.options.seed)
+    settings = spec.complete_agent.replay.settings
+    end = settings.episode_horizon if settings.time_aware else None
+    return Estimator(spec.data.held_out, settings.gamma, spec.options.seed, end)
 
 
 def _blank_state(spec: RunSpec, agent: CompleteAgent, spaces: Spaces) -> Tree:

@@ -1,0 +1,62 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+import tolman
+from tests.tasks import Counter
+
+
+class Showing(Counter):
+    def __init__(self, shown, time_limit):
+        super().__init__(48, time_limit)
+        self.shown = shown
+
+    def show(self):
+        if self.time == 0:
+            self.start = self.np_random.integers(1000)
+        return np.float32([self.shown(self), *self.np_random.random(3)])
+
+
+CLOCKS = {
+    "steps": lambda env: env.time,
+    "share left": lambda env: 1 - env.time / 48,
+    "none": lambda env: 0,
+    "hour of a short day": lambda env: env.time % 6,
+    "date": lambda env: env.start + env.time,
+    "stock that runs out": lambda env: (48 - env.time) * (1 + env.start / 1000),
+    "mark at the end": lambda env: env.time == 48,
+}
+
+
+@pytest.mark.parametrize(
+    ("clock", "time_limit", "chosen"),
+    [
+        ("steps", True, (48, True)),
+        ("share left", True, (48, True)),
+        ("none", True, (None, False)),
+        ("hour of a short day", True, (None, False)),
+        ("date", True, (None, False)),
+        ("none", False, (48, False)),
+        ("hour of a short day", False, (48, False)),
+        ("steps", False, (None, False)),
+        ("stock that runs out", False, (None, False)),
+        ("mark at the end", False, (None, False)),
+    ],
+)
+def test_an_end_by_the_clock_is_terminal_just_where_it_can_be_foreseen(clock, time_limit, chosen):
+    agent = tolman.preset("auto", partial(Showing, CLOCKS[clock], time_limit), steps=20_000)
+    assert (agent.episode_horizon, agent.time_aware) == chosen
+
+
+def test_time_awareness_needs_a_horizon():
+    with pytest.raises(tolman.TolmanError, match="time_aware needs episode_horizon"):
+        tolman.DQN(time_aware=True)
+
+
+@pytest.mark.slow
+def test_a_time_aware_critic_counts_only_the_steps_that_are_left(tmp_path):
+    agent = tolman.DQN(episode_horizon=4, time_aware=True, gamma=1.0, n_step=1, hidden=32)
+    env = partial(Counter, time_limit=True)
+    run = tolman.train(agent, env, steps=3000, out=tmp_path, eval_every=0, progress=False)
+    assert run.metrics[-1]["value"] == pytest.approx((4 + 3 + 2 + 1) / 4, abs=0.1)
