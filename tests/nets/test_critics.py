@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
+import tolman
 from tolman import nets
 from tolman.envs.spaces import convert_spaces
 
@@ -15,6 +16,14 @@ def test_a_target_bootstraps_from_the_network_with_the_lowest_mean():
     assert critic.next_returns(PREDICTIONS).tolist() == [[3, 4], [1, 2]]
     assert critic.value(PREDICTIONS).tolist() == [3.5, 1.5]
     assert nets.Critic().next_returns(PREDICTIONS[..., :1]).tolist() == [[0], [0]]
+
+
+def test_without_clipped_double_q_every_network_counts_alike():
+    critic = nets.QuantileCritic(quantiles=2, clipped_double_q=False)
+    assert critic.next_returns(PREDICTIONS).tolist() == [[0, 9, 3, 4], [1, 2, 0, 8]]
+    assert critic.value(PREDICTIONS).tolist() == [4, 2.75]
+    plain = tolman.SAC(clipped_double_q=False).make_critic()
+    assert plain.next_returns(PREDICTIONS[..., :1]).tolist() == [[1.5], [0.5]]
 
 
 def test_the_quantile_loss_is_lowest_at_the_targets_quantiles():

@@ -42,6 +42,8 @@ class Critic:
     """How many networks there are."""
     huber_delta: float | None = None
     """The threshold of the Huber loss: larger errors count linearly instead of squared."""
+    clipped_double_q: bool = True
+    """Whether the lowest network gives the value, or the mean of them all does."""
 
     @property
     def size(self) -> int:
@@ -105,15 +107,16 @@ class Critic:
         return predictions[..., 0]
 
     def value(self, predictions: Array) -> Array:
-        """The `[M]` values that an actor maximises: the lowest of the networks' means."""
-        return self.means(predictions).min(axis=1)
+        """The `[M]` values that an actor maximises."""
+        means = self.means(predictions)
+        return means.min(axis=1) if self.clipped_double_q else means.mean(axis=1)
 
     def next_returns(self, predictions: Array) -> Array:
         """The `[M, K]` equally likely returns that a Bellman target bootstraps from.
 
-        They are the predictions of the network with the lowest mean (Fujimoto et al. 2018).
+        With `clipped_double_q`, those of the network with the lowest mean (Fujimoto et al. 2018).
         """
-        return predictions.min(axis=1)
+        return self.value(predictions)[:, None]
 
     def loss(self, predictions: Array, targets: Array) -> Array:
         """Each network's `[M, count]` losses, for `[M, K]` equally likely targets."""
@@ -138,6 +141,8 @@ class QuantileCritic(Critic):
         return predictions.mean(axis=2)
 
     def next_returns(self, predictions: Array) -> Array:
+        if not self.clipped_double_q:
+            return predictions.reshape(len(predictions), -1)
         lowest = self.means(predictions).argmin(axis=1)
         return predictions[np.arange(len(predictions)), lowest]
 
@@ -178,9 +183,6 @@ class TwoHotCritic(Critic):
 
     def means(self, predictions: Array) -> Array:
         return jax.nn.softmax(predictions) @ self._returns
-
-    def next_returns(self, predictions: Array) -> Array:
-        return self.value(predictions)[:, None]
 
     def loss(self, predictions: Array, targets: Array) -> Array:
         at = self._returns

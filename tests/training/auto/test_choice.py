@@ -69,6 +69,11 @@ def test_earlier_observations_are_shown_only_where_state_is_hidden(env, frames):
     assert tolman.preset("auto", env).frame_stack == frames
 
 
+@pytest.mark.parametrize(("env", "is_clipped"), [("Pendulum-v1", False), ("Hopper-v5", True)])
+def test_the_lowest_critic_counts_only_where_an_episode_can_end_early(env, is_clipped):
+    assert tolman.preset("auto", env, steps=4000).clipped_double_q == is_clipped
+
+
 def test_an_environments_name_changes_nothing():
     assert tolman.preset("auto", "CartPole-v1") == tolman.preset(
         "auto", lambda: gymnasium.make("CartPole-v1")

@@ -89,7 +89,11 @@ class ActorCritic(OffPolicy):
     actor_period: Count = 1
     """How many critic updates there are for each actor update."""
     critics: Few = 2
-    """How many critics there are. A target takes the lowest of their values."""
+    """How many critics there are."""
+    clipped_double_q: bool = True
+    """Use the lowest of the critics' values, which guards against values that are too high.
+    Otherwise use their mean.
+    """
     value_bins: Annotated[int, Field(ge=11, le=1001)] | None = None
     """If set, critics predict a distribution over this many returns (51 is usual) instead of one
     value.
@@ -102,6 +106,7 @@ class ActorCritic(OffPolicy):
         critic = Critic(
             hidden=self.hidden, activation=self.activation, layer_norm=self.layer_norm,
             count=self.critics, huber_delta=self.huber_delta,
+            clipped_double_q=self.clipped_double_q,
         )  # fmt: skip
         return TwoHotCritic(**vars(critic), bins=self.value_bins) if self.value_bins else critic
 

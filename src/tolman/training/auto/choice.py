@@ -176,11 +176,14 @@ def time_limit(trial: Trial, overrides: Mapping[str, Any]) -> _Part:
 
 def _critic(source: EnvSource, trial: Trial) -> _Part:
     """A two-hot critic is precise near a return of 0, which is where a good policy is if there are
-    only costs. It takes too long where each of many options needs all of its bins."""
+    only costs. It takes too long where each of many options needs all of its bins.
+
+    The lowest of the critics keeps a policy from a fall, but where nothing ends an episode early,
+    it only makes the policy timid (Lee et al. 2025).
+    """
     is_plain = not (source.spaces.options or has_goals(source) or trial.is_sparse)
-    return _Part(
-        {"actor_period": 2} | ({"value_bins": 51} if is_plain and trial.has_only_costs else {})
-    )
+    bins = {"value_bins": 51} if is_plain and trial.has_only_costs else {}
+    return _Part({"actor_period": 2, "clipped_double_q": trial.ends_early, **bins})
 
 
 def _action_range(spaces: Spaces) -> _Part:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tolman.agents.off_policy.sac import SAC
 from tolman.core.protocols import Agent, Learner
 from tolman.core.settings import changed
 from tolman.data.episodes import Episodes
@@ -59,6 +60,8 @@ def choose_beside(
     most = choice.MOST_UPDATES_WITH_SETS if source.spaces.sets else choice.MOST_UPDATES
     ratio = max(0.01, round(min(_UPDATES_PER_STEP, most / steps), 2))
     own = {"updates_per_step": ratio, "warmup_steps": 0}
+    if isinstance(agent, SAC):  # The data leaves most actions untried, so their values are guesses.
+        own["clipped_double_q"] = True
     agent = changed(agent, **{name: x for name, x in own.items() if name not in overrides})
     name = presets.agent_name(agent).upper()
     first = f"auto chose {name}, whose replay begins with the {episodes.steps:,} recorded steps."
