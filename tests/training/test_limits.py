@@ -115,6 +115,18 @@ def test_a_limit_that_cannot_be_met_is_said_plainly(tmp_path):
     assert run.evaluate(1, which="best").means["idle"] == pytest.approx(nearest)
 
 
+def test_a_win_that_breaks_a_limit_says_so_and_a_limit_that_the_rule_keeps_is_possible(
+    tmp_path, capsys
+):
+    options = {"limits": {"fuel": 1}, "against": lambda _: [0.0]}
+    with pytest.warns(tolman.TolmanWarning, match="limits, although the player given as against"):
+        run = tolman.train(PPO, Throttle, steps=1, out=tmp_path, **options)
+    caution = "The policy breaks a limit, and this verdict ignores that"
+    assert caution in capsys.readouterr().err
+    assert caution in repr(run.evaluate(6, against=options["against"]))
+    assert "ignores" not in repr(tolman.evaluate(lambda _: [0.01], Throttle, **options))
+
+
 def test_a_key_that_never_appears_is_an_error(tmp_path):
     with pytest.raises(tolman.TolmanError, match=r"'feul', but in 2,\d+ steps"):
         train(PPO, Throttle, tmp_path, steps=50_000, limits={"feul": 1})

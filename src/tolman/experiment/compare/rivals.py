@@ -9,7 +9,7 @@ import numpy as np
 from tolman.experiment.compare.groups import RunGroup
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.training.evaluation.difference import Difference
-from tolman.training.evaluation.result import column, player_names
+from tolman.training.evaluation.result import column, limit_caution, player_names
 from tolman.training.setup.options import Default, Ranking
 from tolman.training.setup.players import PlayerLike
 from tolman.training.setup.scenarios import ScenariosLike
@@ -63,7 +63,7 @@ class Rival:
             sentence = sentence.replace("More may tell", "More seeds or episodes may tell")
         return Judgement(
             name=group.name, mean=float(np.nanmean(ours)), against_mean=float(np.nanmean(theirs)),
-            difference=difference, sentence=sentence,
+            difference=difference, sentence=sentence + limit_caution(result, *rest),
         )  # fmt: skip
 
 

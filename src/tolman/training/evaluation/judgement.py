@@ -2,7 +2,7 @@
 
 from tolman.training.dropped_episodes import column_without_failed, means_without_failed
 from tolman.training.evaluation.difference import Difference
-from tolman.training.evaluation.result import Evaluation, player_names
+from tolman.training.evaluation.result import Evaluation, limit_caution, player_names
 from tolman.training.setup.options import Ranking
 
 
@@ -18,4 +18,5 @@ def judgement(result: Evaluation, ranking: Ranking) -> tuple[dict[str, float], s
     metrics = {f"against_{name}": x for name, x in means_without_failed(against).items()}
     gain = difference("return", 1)
     metrics |= {"difference": gain.mean, "difference_low": gain.low, "difference_high": gain.high}
-    return metrics, difference(*ranking).sentence(ranking.key, player_names(result))
+    sentence = difference(*ranking).sentence(ranking.key, player_names(result))
+    return metrics, sentence + limit_caution(result)

@@ -42,10 +42,13 @@ def last_word(limits: Mapping[str, Limit], rows: Sequence[Row]) -> str | None:
             f"The last policy breaks a limit: {broken}. An earlier one kept every limit, and is in "
             "best.npz. Evaluate that on fresh episodes, or train for more steps."
         )
+    doubt, cure = ", so they may be impossible to meet", "Loosen them, or train for more steps."
+    rule = {f"eval_{x}": nearest[f"against_{x}"] for x in limits if f"against_{x}" in nearest}
+    if len(rule) == len(limits) and not _broken(limits, rule):
+        doubt, cure = ", although the player given as against does", "Train for more steps."
     return (
-        "No policy of this run kept the limits, so they may be impossible to meet. best.npz holds "
-        f"the nearest, in which {_broken(limits, nearest)}. Loosen the limits, or train for more "
-        "steps."
+        f"No policy of this run kept the limits{doubt}. best.npz holds the nearest, in which "
+        f"{_broken(limits, nearest)}. {cure}"
     )
 
 

@@ -142,7 +142,14 @@ def verdict(result: Evaluation, name: str = "return", sign: int = 1) -> str:
     """A sentence that says whether the judged player has won by the score `name`."""
     assert result.against is not None
     difference = Difference.of(column(result, name), column(result.against, name), sign)
-    return difference.sentence(name, player_names(result))
+    return difference.sentence(name, player_names(result)) + limit_caution(result)
+
+
+def limit_caution(*results: Evaluation) -> str:
+    """What must follow a verdict if the judged player, on any seed, breaks a limit."""
+    if all(x.keeps_limits for x in results):
+        return ""
+    return f" The {player_names(results[0])[0]} breaks a limit, and this verdict ignores that."
 
 
 def player_names(result: Evaluation) -> tuple[str, str]:
