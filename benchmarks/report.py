@@ -20,7 +20,7 @@ from benchmarks.sets.table import sets
 from benchmarks.store import Result
 from benchmarks.tabling import Tabled, flat, met
 from benchmarks.untuned import tables
-from benchmarks.untuned.tasks import REPORTING, TARGETS
+from benchmarks.untuned.tasks import REPORTING, TARGETS, TUNING
 from tools.markdown import replace_section, table
 
 MISSING = "–"
@@ -51,7 +51,8 @@ ONLY_WITH_TARGETS = {
 def main() -> None:
     options = _parser().parse_args()
     readers = {
-        "untuned": untuned, "untuned-targets": untuned_targets, "from-rule": from_rule.table,
+        "untuned": untuned, "untuned-tuning": untuned_tuning, "untuned-targets": untuned_targets,
+        "from-rule": from_rule.table,
         **logs.TABLES, "limits": limits, "sets": sets, "games": games, "speed": speed,
         "learning": learning, **campaigns.TABLES,
     }  # fmt: skip
@@ -100,6 +101,11 @@ def untuned(results: Path) -> Tabled:
     labels = {"`auto`": "auto", "Stable-Baselines3's PPO": "sb3-ppo"}
     sides = {name: tables.saved(results, label, REPORTING) for name, label in labels.items()}
     return flat(sides["`auto`"]), tables.side_by_side(sides)
+
+
+def untuned_tuning(results: Path) -> Tabled:
+    found = tables.saved(results, "auto", TUNING)
+    return flat(found), [row[:-1] for row in tables.side_by_side({"`auto`": found})]
 
 
 def untuned_targets(results: Path) -> Tabled:
