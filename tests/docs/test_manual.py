@@ -23,6 +23,10 @@ BLOCKS = {
     for page in [ROOT / "README.md", *sorted(reference.DOCS.glob("*.md"))]
     if (blocks := re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 }
+SLOW_PAGES = {
+    "experiments", "from-a-rule", "games", "goals", "judging", "limits", "logs", "off-policy",
+    "resuming", "sets",
+}  # fmt: skip
 
 
 @pytest.fixture
@@ -49,7 +53,9 @@ def run_command(words):
 
 
 @pytest.mark.filterwarnings("ignore::tolman.TolmanWarning")
-@pytest.mark.parametrize("page", BLOCKS)
+@pytest.mark.parametrize(
+    "page", [pytest.param(x, marks=[pytest.mark.slow] * (x[:-3] in SLOW_PAGES)) for x in BLOCKS]
+)
 def test_a_pages_examples_run_in_order(page, reader):
     for language, code in BLOCKS[page]:
         if language == "python":

@@ -44,7 +44,7 @@ def chosen_env(name):
 @pytest.mark.parametrize(
     ("kind", "env", "settings"),
     [
-        pytest.param(*x, id=x[0].__name__, marks=[pytest.mark.slow] * issubclass(x[0], tolman.PPO))
+        pytest.param(*x, id=x[0].__name__, marks=[pytest.mark.slow] * (x[0].__name__ != "PQN"))
         for x in CASES
     ],
 )

@@ -245,6 +245,7 @@ def test_serving_needs_only_numpy(fitted, tmp_path):
     assert "pip install 'tolman[bandit]'" in said
 
 
+@pytest.mark.slow
 def test_the_example_ends_with_a_better_policy_than_it_served(tmp_path, capsys):
     runpy.run_path(Path(__file__).parents[3] / "examples" / "bandit_service.py")["main"](tmp_path)
     *lines, summary = capsys.readouterr().out.splitlines()
