@@ -123,8 +123,10 @@ class Box(Leaf):
 
         Any axes before the last three are a stack of such images.
         """
-        if self.is_flat or self.is_grid:
-            return not self.is_flat
+        if self.is_flat:
+            return False
+        if self.is_grid:
+            return True
         frame = sorted(self.shape[-3:])
         if self.low.dtype == np.uint8 and len(frame) > 1:
             return frame[-2] >= 3 and bool((self.high == 255).all())

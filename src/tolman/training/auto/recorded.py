@@ -28,14 +28,15 @@ def choose_offline(
     episodes: Episodes, overrides: Mapping[str, Any]
 ) -> tuple[Agent | Learner, AutoRecord]:
     """For data alone. `overrides` replace single settings of whichever agent is chosen."""
-    name, first = _algorithm(episodes)
+    trial = _as_trial(episodes, _STUDIED_FOR_VARIETY)
+    name, first = _algorithm(episodes, trial)
     choice.require_settings(name, overrides)
     memory, length = _memory(_as_trial(episodes, _STUDIED_FOR_MEMORY), overrides), 200
     if not episodes.terminated.any():
         length = int(np.median(episodes.lengths))
     gamma = round(min(0.99, max(0.95, 1 - 2 / length)), 3)
     horizon = {"gamma": gamma}
-    trial, reasons = _as_trial(episodes, _STUDIED_FOR_VARIETY), [first]
+    reasons = [first]
     if name == "iql" and trial.has_trades and not np.ptp(episodes.lengths):
         horizon = choice.for_trades(name, int(episodes.lengths[0])).settings
     if name == "iql" and (ending := choice.time_limit(trial, overrides)).reason:
@@ -68,11 +69,11 @@ def choose_beside(
     return agent, record.replace(reasons=(first, *record.reasons[1:]))
 
 
-def _algorithm(episodes: Episodes) -> tuple[str, str]:
+def _algorithm(episodes: Episodes, trial: Trial) -> tuple[str, str]:
     cloning = "auto chose behaviour cloning, because"
     if not np.ptp(episodes.rewards) and not (episodes.rewards[0] and episodes.terminated.any()):
         return "bc", f"{cloning} the data has no rewards that tell one action from another."
-    if flat := _as_trial(episodes, _STUDIED_FOR_VARIETY).episodes():
+    if flat := trial.episodes():
         states, actions = np.vstack([x.obs for x in flat]), np.vstack([x.actions for x in flat])
         if variety(states, actions / _spreads(actions)) < _LEAST_VARIETY:
             return "bc", (
