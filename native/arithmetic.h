@@ -11,6 +11,9 @@ using Size = std::int64_t;
 
 // No instruction set has wider vectors, so a buffer that is padded to this suits them all.
 constexpr Size kMostLanes = 16;
+// A tile of a product has this many rows, and its columns divide kWidestTile.
+constexpr int kTileRows = 6;
+constexpr Size kWidestTile = 64;
 
 inline void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(what);
@@ -30,6 +33,7 @@ struct Matrix {
   Matrix part(Size first, Size count) const {
     return {data + first * row_stride, count, columns, row_stride, column_stride};
   }
+  Matrix strip(Size first, Size count) const { return transposed().part(first, count).transposed(); }
   Size packed_size() const { return rows * round_up(columns, kMostLanes); }
 };
 
@@ -57,8 +61,9 @@ struct AdamStep {
 
 struct Arithmetic {
   const char* name;
-  // Copies a right-hand matrix into the order in which `multiply` reads it.
-  void (*pack)(Matrix matrix, float* packed);
+  // Copies part of a right-hand matrix of `rows` rows, from row `first` on, into the order in which
+  // `multiply` reads it.
+  void (*pack)(Matrix part, Size first, Size rows, float* packed);
   // out = start + left × right. Each sum is taken in order, however the rows are shared out.
   void (*multiply)(Matrix left, Right right, Start start, float* out);
   // With layer norm, standardises `z` in place and keeps each row's 1/deviation. `h` may be `z`.

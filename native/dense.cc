@@ -12,12 +12,20 @@
 namespace tolman {
 namespace {
 
-constexpr Size kBlock = 48;   // The rows of one task. It is a multiple of a tile's.
+constexpr Size kBlock = 48;   // The most rows of one task. It is a multiple of a tile's.
 constexpr Size kChunk = 288;  // The rows whose gradients are added to the weights' in one pass.
 constexpr Size kMostGroups = 8, kMostWeightsInGroups = 1 << 16;
 constexpr Size kLeastRowsToPack = 13;
 
-Size blocks(Size rows) { return (rows + kBlock - 1) / kBlock; }
+// Rows in blocks of whole tiles. The blocks are alike and even in number, so two threads end together.
+struct Blocks {
+  Size rows;
+
+  Size count() const { return rows <= kBlock ? 1 : round_up(rows, 2 * kBlock) / kBlock; }
+  Size first(Size block) const { return std::min(rows, round_up(rows, kTileRows) / kTileRows * block / count() * kTileRows); }
+  Size size(Size block) const { return first(block + 1) - first(block); }
+};
+
 float* at_row(float* rows, Size row, Size width) { return rows ? rows + row * width : nullptr; }
 float* take(float*& from, Size size) { return (from += size) - size; }
 
@@ -118,19 +126,26 @@ struct Stack {
 thread_local Scratch weight_scratch, task_scratch, sum_scratch;
 
 // Packs each weight, or its transpose, for the products. It leaves out the first `skipped` layers.
-void prepare_weights(Stack& stack, bool transposed, Size skipped = 0) {
+Phase packing(Stack& stack, bool transposed, Size skipped = 0) {
   Size size = 0;
   for (const Layer& layer : stack.layers) size += (transposed ? layer.weight.transposed() : layer.weight).packed_size();
   float* room = nullptr;
+  std::vector<std::pair<Matrix, float*>> strips;
   for (Layer& layer : stack.layers) {
     const Matrix weight = transposed ? layer.weight.transposed() : layer.weight;
     layer.right = {weight.data, weight.columns, false};
     const bool is_usable = !transposed && stack.x.rows < kLeastRowsToPack && weight.columns % kMostLanes == 0;
     if (skipped-- > 0 || is_usable) continue;
     room = room ? room : weight_scratch.reserve(size);
-    arithmetic->pack(weight, room);
+    for (Size j = 0; j < weight.columns; j += kWidestTile)
+      strips.push_back({weight.strip(j, std::min(kWidestTile, weight.columns - j)), room + j * weight.rows});
     layer.right = {take(room, weight.packed_size()), weight.columns};
   }
+  const Size count = strips.size();
+  return {count, [strips = std::move(strips)](Size i) {
+            const auto& [strip, packed] = strips[i];
+            arithmetic->pack(strip, 0, strip.rows, packed);
+          }};
 }
 
 // `row` is where the block begins in the layers' own arrays.
@@ -147,8 +162,8 @@ void forward_block(const Stack& stack, Matrix x, Size row) {
 // The backward pass over some rows, one chunk at a time.
 class Backward {
  public:
-  // `dx` may be null, as may the layers' sums. Without `call`, it keeps to its own thread.
-  Backward(const Stack& stack, Matrix dy, float* dx, const Call* call) : stack_(stack), dy_(dy), dx_(dx), call_(call) {
+  // `dx` may be null, as may the layers' sums.
+  Backward(const Stack& stack, Matrix dy, float* dx) : stack_(stack), dy_(dy), dx_(dx) {
     const Size chunk = std::min(kChunk, stack.x.rows), squares = stack.x.window ? chunk * stack.x.columns : 0;
     const auto size_for = [&](const Layer& layer) { return chunk * round_up(layer.width(), kMostLanes); };
     Size size = 2 * squares;
@@ -158,24 +173,21 @@ class Backward {
     if (squares) squares_ = take(room, squares), dsquares_ = take(room, squares);
   }
 
-  void run(Size begin, Size end) {
+  // `phases`, and then those of these rows.
+  Phases after(Phases phases, Size begin, Size end) const {
     for (Size row = begin; row < end; row += kChunk) {
       const Size rows = std::min(kChunk, end - row);
-      for_each(blocks(rows), rows, [&](Size i) { block(row, i * kBlock, std::min(kBlock, rows - i * kBlock)); });
-      if (dx_ && squares_) stack_.x.scatter(row, rows, dsquares_, dx_);
-      if (stack_.layers[0].dweight) add_weight_gradients(row, rows, row == begin);
+      phases.push_back({Blocks{rows}.count(), [this, row, rows](Size i) { block(row, {rows}, i); }});
+      if (dx_ && squares_) phases.push_back({1, [this, row, rows](Size) { stack_.x.scatter(row, rows, dsquares_, dx_); }});
+      if (stack_.layers[0].dweight) phases.push_back(weight_gradients(row, rows, row == begin));
     }
+    return phases;
   }
 
  private:
-  void for_each(Size count, Size rows, const std::function<void(Size)>& task) const {
-    if (call_) return call_->for_each(count, rows * stack_.weights, task);
-    for (Size i = 0; i < count; ++i) task(i);
-  }
-
   // From the gradient of y to that of each layer's product, and to that of x.
-  void block(Size chunk_row, Size offset, Size rows) const {
-    const Size row = chunk_row + offset, inputs = stack_.x.columns;
+  void block(Size chunk_row, Blocks chunk, Size index) const {
+    const Size offset = chunk.first(index), rows = chunk.size(index), row = chunk_row + offset, inputs = stack_.x.columns;
     const float* dh = dy_.part(row, rows).data;
     float* dx = dx_ && squares_ ? dsquares_ + offset * inputs : at_row(dx_, row, inputs);
     for (Size i = stack_.layers.size(); i-- > 0;) {
@@ -187,13 +199,14 @@ class Backward {
                                   layer.h + row * width, dh, dz);
       else
         std::copy_n(dh, rows * width, dz);
+      if (layer.dweight) arithmetic->pack(Matrix::dense(dz, rows, width), offset, chunk.rows, layer.packed_dz);
       if (below) arithmetic->multiply(Matrix::dense(dz, rows, width), layer.right, {}, below);
       dh = below;
     }
     if (squares_ && stack_.layers[0].dweight) stack_.x.gather(row, rows, squares_ + offset * inputs);
   }
 
-  void add_weight_gradients(Size row, Size rows, bool is_first) const {
+  Phase weight_gradients(Size row, Size rows, bool is_first) const {
     struct Task {
       Matrix left;
       Right right;
@@ -205,36 +218,38 @@ class Backward {
     for (const Layer& layer : stack_.layers) {
       const Matrix left = Matrix::dense(inputs, rows, layer.inputs()).transposed();
       const Right right = {layer.packed_dz, layer.width()};
-      arithmetic->pack(Matrix::dense(layer.dz, rows, layer.width()), layer.packed_dz);
-      for (Size i = 0; i < left.rows; i += kBlock)
-        tasks.push_back({left.part(i, std::min(kBlock, left.rows - i)), right, layer.dweight + i * layer.width()});
+      const Blocks blocks = {left.rows};
+      for (Size i = 0; i < blocks.count(); ++i)
+        tasks.push_back({left.part(blocks.first(i), blocks.size(i)), right, layer.dweight + blocks.first(i) * layer.width()});
       tasks.push_back({{&kOne, 1, rows, 0, 0}, right, layer.dbias});
       inputs = layer.h + row * layer.width();
     }
-    for_each(tasks.size(), rows, [&](Size index) {
-      const auto& [left, right, sums] = tasks[index];
-      arithmetic->multiply(left, right, {is_first ? nullptr : sums, right.columns}, sums);
-    });
+    const Size count = tasks.size();
+    return {count, [tasks = std::move(tasks), is_first](Size index) {
+              const auto& [left, right, sums] = tasks[index];
+              arithmetic->multiply(left, right, {is_first ? nullptr : sums, right.columns}, sums);
+            }};
   }
 
   Stack stack_;
   Matrix dy_;
   float *dx_, *squares_ = nullptr, *dsquares_ = nullptr;
-  const Call* call_;
 };
 
 // With few weights, a chunk is too little to share. So each group of rows gets sums of its own, and
 // these are added in order. An image is never split between groups.
-void backward_in_groups(const Call& call, const Stack& stack, Matrix dy, float* dx, Size groups) {
+void backward_in_groups(const Call& call, const Stack& stack, const Phase& pack, Matrix dy, float* dx, Size groups) {
   const Size each = stack.x.rows_of_each(), members = stack.x.rows / each;
   std::vector<Stack> own(groups, stack);
   float* room = sum_scratch.reserve((groups - 1) * stack.weights);
   for (Size group = 1; group < groups && stack.layers[0].dweight; ++group)
     for (Layer& layer : own[group].layers)
       layer.dweight = take(room, layer.inputs() * layer.width()), layer.dbias = take(room, layer.width());
-  call.for_each(groups, stack.x.rows * stack.weights, [&](Size i) {
-    Backward(own[i], dy, dx, nullptr).run(members * i / groups * each, members * (i + 1) / groups * each);
-  });
+  const auto one_group = [&](Size i) {
+    const Backward backward(own[i], dy, dx);
+    run_alone(backward.after({}, members * i / groups * each, members * (i + 1) / groups * each));
+  };
+  call.run({pack, {groups, one_group}}, stack.x.rows * stack.weights);
   for (Size group = 1; group < groups && stack.layers[0].dweight; ++group)
     for (size_t i = 0; i < stack.layers.size(); ++i) {
       const Layer &part = own[group].layers[i], &whole = stack.layers[i];
@@ -253,10 +268,11 @@ void dense_forward(const Call& call) {
   const bool saves = call.results() > 1;
   require(y.size() == rows * stack.outputs() && (!saves || call.result(1).size() == rows * each),
           "A result has the wrong size.");
-  prepare_weights(stack, false);
+  const Phase pack = packing(stack, false);
   if (saves) stack.lay_out(call.result(1).data, y.data, rows);
-  call.for_each(blocks(rows), rows * stack.weights, [&](Size block) {
-    const Size row = block * kBlock, count = std::min(kBlock, rows - row), squares = stack.x.window ? kBlock * inputs : 0;
+  const Blocks blocks = {rows};
+  const auto one_block = [&](Size block) {
+    const Size row = blocks.first(block), count = blocks.size(block), squares = stack.x.window ? kBlock * inputs : 0;
     float* room = task_scratch.reserve(squares + kBlock * each);
     if (squares) stack.x.gather(row, count, room);
     const Matrix x = Matrix::dense(squares ? room : stack.x.data + row * inputs, count, inputs);
@@ -264,7 +280,8 @@ void dense_forward(const Call& call) {
     Stack own = stack;
     own.lay_out(room + squares, y.data + row * stack.outputs(), kBlock);
     forward_block(own, x, 0);
-  });
+  };
+  call.run({pack, {blocks.count(), one_block}}, rows * stack.weights);
 }
 
 // (x, y, saved, dy, *weights) to the gradient of x, or those of the weights, or both in that order.
@@ -286,11 +303,12 @@ void dense_backward(const Call& call) {
             "A gradient has the wrong size.");
     layer.dweight = weight.data, layer.dbias = bias.data;
   }
-  prepare_weights(stack, true, dx ? 0 : 1);
+  const Phase pack = packing(stack, true, dx ? 0 : 1);
   if (dx && stack.x.window) std::fill_n(dx, stack.x.size(), 0.f);
   const Size groups = std::min({kMostGroups, rows / kChunk, rows / stack.x.rows_of_each()});
-  if (groups > 1 && stack.weights <= kMostWeightsInGroups) return backward_in_groups(call, stack, dy, dx, groups);
-  Backward(stack, dy, dx, &call).run(0, rows);
+  if (groups > 1 && stack.weights <= kMostWeightsInGroups) return backward_in_groups(call, stack, pack, dy, dx, groups);
+  const Backward backward(stack, dy, dx);
+  call.run(backward.after({pack}, 0, rows), rows * stack.weights);
 }
 
 }  // namespace tolman

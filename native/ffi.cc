@@ -18,20 +18,36 @@ Buffer as_floats(void* untyped) {
 }
 
 // The caller works too, and waits only for tasks that have begun. So a busy pool costs nothing, and
-// a thread that arrives late finds none left.
-struct Tasks {
-  const std::function<void(Size)>* task;
-  Size count;
-  std::atomic<Size> next{0}, finished{0};
-
-  void work() {
-    for (Size index; (index = next++) < count; ++finished) (*task)(index);
+// a thread that arrives late finds none left. Waking a thread is slow, so it stays for every phase.
+class Team {
+ public:
+  explicit Team(const Phases& phases) : phases_(phases.data()), progress_(phases.size()) {
+    for (size_t i = 0; i < phases.size(); ++i) progress_[i].count = phases[i].count;
   }
+
+  // The caller takes tasks from the front and helpers from the back, so that from one call to the
+  // next the same rows tend to stay in the same core's cache.
+  void work(bool is_caller) {
+    for (size_t i = 0; i < progress_.size(); ++i) {
+      Progress& p = progress_[i];
+      for (; p.claimed++ < p.count; ++p.finished) phases_[i].task(is_caller ? p.front++ : p.count - ++p.back);
+      if (is_caller || i + 1 < progress_.size())
+        while (p.finished < p.count) std::this_thread::yield();
+    }
+  }
+
+ private:
+  struct Progress {
+    Size count;
+    std::atomic<Size> claimed{0}, front{0}, back{0}, finished{0};
+  };
+  const Phase* phases_;  // They last only as long as some task is unfinished.
+  std::vector<Progress> progress_;
 };
 
-void help(void* tasks) {
-  const std::unique_ptr<std::shared_ptr<Tasks>> owned(static_cast<std::shared_ptr<Tasks>*>(tasks));
-  (*owned)->work();
+void help(void* team) {
+  const std::unique_ptr<std::shared_ptr<Team>> owned(static_cast<std::shared_ptr<Team>*>(team));
+  (*owned)->work(false);
 }
 
 bool failed(const XLA_FFI_Api* api, XLA_FFI_Error* error) {
@@ -67,22 +83,27 @@ bool Call::flag(std::string_view name) const {
   throw std::invalid_argument("A kernel lacks one of its attributes.");
 }
 
-void Call::for_each(Size count, Size work, const std::function<void(Size)>& task) const {
+void run_alone(const Phases& phases) {
+  for (const Phase& phase : phases)
+    for (Size i = 0; i < phase.count; ++i) phase.task(i);
+}
+
+void Call::run(const Phases& phases, Size work) const {
   const XLA_FFI_Api* api = frame_->api;
-  Size threads = 1;
+  Size threads = 1, widest = 1;
   XLA_FFI_ThreadPool_NumThreads_Args pool = {
       XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame_->ctx, &threads};
   if (work >= 2 * kWorkForAThread) failed(api, api->XLA_FFI_ThreadPool_NumThreads(&pool));
-  const auto tasks = std::make_shared<Tasks>();
-  tasks->task = &task, tasks->count = count;
-  for (Size i = 1; i < std::min({threads, count, work / kWorkForAThread}); ++i) {
-    auto* share = new std::shared_ptr<Tasks>(tasks);
+  if (threads < 2) return run_alone(phases);
+  for (const Phase& phase : phases) widest = std::max(widest, phase.count);
+  const auto team = std::make_shared<Team>(phases);
+  for (Size i = 1; i < std::min({threads, widest, work / kWorkForAThread}); ++i) {
+    auto* share = new std::shared_ptr<Team>(team);
     XLA_FFI_ThreadPool_Schedule_Args args = {
         XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame_->ctx, help, share};
     if (failed(api, api->XLA_FFI_ThreadPool_Schedule(&args))) delete share;
   }
-  tasks->work();
-  while (tasks->finished < count) std::this_thread::yield();
+  team->work(true);
 }
 
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(const Call&)) {

@@ -19,6 +19,15 @@ struct Buffer {
   Matrix matrix() const;
 };
 
+// task(0) to task(count − 1), which may run side by side.
+struct Phase {
+  Size count;
+  std::function<void(Size)> task;
+};
+using Phases = std::vector<Phase>;
+
+void run_alone(const Phases& phases);
+
 class Call {
  public:
   explicit Call(const XLA_FFI_CallFrame* frame) : frame_(frame) {}
@@ -28,9 +37,9 @@ class Call {
   Buffer argument(Size index) const;
   Buffer result(Size index) const;
   bool flag(std::string_view name) const;
-  // Runs task(0) to task(count − 1). They are shared with XLA's threads if `work`, in
+  // Runs the phases in order. Their tasks are shared with XLA's threads if `work`, in
   // multiplications, is worth waking one.
-  void for_each(Size count, Size work, const std::function<void(Size)>& task) const;
+  void run(const Phases& phases, Size work) const;
 
  private:
   const XLA_FFI_CallFrame* frame_;

@@ -30,7 +30,7 @@ Interpreter::Interpreter(Size size, std::vector<Instruction> code, std::vector<s
       continue;
     }
     float* packed = packed_.emplace_back(weight.packed_size()).data();
-    arithmetic->pack(weight, packed);
+    arithmetic->pack(weight, 0, weight.rows, packed);
     weights_.push_back({packed, weight.columns});
   }
 }

@@ -5,8 +5,8 @@ typedef float Vector __attribute__((vector_size(4 * kLanes)));
 typedef std::int32_t Integers __attribute__((vector_size(4 * kLanes)));
 typedef float Quad __attribute__((vector_size(16)));
 
-constexpr int kTileRows = 6;
 constexpr Size kPanel = kTileVectors * kLanes;
+static_assert(kWidestTile % kPanel == 0);
 
 INLINE Vector splat(float x) { return x - Vector{}; }
 
@@ -88,10 +88,10 @@ void pack_panel(const float* from, const Matrix& m, Size columns, Size width, fl
 }
 
 // Panels of kPanel columns, one after another. The last is only as many vectors wide as it needs.
-void pack(Matrix m, float* packed) {
+void pack(Matrix m, Size first, Size rows, float* packed) {
   for (Size j = 0; j < m.columns; j += kPanel) {
-    const Size columns = std::min(kPanel, m.columns - j);
-    pack_panel(m.data + j * m.column_stride, m, columns, round_up(columns, kLanes), packed + j * m.rows);
+    const Size columns = std::min(kPanel, m.columns - j), width = round_up(columns, kLanes);
+    pack_panel(m.data + j * m.column_stride, m, columns, width, packed + j * rows + first * width);
   }
 }
 
