@@ -59,7 +59,7 @@ def _update_program(given: Any, env: str) -> str:
 
     class Spy:
         num_envs, rollout_steps = agent.num_envs, agent.rollout_steps
-        init, policy = agent.init, agent.policy
+        init, policy = staticmethod(agent.init), staticmethod(agent.policy)
 
         def learn(self, *arguments: Any) -> None:
             shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)

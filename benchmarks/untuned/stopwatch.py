@@ -13,13 +13,13 @@ class Timed(gymnasium.Wrapper):
     seconds = 0.0
 
     def __init__(self, make: Callable[[], gymnasium.Env]) -> None:
-        super().__init__(_counted(make))
+        super().__init__(counted(make))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return _counted(self.env.reset, seed=seed, options=options)
+        return counted(self.env.reset, seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        return _counted(self.env.step, action)
+        return counted(self.env.step, action)
 
 
 class Stopwatch:
@@ -34,7 +34,7 @@ class Stopwatch:
         }
 
 
-def _counted(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+def counted(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     start = time.thread_time()  # Not the process's: JAX may be learning on another thread.
     result = function(*arguments, **named)
     Timed.seconds += time.thread_time() - start

@@ -54,11 +54,11 @@ class _Part(NamedTuple):
 
 
 def choose(
-    source: EnvSource, steps: int, overrides: Mapping[str, Any]
+    source: EnvSource, steps: int, overrides: Mapping[str, Any], is_from_rule: bool = False
 ) -> tuple[Agent | Learner, AutoRecord]:
     """`overrides` replace single settings of whichever agent is chosen."""
     trial = run_trial(source, max(1, min(_TRIAL_STEPS, steps // 20)))
-    name, first = _algorithm(source.spaces, steps)
+    name, first = _algorithm(source.spaces, steps, is_from_rule)
     require_settings(name, overrides)
     parts = [_horizon(name, source, trial), _memory(trial, overrides)]
     if name != "ppo":
@@ -83,12 +83,16 @@ def require_settings(name: str, overrides: Mapping[str, Any]) -> None:
         )
 
 
-def _algorithm(spaces: Spaces, steps: int) -> tuple[str, str]:
+def _algorithm(spaces: Spaces, steps: int, is_from_rule: bool) -> tuple[str, str]:
+    """DQN explores discrete actions better than SAC. But its choice follows every error in its
+    values, where SAC's actor averages them out, and a rule leaves less need to explore."""
     if steps >= MANY_STEPS:
         return "ppo", f"auto chose PPO, which spends the least time on each of {steps:,} steps."
     if spaces.picks and steps >= MANY_STEPS_FOR_PICKS:
         return "ppo", "auto chose PPO, because an action picks a row from a set."
     budget = f"It learns from a replay, to make the most of {steps:,} steps."
+    if is_from_rule:
+        return "sac", f"auto chose SAC, whose actor leaves a rule by small steps. {budget}"
     if spaces.options == spaces.action_size:
         return "dqn", f"auto chose DQN, because the actions are discrete. {budget}"
     kind = "mix choices and numbers" if spaces.options else "are continuous"

@@ -206,7 +206,7 @@ def _choose(
     options: RunOptions, source: EnvSource, data: Episodes | None, settings: Mapping[str, Any]
 ) -> tuple[Agent | Learner, AutoRecord]:
     if data is None:
-        return choose(source, options.steps, settings)
+        return choose(source, options.steps, settings, options.is_from_rule)
     if options.env is None:
         return choose_offline(data, settings)
     return choose_beside(source, options.steps, data, settings)
