@@ -51,6 +51,12 @@ def test_the_agent_follows_the_actions_and_the_budget(space, steps, kind):
     assert type(tolman.preset("auto", acting(space), steps=steps)) is kind
 
 
+def test_a_rule_is_left_by_an_actor_that_believes_the_lower_critic(train):
+    assert not tolman.preset("auto", acting(Box(0, 1))).clipped_double_q
+    run = train(acting(Discrete(3)), "auto", steps=200, start_from=lambda obs: 1)
+    assert (run.config["algorithm"], run.config["agent"]["clipped_double_q"]) == ("sac", True)
+
+
 def test_a_large_budget_gets_fewer_updates_for_each_step():
     few, many = (tolman.preset("auto", Counter, steps=x) for x in (20_000, 1_500_000))
     assert (few.updates_per_step, many.updates_per_step) == (1, 0.1)

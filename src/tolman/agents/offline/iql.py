@@ -56,8 +56,6 @@ class IQL(TimeLimit, Offline):
     """
     n_step: NStep = 1
     """How many rewards are summed in an n-step return before it bootstraps from a value."""
-    last_n_step: NStep | None = None
-    """If set, `n_step` decreases to this value over the first half of the run."""
     tau: Fraction = 0.05
     """How far the target networks move towards the trained ones at each update."""
 

@@ -153,13 +153,15 @@ def _horizon(name: str, source: EnvSource, trial: Trial) -> _Part:
 def for_trades(name: str, length: int) -> _Part:
     """Where one pays now to earn later, a discount is a rate of interest, and can eat the margin.
 
-    So there is hardly any. Long returns carry the earnings back, and shorten as the run goes on.
+    So there is hardly any. Long returns carry the earnings back. They shorten as the policy leaves
+    its old steps behind, which IQL's never does: with short ones it followed its values' errors.
     """
     gamma = round(max(0.99, min(0.999, 1 - 0.1 / length)), 3)
     settings: dict[str, float] = {"gamma": gamma}
     if name != "ppo":
-        settings |= {"n_step": min(20, max(3, length // 15)), "last_n_step": 3}
-    settings |= _QUICK_TARGETS.get(name, {})
+        settings["n_step"] = min(20, max(3, length // 15))
+    if name in _QUICK_TARGETS:
+        settings |= {"last_n_step": 3, **_QUICK_TARGETS[name]}
     reason = f"The discount is {gamma}, because losses now may be the price of gains later."
     return _Part(settings, reason)
 

@@ -32,10 +32,14 @@ from tolman.training.storage.warm_start import with_policy
 
 _CAUTIOUS: dict[str, dict[str, object]] = {
     "dqn": {"epsilon": Schedule(0.4, 0.05, 0.8)},
-    "sac": {"extra_entropy": 0.0},
+    "sac": {"extra_entropy": 0.0, "clipped_double_q": True, "last_n_step": None},
     "ppo": {"learning_rate": Schedule(5e-4)},
 }
-"""The settings that suit a policy which is good already, where the usual ones do not."""
+"""The settings that suit a policy which is good already, where the usual ones do not.
+
+A rule avoids dangers, so its steps show few of them, and the lower critic is the safer guess about
+what it has not tried. The policy changes slowly, so long returns stay accurate.
+"""
 _POOR_AGREEMENT = 0.7
 _EXPLORING = Clock(END.iteration, END.steps, np.float32(0))
 """Past any warm-up, and at the start of every schedule."""
