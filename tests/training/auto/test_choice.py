@@ -51,6 +51,18 @@ def test_the_agent_follows_the_actions_and_the_budget(space, steps, kind):
     assert type(tolman.preset("auto", acting(space), steps=steps)) is kind
 
 
+@pytest.mark.parametrize(("amounts", "kind"), [(3, tolman.DQN), (50, tolman.SAC)])
+def test_discrete_actions_get_an_actor_where_rewards_take_many_values(amounts, kind):
+    class Billed(Counter):
+        def step(self, action):
+            self.pay = -float(self.np_random.integers(amounts))
+            return super().step(action)
+
+    agent = tolman.preset("auto", partial(Billed, time_limit=True), steps=20_000)
+    assert type(agent) is kind
+    assert getattr(agent, "clipped_double_q", True)
+
+
 def test_a_rule_is_left_by_an_actor_that_believes_the_lower_critic(train):
     assert not tolman.preset("auto", acting(Box(0, 1))).clipped_double_q
     run = train(acting(Discrete(3)), "auto", steps=200, start_from=lambda obs: 1)

@@ -58,7 +58,7 @@ def choose(
 ) -> tuple[Agent | Learner, AutoRecord]:
     """`overrides` replace single settings of whichever agent is chosen."""
     trial = run_trial(source, max(1, min(_TRIAL_STEPS, steps // 20)))
-    name, first = _algorithm(source.spaces, steps, is_from_rule)
+    name, first = _algorithm(trial, steps, is_from_rule)
     require_settings(name, overrides)
     parts = [_horizon(name, source, trial), _memory(trial, overrides)]
     if name != "ppo":
@@ -83,9 +83,8 @@ def require_settings(name: str, overrides: Mapping[str, Any]) -> None:
         )
 
 
-def _algorithm(spaces: Spaces, steps: int, is_from_rule: bool) -> tuple[str, str]:
-    """DQN explores discrete actions better than SAC. But its choice follows every error in its
-    values, where SAC's actor averages them out, and a rule leaves less need to explore."""
+def _algorithm(trial: Trial, steps: int, is_from_rule: bool) -> tuple[str, str]:
+    spaces = trial.spaces
     if steps >= MANY_STEPS:
         return "ppo", f"auto chose PPO, which spends the least time on each of {steps:,} steps."
     if spaces.picks and steps >= MANY_STEPS_FOR_PICKS:
@@ -93,10 +92,23 @@ def _algorithm(spaces: Spaces, steps: int, is_from_rule: bool) -> tuple[str, str
     budget = f"It learns from a replay, to make the most of {steps:,} steps."
     if is_from_rule:
         return "sac", f"auto chose SAC, whose actor leaves a rule by small steps. {budget}"
-    if spaces.options == spaces.action_size:
-        return "dqn", f"auto chose DQN, because the actions are discrete. {budget}"
-    kind = "mix choices and numbers" if spaces.options else "are continuous"
-    return "sac", f"auto chose SAC, because the actions {kind}. {budget}"
+    if not _is_discrete(spaces):
+        kind = "mix choices and numbers" if spaces.options else "are continuous"
+        return "sac", f"auto chose SAC, because the actions {kind}. {budget}"
+    if _suits_an_actor(trial):
+        return "sac", f"auto chose SAC, because the rewards vary from step to step. {budget}"
+    return "dqn", f"auto chose DQN, because the actions are discrete. {budget}"
+
+
+def _is_discrete(spaces: Spaces) -> bool:
+    return spaces.options == spaces.action_size
+
+
+def _suits_an_actor(trial: Trial) -> bool:
+    """DQN's choice follows every error in its values, where SAC's actor averages them out. But DQN
+    is better at finding a prize or a trade, and is quicker where the encoder is large."""
+    is_large = trial.spaces.sets or any(x.is_image for x in leaves(trial.spaces.observation))
+    return trial.is_graded and not is_large and (trial.ends_early or not trial.has_trades)
 
 
 def _replay(steps: int, trial: Trial) -> _Part:
@@ -185,11 +197,13 @@ def _critic(source: EnvSource, trial: Trial) -> _Part:
     only costs. It takes too long where each of many options needs all of its bins.
 
     The lowest of the critics keeps a policy from a fall, but where nothing ends an episode early,
-    it only makes the policy timid (Lee et al. 2025).
+    it only makes the policy timid (Lee et al. 2025). Among a few choices, timidity costs little
+    and guards against rare losses.
     """
     is_plain = not (source.spaces.options or has_goals(source) or trial.is_sparse)
     bins = {"value_bins": 51} if is_plain and trial.has_only_costs else {}
-    return _Part({"actor_period": 2, "clipped_double_q": trial.ends_early, **bins})
+    is_clipped = trial.ends_early or _is_discrete(source.spaces)
+    return _Part({"actor_period": 2, "clipped_double_q": is_clipped, **bins})
 
 
 def _action_range(spaces: Spaces) -> _Part:

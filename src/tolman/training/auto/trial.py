@@ -71,6 +71,11 @@ class Trial(NamedTuple):
         return bool(np.unique_counts(self.reward[self.valid]).counts.max() > self.steps / 2)
 
     @property
+    def is_graded(self) -> bool:
+        """Whether rewards are amounts, as costs are, and not a few kinds of points."""
+        return not self.is_sparse and len(np.unique(self.reward[self.valid])) > 10
+
+    @property
     def has_only_costs(self) -> bool:
         return bool((self.reward[self.valid] <= 0).all())
 
