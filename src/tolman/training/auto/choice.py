@@ -30,6 +30,11 @@ MOST_UPDATES_WITH_SETS = 30_000
 """Each takes several times as long, because every row goes through the network."""
 MANY_STEPS_FOR_PICKS = 20_000
 """By 30,000 steps of scheduling, PPO was ahead of a DQN that was given as much time."""
+_LEAST_STEPS_FOR_AN_ACTOR = 20_000
+"""Over the first few thousand steps of discrete actions, DQN was far ahead of SAC."""
+_FOR_CHOICES = {"clipped_double_q": True, "temperature": 0.3, "tau": 0.05}
+"""For SAC, where all actions are discrete. The lower critic guards against rare losses. A cold
+actor would settle on one choice before the critics know better, and be slow to leave it."""
 _QUICK_TARGETS: dict[str, dict[str, float]] = {"sac": {"tau": 0.03}, "dqn": {"target_period": 32}}
 _TRIAL_STEPS = 1000
 _LONG_EPISODE = 400
@@ -66,6 +71,7 @@ def choose(
         parts += [] if has_goals(source) else [time_limit(trial, overrides)]
     if name == "sac":
         parts += [_critic(source, trial), _action_range(trial.spaces)]
+        parts += [_Part(_FOR_CHOICES)] if _is_discrete(trial.spaces) and not is_from_rule else []
     chosen = {key: value for part in parts for key, value in part.settings.items()}
     defaults = presets.defaults_for(name, source)
     agent = presets.fitted_agent(name, source, chosen | defaults, overrides)
@@ -95,7 +101,7 @@ def _algorithm(trial: Trial, steps: int, is_from_rule: bool) -> tuple[str, str]:
     if not _is_discrete(spaces):
         kind = "mix choices and numbers" if spaces.options else "are continuous"
         return "sac", f"auto chose SAC, because the actions {kind}. {budget}"
-    if _suits_an_actor(trial):
+    if steps >= _LEAST_STEPS_FOR_AN_ACTOR and _suits_an_actor(trial):
         return "sac", f"auto chose SAC, because the rewards vary from step to step. {budget}"
     return "dqn", f"auto chose DQN, because the actions are discrete. {budget}"
 
@@ -197,13 +203,11 @@ def _critic(source: EnvSource, trial: Trial) -> _Part:
     only costs. It takes too long where each of many options needs all of its bins.
 
     The lowest of the critics keeps a policy from a fall, but where nothing ends an episode early,
-    it only makes the policy timid (Lee et al. 2025). Among a few choices, timidity costs little
-    and guards against rare losses.
+    it only makes the policy timid (Lee et al. 2025).
     """
     is_plain = not (source.spaces.options or has_goals(source) or trial.is_sparse)
     bins = {"value_bins": 51} if is_plain and trial.has_only_costs else {}
-    is_clipped = trial.ends_early or _is_discrete(source.spaces)
-    return _Part({"actor_period": 2, "clipped_double_q": is_clipped, **bins})
+    return _Part({"actor_period": 2, "clipped_double_q": trial.ends_early, **bins})
 
 
 def _action_range(spaces: Spaces) -> _Part:
