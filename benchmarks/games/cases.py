@@ -42,7 +42,7 @@ CASES = {
         tictactoe_v3.env, 500_000, _against(_RANDOM | {"perfect play": rules.PerfectTicTacToe})
     ),
     "connect-four": Case(
-        connect_four_v3.env, 2_000_000, _against(_RANDOM | {"a search": rules.TwoMovesDeep})
+        connect_four_v3.env, 1_700_000, _against(_RANDOM | {"a search": rules.TwoMovesDeep})
     ),
     "spread": Case(simple_spread_v4.parallel_env, 300_000, _spread),
     "speaker-listener": Case(simple_speaker_listener_v4.parallel_env, 300_000, _speaking),

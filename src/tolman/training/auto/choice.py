@@ -32,7 +32,7 @@ MANY_STEPS_FOR_PICKS = 20_000
 """By 30,000 steps of scheduling, PPO was ahead of a DQN that was given as much time."""
 _LEAST_STEPS_FOR_AN_ACTOR = 20_000
 """Over the first few thousand steps of discrete actions, DQN was far ahead of SAC."""
-_FOR_CHOICES = {"clipped_double_q": True, "temperature": 0.3, "tau": 0.05}
+_FOR_CHOICES = {"clipped_double_q": True, "temperature": 0.08, "tau": 0.05}
 """For SAC, where all actions are discrete. The lower critic guards against rare losses. A cold
 actor would settle on one choice before the critics know better, and be slow to leave it."""
 _QUICK_TARGETS: dict[str, dict[str, float]] = {"sac": {"tau": 0.03}, "dqn": {"target_period": 32}}
