@@ -81,8 +81,9 @@ bench-logs: .venv/dev-installed
 bench-from-rule: .venv/dev-installed
 	$(BIN)/python -m benchmarks.from_rule $(CASES)
 
+# CASES="push --seed 1" chooses the task and the seed.
 bench-ant: .venv/dev-installed
-	$(BIN)/python -m benchmarks.ant
+	$(BIN)/python -m benchmarks.ant $(CASES)
 
 # CASES="inventory heating" runs only those. Delete a saved result to have it run again.
 bench-untuned: .venv/untuned-installed

@@ -1,67 +1,90 @@
-"""Train HIRO on the Ant maze. It takes hours: stop it at will, and run it again to go on."""
+"""Train HIRO on one of the ant's tasks. It takes hours: stop it at will, and run it to go on."""
 
 import argparse
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import tolman
-from benchmarks import provenance, store
+from benchmarks import provenance, seeds, store
 
-ENV = "tolman/AntMaze-v0"
+ENVS = {"maze": "tolman/AntMaze-v0", "push": "tolman/AntPush-v0", "fall": "tolman/AntFall-v0"}
 EVERY, EPISODES, SAVE_EVERY = 250_000, 10, 50_000
+EPISODE_STEPS = 500
 NEARER = {"success_8_0": [8, 0], "success_16_0": [16, 0], "success_16_16": [16, 16]}
-KEPT = ("steps", "seconds", "eval_success", "eval_return", *NEARER)
+"""Targets on the way through the maze. The other tasks have one target."""
+KEPT = ("steps", "seconds", "eval_success", "eval_return")
 AVERAGED = ("episode_success", "subgoal_length", "subgoal_distance")
-RESULT = store.RESULTS / "ant-maze.json"
+
+
+def saved(results: Path) -> dict[str, list[store.Result]]:
+    return seeds.saved(results, "ant", ENVS)
+
+
+def mean_distance(point: store.Result) -> float:
+    """From the target, over an evaluation's steps. Each step's reward is minus that distance."""
+    return -point["eval_return"] / EPISODE_STEPS
 
 
 def try_nearer_targets(progress: tolman.Progress) -> None:
-    if progress.steps % EVERY == 0:
-        for name, target in NEARER.items():
-            goals = {"eval_goals": {"kind": "constant", "value": target}}
-            result = tolman.evaluate(progress.actor, ENV, env_args=goals, episodes=EPISODES)
-            progress.log({name: result.success_rate})
+    for name, target in NEARER.items():
+        goals = {"eval_goals": {"kind": "constant", "value": target}}
+        result = tolman.evaluate(progress.actor, ENVS["maze"], env_args=goals, episodes=EPISODES)
+        progress.log({name: result.success_rate})
 
 
-def curve(rows: list[store.Result]) -> list[store.Result]:
+def curve(rows: list[store.Result], kept: Collection[str]) -> list[store.Result]:
     """A point for each evaluation, with the means of the training metrics since the last."""
     points, since = [], []
     for row in rows:
         since.append(row)
-        if all(name in row for name in KEPT):
+        if all(name in row for name in kept):
             series = {name: [x[name] for x in since if name in x] for name in AVERAGED}
             means = {name: round(sum(x) / len(x), 3) for name, x in series.items()}
-            points.append({name: row[name] for name in KEPT} | means)
+            points.append({name: row[name] for name in kept} | means)
             since = []
     return points
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.ant", description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/ant-maze"), help="the run's folder")
-    parser.add_argument("--result", type=Path, default=RESULT, help="where the curve is saved")
-    options, machine = parser.parse_args(), provenance.describe(Path(sys.executable))
+    options, machine = _parser().parse_args(), provenance.describe(Path(sys.executable))
+    task, seed = options.task, options.seed
+    out = options.out or Path("runs", f"ant-{task}-{seed}")
+    path = options.results / "ant" / task / f"seed-{seed}.json"
 
     def save() -> None:
-        run = tolman.open_run(options.out)
-        result = {"env": ENV, **machine, "agent": run.config["agent"], "curve": curve(run.metrics)}
-        store.save(result, options.result)
+        run = tolman.open_run(out)
+        points = curve(run.metrics, [*KEPT, *NEARER] if task == "maze" else KEPT)
+        if points:
+            found = {"task": task, "seed": seed, "agent": run.config["agent"], "curve": points}
+            store.save(machine | found, path)
 
     def follow(progress: tolman.Progress) -> None:
-        try_nearer_targets(progress)
+        if task == "maze" and progress.steps % EVERY == 0:
+            try_nearer_targets(progress)
         if progress.steps % SAVE_EVERY == 0:
             save()
 
     with suppress(KeyboardInterrupt):
-        if options.out.exists():
-            tolman.resume(options.out, callback=follow)
+        if out.exists():
+            tolman.resume(out, callback=follow)
         else:
             tolman.train(
-                "hiro", ENV, out=options.out, eval_every=EVERY, eval_episodes=EPISODES,
+                "hiro", ENVS[task], seed=seed, out=out, eval_every=EVERY, eval_episodes=EPISODES,
                 log_every=5000, callback=follow,
             )  # fmt: skip
     save()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.ant", description=__doc__)
+    add = parser.add_argument
+    add("task", nargs="?", default="maze", choices=ENVS)
+    add("--seed", type=int, default=0)
+    add("--out", type=Path, help="the run's folder (default: runs/ant-TASK-SEED)")
+    add("--results", type=Path, default=store.RESULTS, help="the curve goes to ant/TASK in it")
+    return parser
 
 
 if __name__ == "__main__":

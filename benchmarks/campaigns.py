@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks import floor, store
-from benchmarks.tabling import Tabled, met
+from benchmarks import ant, floor, store
+from benchmarks.tabling import Tabled, flat, met
 
 
 def acting(results: Path) -> Tabled:
@@ -86,21 +86,27 @@ def endings(results: Path) -> Tabled:
     ]
 
 
-def ant(results: Path) -> Tabled:
-    found = store.load(results / "ant-maze.json")
-    names = ["eval_success", "success_16_16", "success_16_0", "success_8_0", "episode_success"]
-    table = [["steps", "(0, 16)", "(16, 16)", "(16, 0)", "(8, 0)", "training targets", "subgoals"]]
-    for start in range(0, len(found["curve"]), 4):
-        part = found["curve"][start : start + 4]
-        means = {name: fmean(x[name] for x in part) for name in part[0]}
-        reach = f"{means['subgoal_length']:.1f} → {means['subgoal_distance']:.1f}"
-        table.append([f"to {part[-1]['steps']:,}", *(f"{means[x]:.0%}" for x in names), reach])
-    return [found], table
+def ant_tasks(results: Path) -> Tabled:
+    runs = flat(ant.saved(results))
+    table = [["task", "seed", "steps", "success", "in training", "distance", "subgoals"]]
+    for run in runs:
+        first = [run["task"], str(run["seed"])]
+        for start in range(0, len(run["curve"]), 4):
+            part = run["curve"][start : start + 4]
+            means = {name: fmean(x[name] for x in part) for name in part[0]}
+            table.append([
+                *first, f"to {part[-1]['steps']:,}",
+                *(f"{means[x]:.0%}" for x in ("eval_success", "episode_success")),
+                f"{ant.mean_distance(means):.1f}",
+                f"{means['subgoal_length']:.1f} → {means['subgoal_distance']:.1f}",
+            ])  # fmt: skip
+            first = ["", ""]
+    return runs, table
 
 
 TABLES: dict[str, Callable[[Path], Tabled]] = {
     "floor": floors, "acting": acting, "tuning": tuning, "faults": faults, "endings": endings,
-    "ant": ant,
+    "ant": ant_tasks,
 }  # fmt: skip
 
 

@@ -1,6 +1,9 @@
 """Draw the manual's pictures: learning curves from the saved results, and the demo's plant."""
 
 import tempfile
+from collections.abc import Callable
+from itertools import cycle
+from operator import itemgetter
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,14 +17,10 @@ from tolman.charts.curves import AGAINST, POLICY
 
 ALGORITHMS = {"acktr": "#c2491d", "ppo": "#2a6fb0", "trpo": "#3b8a4a", "a2c": "#777777"}
 AXES = {"steps": "environment steps", "seconds": "seconds on one core"}
-ANT_PANELS = {
-    "success": {
-        "success_8_0": "at (8, 0)",
-        "success_16_0": "at (16, 0)",
-        "success_16_16": "at (16, 16)",
-        "eval_success": "at (0, 16), the test",
-    },
-    "distance to the subgoal": {"subgoal_length": "when set", "subgoal_distance": "a period later"},
+ANT_TASKS = {"maze": "#2a6fb0", "push": "#c2491d", "fall": "#3b8a4a"}
+ANT_PANELS: dict[str, Callable[[store.Result], float]] = {
+    "share of evaluation episodes that succeed": itemgetter("eval_success"),
+    "mean distance to the target": ant.mean_distance,
 }
 PLANT_PANELS = {
     "observation.price": "price of electricity (euros for each MWh)",
@@ -32,7 +31,7 @@ IMAGES = process.ROOT / "docs" / "images"
 
 
 def main() -> None:
-    for name, draw in {"natural-gradients": natural_gradients, "ant-maze": ant_maze}.items():
+    for name, draw in {"natural-gradients": natural_gradients, "ant-tasks": ant_tasks}.items():
         figure = Figure(figsize=(9, 3.6), dpi=110, layout="constrained")
         draw(figure)
         figure.savefig(IMAGES / f"{name}.png")
@@ -40,7 +39,7 @@ def main() -> None:
 
 
 def cold_store() -> None:
-    """The demo's policy beside its rule. Training it takes about 15 seconds."""
+    """The demo's policy beside its rule. Training it takes about half a minute."""
     with tempfile.TemporaryDirectory() as folder:
         run = tolman.train("auto", plant.ColdStore, steps=20_000, against=plant.rule, out=folder)
         result = run.evaluate(episodes=100, track={"bill": "sum"}, trace=True)
@@ -82,17 +81,17 @@ def natural_gradients(figure: Figure) -> None:
     panels[0].legend(frameon=False)
 
 
-def ant_maze(figure: Figure) -> None:
-    curve = store.load(ant.RESULT)["curve"]
-    for axes, (title, lines) in zip(figure.subplots(1, 2), ANT_PANELS.items(), strict=True):
-        for name, label in lines.items():
-            style = {"color": "black", "lw": 2} if name == "eval_success" else {"lw": 1}
-            axes.plot(
-                *zip(*((x["steps"], x[name]) for x in curve), strict=True), label=label, **style
-            )
+def ant_tasks(figure: Figure) -> None:
+    panels = figure.subplots(1, 2)
+    for axes, (title, read) in zip(panels, ANT_PANELS.items(), strict=True):
+        for task, runs in ant.saved(store.RESULTS).items():
+            for run, dashes in zip(runs, cycle(("-", "--", ":")), strict=False):
+                points = zip(*((x["steps"], read(x)) for x in run["curve"]), strict=True)
+                label = f"{task}, seed {run['seed']}"
+                axes.plot(*points, color=ANT_TASKS[task], ls=dashes, marker=".", label=label)
         _finish(axes, AXES["steps"])
-        axes.set_ylabel(title)
-        axes.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+        axes.set_title(title, loc="left", size=11)
+    panels[0].legend(frameon=False)
 
 
 def _finish(axes: Axes, label: str) -> None:

@@ -12,7 +12,7 @@ from statistics import fmean, median
 import tolman
 from benchmarks import campaigns, cases, from_rule, measures, process, store
 from benchmarks.cases import LearningCase, Peer, Target
-from benchmarks.games.tables import games
+from benchmarks.games import tables as games
 from benchmarks.limits.tables import limits
 from benchmarks.logs import tables as logs
 from benchmarks.measures import Runs
@@ -53,8 +53,8 @@ def main() -> None:
     readers = {
         "untuned": untuned, "untuned-tuning": untuned_tuning, "untuned-targets": untuned_targets,
         "from-rule": from_rule.table,
-        **logs.TABLES, "limits": limits, "sets": sets, "games": games, "speed": speed,
-        "learning": learning, **campaigns.TABLES,
+        **logs.TABLES, "limits": limits, "sets": sets, "games": games.games,
+        "games-speed": games.speed, "speed": speed, "learning": learning, **campaigns.TABLES,
     }  # fmt: skip
     found = {name: read(options.results) for name, read in readers.items()}
     for path, left_out in {options.page: ONLY_WITH_TARGETS, options.targets: ()}.items():

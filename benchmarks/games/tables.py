@@ -35,3 +35,15 @@ def games(results: Path) -> Tabled:
             )
             first = [""] * len(first)
     return flat(found), table
+
+
+def speed(results: Path) -> Tabled:
+    found = seeds.saved(results, "games-speed", ("spread", "speaker-listener"))
+    table = [["game", "training", "the game's own code", "ratio", "target"]]
+    for name, runs in found.items():
+        whole, own = (median(x[part] for x in runs) for part in ("training", "game"))
+        ratio = whole / own
+        table.append(
+            [name, f"{whole:,.0f}", f"{own:,.0f}", f"{ratio:.2f}", f"1.3: {met(ratio <= 1.3)}"]
+        )
+    return flat(found), table
