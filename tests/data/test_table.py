@@ -170,3 +170,34 @@ def test_each_step_leads_to_the_next_row_of_its_episode(ends):
     seen = np.split(episodes.observations["x"], np.cumsum(episodes.lengths + 1)[:-1])
     assert [(x[i], x[i + 1]) for x in seen for i in range(len(x) - 1)] == expected
     assert episodes.rewards.tolist() == [row for row, _ in expected]
+
+
+def readings(**cells):
+    """Forty steps, in which row 8 has these cells."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(10, 900, (40, 3)), columns=["heat", "action", "reward"])
+    for name, value in cells.items():
+        frame.loc[7, name] = value
+    return frame.round(2)
+
+
+@pytest.mark.parametrize(("name", "value"), [("heat", -9999), ("reward", -999.9), ("heat", 32767)])
+def test_a_number_that_stands_for_no_reading_is_named_with_its_row(name, value, tmp_path):
+    readings(**{name: value}).to_csv(tmp_path / "log.csv")
+    for source in (tmp_path / "log.csv", readings(**{name: value})):
+        with pytest.warns(TolmanWarning, match=rf"'{name}' is {value} in row [89] .*missing value"):
+            tolman.read_episodes(source, observation="heat")
+
+
+@pytest.mark.filterwarnings("error:.*missing value")
+def test_a_high_reading_or_a_rare_loss_is_taken_as_it_is():
+    episodes = tolman.read_episodes(readings(heat=999, reward=-50_000), observation="heat")
+    assert (episodes.observations["heat"][7], episodes.rewards[7]) == (999, -50_000)
+
+
+@pytest.mark.filterwarnings("error:.*repeats the reward")
+def test_an_observation_that_repeats_its_rows_reward_is_warned_of():
+    frame = readings().assign(cost=lambda x: -x["reward"], last=lambda x: x["reward"].shift(1))
+    with pytest.warns(TolmanWarning, match="'cost' is in the observation, and repeats the reward"):
+        tolman.read_episodes(frame, observation=["heat", "cost"])
+    tolman.read_episodes(frame[1:], observation=["heat", "last"])

@@ -91,6 +91,12 @@ class Columns:
     def times(self, name: str) -> np.ndarray:
         return cells.times(self.table, self._keys[name], name, self._comma)
 
+    def is_copy(self, name: str, other: str) -> bool:
+        """Whether the first rows of two columns that vary are equal, but for their signs."""
+        ours, theirs = (f"ltrim({self._keys[x]}::TEXT, '-')" for x in (name, other))
+        same = f"bool_and({ours} = {theirs}) AND count(DISTINCT {theirs}) > 10"
+        return bool(self.table.one(f"SELECT {same} FROM (FROM rows LIMIT 1000)")[0])
+
     def refuse(
         self, name: str, sound: np.ndarray, cure: str, rows: np.ndarray | None = None
     ) -> NoReturn:

@@ -137,8 +137,9 @@ def _named(key: str, names: list[str], part: Part) -> list[str]:
     same = [name for name in names if column_key(name) == column_key(key)]
     if found := same or [name for name in names if numbered.fullmatch(column_key(name))]:
         return found
-    has = f"It has: {', '.join(names[:30])}." if any(names) else "Its parts have no names."
-    raise TolmanError(f"The {part} space has {key!r}, and the data's {part} does not. {has}")
+    has = f"It has: {', '.join(names[:30])}. Rename the column that holds {key!r}."
+    cure = has if any(names) else "Its parts have no names."
+    raise TolmanError(f"The {part} space has {key!r}, and the data's {part} does not. {cure}")
 
 
 def _fit_leaf(

@@ -49,6 +49,11 @@ def read_table(data: Tables, layout: Layout) -> Episodes:
         texts = [*roles.episode, *roles.terminated, *roles.truncated, *roles.mask]
         numbers = [*roles.observation, *roles.action, *roles.reward, *roles.costs, *roles.time]
         columns.load(numbers, texts)
+        for name in (x for x in roles.observation for y in roles.reward if columns.is_copy(x, y)):
+            warn(
+                f"{name!r} is in the observation, and repeats the reward of its own row. If it is "
+                "known only after acting, take it out of the observation."
+            )
         found = _boundaries(columns, roles, layout)
         observed, obs = _part(columns, roles, layout, "observation", found.observation_rows)
         taken, actions = _part(columns, roles, layout, "action", found.step_rows)

@@ -149,7 +149,8 @@ def require_same_spaces(trained: Spaces, given: Spaces, name: str) -> None:
                 raise TolmanError(
                     f"The policy's {part}{path} is {ours.get(path, 'absent')}, but in {name} it is "
                     f"{theirs.get(path, 'absent')}. Use an environment with the same spaces, and "
-                    "the same wrappers."
+                    "the same wrappers. For a policy from a table, give read_episodes the "
+                    "environment's observation_space and action_space, and train again."
                 )
 
 

@@ -1,10 +1,11 @@
 """A table's text as numbers and categories. A cell that fits neither is named, never skipped."""
 
+import re
 from typing import NoReturn
 
 import numpy as np
 
-from tolman.runtime.errors import TolmanError
+from tolman.runtime.errors import TolmanError, warn
 from tolman.tables.columns import (
     AMOUNT,
     CODE,
@@ -21,6 +22,10 @@ from tolman.tables.table import Table
 
 _MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
 
+_STAND_IN = re.compile(r"9{3,}(\.9+)?|999\.25|3276[78]|65535")
+"""What loggers and spreadsheets write, with either sign, where they have no reading."""
+_LEAST_OTHERS = 20
+
 _TRUTHS = {"true": True, "false": False}
 MOST_LEAVES = 2000
 
@@ -32,7 +37,7 @@ def numbers(table: Table, column: str, name: str, decimal_comma: bool) -> np.nda
     if not (sound := abs(values) < LARGEST).all():
         cure = "Give every row a finite number, or remove the row."
         refuse(table, column, name, sound, _decimal_cure(table, column, decimal_comma) or cure)
-    return values
+    return _with_stand_ins_named(table, column, name, values)
 
 
 def numbers_or_categories(
@@ -40,7 +45,8 @@ def numbers_or_categories(
 ) -> Column:
     """Numbers with NaN where missing, or categories. Unless `numeric` says, the cells decide."""
     if not _is_text(table, column):
-        return table.array(f"coalesce({column}, 'NaN'::DOUBLE)")
+        values = table.array(f"coalesce({column}, 'NaN'::DOUBLE)")
+        return _with_stand_ins_named(table, column, name, values)
     missing = f"({column} IS NULL OR lower({column}) IN ({_MISSING}))"
     if numeric is None:
         numeral = f"{_number(column, False)} IS NOT NULL OR {column} SIMILAR TO '{AMOUNT}'"
@@ -54,9 +60,12 @@ def numbers_or_categories(
     number = f"coalesce({_number_or_truth(column, decimal_comma)}, 'Infinity'::DOUBLE)"
     values = table.array(f"CASE WHEN {missing} THEN 'NaN'::DOUBLE ELSE {number} END")
     if not (sound := ~(abs(values) >= LARGEST)).all():
-        cure = f"Write plain numbers, such as 1234.5, or for names give --categorical {name!r}."
+        cure = (
+            "Write plain numbers, such as 1234.5, and leave the cell empty if a value is missing. "
+            f"If the column holds names, give --categorical {name!r} (in Python, categorical=)."
+        )
         refuse(table, column, name, sound, _decimal_cure(table, column, decimal_comma) or cure)
-    return values
+    return _with_stand_ins_named(table, column, name, values)
 
 
 def holds_lists(table: Table, column: str) -> bool:
@@ -138,6 +147,23 @@ def refuse(table: Table, column: str, name: str, sound: np.ndarray, cure: str) -
     raise TolmanError(f"{name!r} is {value} in {where}{more}. {cure}")
 
 
+def _with_stand_ins_named(table: Table, column: str, name: str, values: np.ndarray) -> np.ndarray:
+    """`values` as they are, after a warning if an extreme one seems to mean "no reading"."""
+    for extreme in {x.reduce(values, initial=np.nan) for x in (np.fmin, np.fmax)}:
+        if not _STAND_IN.fullmatch(f"{abs(extreme):.7g}"):
+            continue
+        others = values[np.isfinite(values) & (values != extreme)]
+        if len(others) >= _LEAST_OTHERS and 4 * abs(others - extreme).min() > np.ptp(others) > 0:
+            rows = np.flatnonzero(values == extreme)
+            more = f" (and in {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+            warn(
+                f"{name!r} is {extreme:.7g} in {table.cell(column, rows[0])[0]}{more}, and its "
+                f"other values run from {others.min():g} to {others.max():g}. Tolman reads it as a "
+                "number. If it stands for a missing value, empty those cells."
+            )
+    return values
+
+
 def _is_text(table: Table, column: str) -> bool:
     return table.types[column] == "VARCHAR"
 
@@ -169,5 +195,6 @@ def _decimal_cure(table: Table, column: str, decimal_comma: bool) -> str | None:
             "remove it."
         )
     return (
-        "If the comma marks decimals, give --decimal-comma. If it separates thousands, remove it."
+        "If the comma marks decimals, give --decimal-comma (in Python, decimal_comma=True). If it "
+        "separates thousands, remove it."
     )
