@@ -9,7 +9,7 @@ from benchmarks.store import Result
 from benchmarks.untuned.episodes import Policy, play
 from benchmarks.untuned.tasks import TASKS
 from tolman.runtime.policy import Actor
-from tolman.training.evaluation.estimator import Estimator
+from tolman.training.evaluation.estimator import Estimator, reason_for_doubt
 from tolman.training.setup.recorded import split
 
 RANKED = ("fuel-depot", "print-shop")
@@ -35,23 +35,19 @@ def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result
         "log": log.returns.mean(), "rule": rule and true_return(name, rule),
         "held_out_log": last["eval_logged_return"],
     }  # fmt: skip
-    found = {"estimate": last["eval_return"], "uncovered": last["eval_uncovered"]}
-    policies = {"auto": _played(name, run.actor()) | found, "bc": _played(name, clone.actor())}
+    agent, actors = run._agent(), {"auto": run.actor(), "bc": clone.actor()}
     if name in RANKED:
-        agent, contrary = run._agent(), replace(training, rewards=-training.rewards)
+        contrary = replace(training, rewards=-training.rewards)
         worst = tolman.train(
             agent, data=contrary, steps=_CONTRARY_UPDATES, out=scratch / "contrary", **options
         )
-        end = agent.episode_horizon if agent.time_aware else None
-        estimator = Estimator(held_out, agent.gamma, seed, end)
-        others = early | {"bc": clone.actor(), "auto with rewards negated": worst.actor()}
-        for label, actor in others.items():
-            means = estimator.estimate(actor.policy).means
-            played = policies.get(label) or _played(name, actor)
-            policies[label] = played | {
-                "estimate": means["return"],
-                "uncovered": means["uncovered"],
-            }
+        actors |= early | {"auto with rewards negated": worst.actor()}
+    end = agent.episode_horizon if agent.time_aware else None
+    estimator = Estimator(held_out, agent.gamma, seed, end)
+    policies = {label: _played(name, actor) for label, actor in actors.items()}
+    for label in actors if name in RANKED else ["auto"]:
+        found = estimator.estimate(actors[label].policy)
+        policies[label] |= {"estimate": found.mean_return, "warned": bool(reason_for_doubt(found))}
     return result | {"policies": policies}
 
 

@@ -29,15 +29,15 @@ def alone(results: Path) -> Tabled:
 
 
 def estimates(results: Path) -> Tabled:
-    """An error is an estimate less the return in the simulator."""
+    """An error is an estimate minus the return in the simulator."""
     found = dict(_by_task(results, "alone"))
     headings = ["error for `auto`", "true returns of five policies", "their mean absolute error"]
-    table = [["log", *headings, "rank correlation", "target"]]
+    table = [["log", "warned of", *headings, "rank correlation", "target"]]
     for name, seeds in found.items():
         own = [x["policies"]["auto"]["estimate"] - x["policies"]["auto"]["return"] for x in seeds]
         sets = [[*x["policies"].values()] for x in seeds if len(x["policies"]) == 5]
         if not sets:
-            table.append([name, figures(own), *["–"] * 4])
+            table.append([name, _warned_of(seeds), figures(own), *["–"] * 4])
             continue
         truths = [[x["return"] for x in five] for five in sets]
         errors = [fmean(abs(x["estimate"] - x["return"]) for x in five) for five in sets]
@@ -48,8 +48,19 @@ def estimates(results: Path) -> Tabled:
         span = " to ".join(figures([x(map(x, truths))]) for x in (min, max))
         shown, is_met = ", ".join(f"{x:.2f}" for x in ranks), round(fmean(ranks), 6) >= 0.8
         row = [figures(own), span, figures(errors), shown, f"0.8: {met(is_met)}"]
-        table.append([name, *row])
+        table.append([name, _warned_of(seeds), *row])
     return flat(found), table
+
+
+def _warned_of(seeds: list[Result]) -> str:
+    """How many of the errors over a tenth of the log's return came with a warning."""
+    warned = [
+        x["warned"]
+        for seed in seeds
+        for x in seed["policies"].values()
+        if "estimate" in x and abs(x["estimate"] - x["return"]) > 0.1 * abs(seed["log"])
+    ]
+    return f"{sum(warned)} of {len(warned)}"
 
 
 def beside(results: Path) -> Tabled:

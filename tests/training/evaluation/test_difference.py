@@ -52,3 +52,8 @@ def test_seeds_that_disagree_widen_the_interval():
 def test_an_episode_that_either_player_lacks_is_left_out():
     found = Difference.of([1, math.nan, 3, 9], [0, 0, 0, math.nan])
     assert (found.mean, found.episodes) == (2, 2)
+
+
+def test_large_amounts_are_written_out():
+    sentence = Difference.of([213_850 + x for x in range(8)], [200_000] * 8).sentence()
+    assert "is 13850 higher (95% interval +13850 to +13860)" in sentence

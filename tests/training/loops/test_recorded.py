@@ -12,7 +12,7 @@ from tests.logs import SMALL, Kiln, habit
 from tests.tasks import Counter, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
 from tolman.cli import main
-from tolman.training.evaluation.estimator import Estimator
+from tolman.training.evaluation.estimator import Estimator, reason_for_doubt
 from tolman.training.storage.folder import Folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:No action_space")
@@ -49,6 +49,7 @@ def test_iql_beats_its_log_and_the_estimate_is_near_the_truth(learned, log):
     assert last["eval_return"] == pytest.approx(played.mean_return, abs=0.15)
     assert last["eval_logged_return"] == pytest.approx(log.returns.mean(), abs=0.15)
     assert last["eval_uncovered"] < 0.1
+    assert 0 < last["eval_disagreement"] < 0.15
     assert (last["steps"], last["recorded_steps"]) == (1000, 960)
     with pytest.raises(TolmanError, match="from data alone"):
         learned.evaluate()
@@ -58,6 +59,13 @@ def test_a_policy_that_leaves_the_data_gets_a_plain_warning(learned):
     narrow = tolman.record(habit, Kiln, episodes=120)
     with pytest.warns(TolmanWarning, match="acts outside what the data covers"):
         Estimator(narrow, 0.99, 0).evaluate(learned.actor().policy, None, is_last=True)
+
+
+@pytest.mark.parametrize(("apart", "is_doubted"), [(2, False), (40, True)])
+def test_an_estimate_is_doubted_if_its_critics_differ_by_more_than_the_episodes(apart, is_doubted):
+    tracked = {"logged_return": [90, 110], "uncovered": [0, 0], "disagreement": [apart] * 2}
+    doubt = reason_for_doubt(tolman.Evaluation([95, 115], [9, 9], tracked))
+    assert ("differ by 40." in doubt) if is_doubted else doubt is None
 
 
 def test_a_moved_run_resumes_exactly_without_its_data(learned, log, tmp_path):

@@ -3,6 +3,9 @@
 A critic learns the policy's Q(s, a) from the recorded steps. An episode's estimate is its logged
 return, plus Q(s, π(s)) − Q(s, a) at each of its steps (Kakade and Langford 2002). An error in the
 level of Q cancels there, and a policy that acts as the log did gets exactly the log's return.
+
+Each network has its own targets, so where the data leaves Q open they disagree (Ghasemipour et al.
+2022). With one shared target they would agree on any error.
 """
 
 from functools import partial
@@ -26,7 +29,7 @@ from tolman.runtime.trees import Tree
 
 _UPDATES_PER_STEP, _MOST_UPDATES = 2, 10_000
 _BATCH_SIZE, _LEARNING_RATE, _TAU = 128, 2e-3, 0.1
-_CRITIC = Critic(hidden=(64, 64), count=2)
+_CRITIC = Critic(hidden=(64, 64), activation="tanh", count=3)
 
 
 class Reading(NamedTuple):
@@ -68,7 +71,7 @@ def first_weights(rng: np.random.Generator, policy: Policy) -> Tree:
 
 
 def gains(weights: Tree, policy: Policy, reading: Reading, log: Logged, key: Key) -> Array:
-    """Q(s, π(s)) − Q(s, a) for each logged step, with Q fitted from these first `weights`."""
+    """`[steps, networks]` of Q(s, π(s)) − Q(s, a), with Q fitted from these first `weights`."""
     rewards, size = _standardised(log)
     optimiser, count = Optimiser(), min(500 + _UPDATES_PER_STEP * len(rewards), _MOST_UPDATES)
 
@@ -80,9 +83,9 @@ def gains(weights: Tree, policy: Policy, reading: Reading, log: Logged, key: Key
     def loss(target: Tree, steps: Array, weights: Tree) -> Array:
         """The distance of Q(s, a) from r + γ Q̄(s′, π(s′))."""
         rows = log.rows[steps]
-        later = q(target, rows + 1, reading.actions[rows + 1]).mean(axis=1)
-        targets = rewards[steps] + log.discounts[steps] * later
-        return jnp.mean((q(weights, rows, log.actions[steps]) - targets[:, None]) ** 2)
+        later = q(target, rows + 1, reading.actions[rows + 1])
+        targets = rewards[steps, None] + log.discounts[steps, None] * later
+        return jnp.mean((q(weights, rows, log.actions[steps]) - targets) ** 2)
 
     def update(number: Array, carry: tuple[Tree, Tree, Tree]) -> tuple[Tree, Tree, Tree]:
         weights, target, state = carry
@@ -94,7 +97,7 @@ def gains(weights: Tree, policy: Policy, reading: Reading, log: Logged, key: Key
 
     fitted = jax.lax.fori_loop(0, count, update, (weights, weights, optimiser.init(weights)))[1]
     own, logged = (q(fitted, log.rows, x) for x in (reading.actions[log.rows], log.actions))
-    return size * (own - logged).mean(axis=1)
+    return size * (own - logged)
 
 
 def _standardised(log: Logged) -> tuple[Array, Array]:

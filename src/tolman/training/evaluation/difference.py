@@ -66,8 +66,9 @@ class Difference:
             "loss": f"A loss: {ours} is worse than {theirs}.",
             "unclear": f"No clear difference between {ours} and {theirs}.",
         }[self.verdict]
-        size = f"{abs(self.mean):.4g} {'higher' if self.mean > 0 else 'lower'}"
-        interval = f" (95% interval {self.low:+.4g} to {self.high:+.4g})" * (self.episodes > 1)
+        size = f"{digits(abs(self.mean), 4)} {'higher' if self.mean > 0 else 'lower'}"
+        low, high = (digits(x, 4, "+") for x in (self.low, self.high))
+        interval = f" (95% interval {low} to {high})" * (self.episodes > 1)
         evidence = f"On the same {episodes}, its {score} is {size}{interval}."
         return " ".join([opening, evidence, *self._cautions()])
 
@@ -87,6 +88,11 @@ class Difference:
             often = math.ceil(1 / (1 - 0.05 ** (1 / self.episodes)))
             return [f"So few episodes could miss a failure that comes once in {often} episodes."]
         return []
+
+
+def digits(value: float, count: int = 5, sign: str = "") -> str:
+    """With `count` significant digits. A large amount is written out, with no exponent."""
+    return f"{float(f'{value:.{count}g}'):{sign}.12g}"
 
 
 def half_width(values: Sequence[float] | np.ndarray) -> float:

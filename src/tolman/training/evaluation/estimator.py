@@ -16,6 +16,7 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.errors import warn
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.trees import Tree
+from tolman.training.evaluation.difference import digits
 from tolman.training.evaluation.result import Evaluation
 from tolman.training.loops.jit import jit
 from tolman.training.random_streams import Stream, random_stream
@@ -23,7 +24,7 @@ from tolman.training.random_streams import Stream, random_stream
 if TYPE_CHECKING:
     from tolman.training.state import Counters
 
-LOGGED, UNCOVERED = "logged_return", "uncovered"
+LOGGED, UNCOVERED, DISAGREEMENT = "logged_return", "uncovered", "disagreement"
 MOST_UNCOVERED = 0.1
 """Past this share of steps whose actions the data does not cover, there is a warning."""
 
@@ -52,11 +53,10 @@ class Estimator:
 
     def evaluate(self, policy: Policy, counters: "Counters", is_last: bool) -> Evaluation:
         result = self.estimate(policy)
-        if is_last and (sign := _sign_of_leaving(result)):
+        if is_last and (doubt := reason_for_doubt(result)):
             warn(
-                f"The policy acts outside what the data covers. {sign} Its estimated return "
-                "cannot be trusted, and is likely too high. Train for more steps, record more "
-                "varied episodes, or try the policy in a simulator first."
+                f"{doubt} Its estimated return cannot be trusted. Train for more steps, record "
+                "more varied episodes, or try the policy in a simulator first."
             )
         return result
 
@@ -68,8 +68,10 @@ class Estimator:
         gains, states, taken, own = jax.tree.map(np.asarray, found)
         logged = episodes.returns
         share = uncovered_share(episodes.spaces, states, taken, own, episodes.lengths)
-        estimates = logged + np.add.reduceat(gains.astype(float), episodes._starts)
-        tracked = {LOGGED: logged.tolist(), UNCOVERED: [share] * len(episodes)}
+        by_network = np.add.reduceat(gains.astype(float), episodes._starts)
+        estimates = logged + by_network.mean(axis=1)
+        overall = {UNCOVERED: share, DISAGREEMENT: float(np.ptp(by_network.mean(axis=0)))}
+        tracked = {LOGGED: logged.tolist()} | {k: [x] * len(episodes) for k, x in overall.items()}
         return Evaluation(estimates.tolist(), episodes.lengths.tolist(), tracked)
 
     def baseline(
@@ -86,21 +88,28 @@ def estimate_in_words(result: Evaluation) -> str:
     means = result.means
     return (
         f"On {len(result.returns):,} held-out episodes of {means['length']:,.0f} steps on average, "
-        f"the policy's estimated return is {means['return']:.5g}, and the log's own return is "
-        f"{means[LOGGED]:.5g}. That is an estimate by fitted Q evaluation, and not a measurement."
+        f"the policy's estimated return is {digits(means['return'])}, and the log's own return is "
+        f"{digits(means[LOGGED])}. That is an estimate by fitted Q evaluation, and not a "
+        "measurement."
     )
 
 
-def _sign_of_leaving(result: Evaluation) -> str | None:
-    """A critic that has to extrapolate gives values that no episode comes near."""
-    if (share := result.means[UNCOVERED]) > MOST_UNCOVERED:
+def reason_for_doubt(result: Evaluation) -> str | None:
+    """Critics that have to extrapolate disagree, or give values that no episode comes near."""
+    means, logged = result.means, result.tracked[LOGGED]
+    leaves = "The policy acts outside what the data covers."
+    if (share := means[UNCOVERED]) > MOST_UNCOVERED:
         return (
-            f"In about {share:.0%} of its steps, it chooses an action unlike any that was logged "
-            "in similar states."
+            f"{leaves} In about {share:.0%} of its steps, it chooses an action unlike any that was "
+            "logged in similar states."
         )
-    logged = result.tracked[LOGGED]
-    if result.mean_return > max(logged) + np.ptp(logged) + 0.01 * abs(max(logged)):
-        return f"Its estimate is far above the best held-out episode's {max(logged):.5g}."
+    if result.mean_return > (best := max(logged)) + np.ptp(logged) + 0.01 * abs(best):
+        return f"{leaves} Its estimate is far above the best held-out episode's {digits(best)}."
+    if means[DISAGREEMENT] > max(float(np.std(logged)), 0.05 * abs(means[LOGGED])):
+        return (
+            "The data does not settle what the policy would earn. Critics that were fitted "
+            f"separately give estimates that differ by {digits(means[DISAGREEMENT], 2)}."
+        )
     return None
 
 
@@ -111,7 +120,7 @@ def _estimate(
     log: fitted_q.Logged,
     bits: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    """Each step's gain, its state, its logged action and the policy's."""
+    """Each step's gains, its state, its logged action and the policy's."""
     head, reading = network_of(policy).head, fitted_q.read_through(policy, *seen)
     log = log._replace(actions=head.flatten(samples_of(head, log.actions)))
     gains = fitted_q.gains(weights, policy, reading, log, as_key(bits))
