@@ -228,7 +228,7 @@ def preset(
         options = RunOptions(env=env, env_args={**(env_args or {})}, wrappers=wrappers, **total)
         with closing(options.source()) as source:
             if roster := read_roster(options, source):
-                return choose_for_game(source, roster, settings)[0]
+                return choose_for_game(source, roster, options.steps, settings)[0]
             return choose(source, options.steps, settings)[0]
     if env is None:
         return build_preset(name, None, settings)

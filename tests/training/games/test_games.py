@@ -209,3 +209,11 @@ def test_a_run_that_started_from_an_actor_resumes_from_its_folder(nim, tmp_path)
     assert (
         tolman.resume(run.path, steps=run.steps + 1, progress=False).metrics[-1]["iteration"] == 2
     )
+
+
+@pytest.mark.parametrize(
+    ("game", "steps", "agent"),
+    [(Nim, 20_000, tolman.DQN), (Nim, 100_000, tolman.PPO), (Signal, 20_000, tolman.PPO)],
+)
+def test_auto_takes_dqn_only_for_a_short_run_on_a_board_game(game, steps, agent):
+    assert type(tolman.preset("auto", game, steps=steps)) is agent

@@ -10,16 +10,24 @@ from tolman.training.auto.choice import AutoRecord, require_settings
 from tolman.training.games.roster import Roster
 from tolman.training.setup import presets
 
+MANY_MOVES = 100_000
+"""DQN is far ahead in a shorter run on a board game. In longer ones, PPO learns as much, sooner."""
 _WIDE = 64
 """A player that sees more numbers than this gets wider layers."""
 
 
 def choose_for_game(
-    source: EnvSource, roster: Roster, overrides: Mapping[str, Any]
+    source: EnvSource, roster: Roster, steps: int, overrides: Mapping[str, Any]
 ) -> tuple[Agent | Learner, AutoRecord]:
-    """PPO learned as much as DQN from each step of a board game, and took less time."""
+    trial, spaces = roster.trial, source.spaces
+    is_board_game = roster.is_contest and trial.takes_turns and spaces.options == spaces.action_size
+    if is_board_game and steps < MANY_MOVES:
+        require_settings("dqn", overrides)
+        reason = f"auto chose DQN, whose replay makes the most of {steps:,} moves."
+        agent = presets.fitted_agent("dqn", source, presets.defaults_for("dqn", source), overrides)
+        return agent, AutoRecord(reasons=(reason,), trial_steps=0)
     require_settings("ppo", overrides)
-    trial, reasons = roster.trial, ["auto chose PPO, which keeps up with players that learn too."]
+    reasons = ["auto chose PPO, which keeps up with players that learn too."]
     moves = trial.steps / max(trial.episodes, 1) / (len(trial.spaces) if trial.takes_turns else 1)
     is_wide = source.spaces.observation.size / len(trial.spaces) > _WIDE
     chosen: dict[str, Any] = {

@@ -70,7 +70,7 @@ class RunSpec:
                 data = in_spaces(data, source.spaces)
             roster = games.read_roster(options, source)
             if presets.is_auto(agent) and roster is not None:
-                agent, auto = choose_for_game(source, roster, settings)
+                agent, auto = choose_for_game(source, roster, options.steps, settings)
             elif presets.is_auto(agent):
                 agent, auto = _choose(options, source, data, settings)
             elif isinstance(agent, str):
