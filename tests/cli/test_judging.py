@@ -60,4 +60,4 @@ def test_train_compare_and_plot_take_a_rule(run):
     run("plot", "a", "--against", ALWAYS, "--metric=eval_time_max", "--out", "a.svg")
     picture = Path("a.svg").read_text()
     assert "mean of each episode's maximum" in picture
-    assert "against, on the" in picture
+    assert "the player to beat, on the" in picture

@@ -20,7 +20,7 @@ Curves = Sequence[np.ndarray]
 _POINTS = 200
 _DASHES = ["-", "--", ":", "-."]
 _AGAINST: dict[str, Any] = {"color": AGAINST, "linestyle": (0, (4, 2))}
-_AGAINST_LABEL = "against, on the evaluations' episodes"
+_AGAINST_LABEL = "the player to beat, on the evaluations' episodes"
 
 
 def band_chart(

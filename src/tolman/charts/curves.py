@@ -19,7 +19,11 @@ LIMIT: dict[str, Any] = {"color": "#2e7d4f", "linestyle": ":", "linewidth": 2}
 _LINES: dict[str, dict[str, Any]] = {
     "episode": {"label": "training episodes", "color": "#7aa6d6"},
     "eval": {"label": "evaluation", "color": POLICY, "marker": "o", "markersize": 4},
-    "against": {"label": "against, on the same episodes", "color": AGAINST, "linestyle": "--"},
+    "against": {
+        "label": "the player to beat, on the same episodes",
+        "color": AGAINST,
+        "linestyle": "--",
+    },
     "least": {"label": "lower limit", **LIMIT},
     "most": {"label": "upper limit", **LIMIT},
 }
@@ -63,6 +67,8 @@ def curve_chart(
     _draw_logged(axes, rows)
     if axes.lines:
         _zoom_past_early_returns(axes)
+        if len({row["against_return"] for row in rows if "against_return" in row}) > 1:
+            _add_note(axes, "The evaluations differ in their episodes, so read the gap in each.")
         axes.legend(frameon=False)
     else:
         note = "There is no evaluation." if is_offline else "No episode has ended yet."
@@ -127,5 +133,8 @@ def _zoom_past_early_returns(axes: Axes) -> None:
     later = returns[steps > _EARLY_SHARE * steps.max()]
     if len(later) and 0 < _FLATTENING * (span := np.ptp(later)) < later.min() - returns.min():
         axes.set_ylim(later.min() - span, returns.max() + 0.1 * span)
-        note = f"The first returns go down to {returns.min():,.6g}, below this chart."
-        axes.set_xlabel(f"{axes.get_xlabel()}\n{note}")
+        _add_note(axes, f"The first returns go down to {returns.min():,.6g}, below this chart.")
+
+
+def _add_note(axes: Axes, note: str) -> None:
+    axes.set_xlabel(f"{axes.get_xlabel()}\n{note}")

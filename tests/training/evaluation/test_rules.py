@@ -44,3 +44,19 @@ def test_a_reset_that_cannot_be_called_is_warned_of():
 
     with pytest.warns(TolmanWarning, match="reset needs arguments"):
         assert tolman.evaluate(Needy(), Counter, **ACTIONS).tracked["action"] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("torque", [-2.5, 2000])
+@pytest.mark.filterwarnings("error:The rule's action")
+def test_a_rule_that_leaves_its_bounds_is_warned_of_once(torque):
+    with pytest.warns(TolmanWarning, match=r"rule's action \[.*is outside Box") as warned:
+        tolman.evaluate(lambda obs: [torque], "Pendulum-v1", episodes=1)
+    assert len(warned) == 1
+    tolman.evaluate(lambda obs: [2 + 1e-6], "Pendulum-v1", episodes=1)
+
+
+@pytest.mark.filterwarnings("error:The rule's action")
+def test_a_rule_that_ignores_the_mask_is_warned_of():
+    with pytest.warns(TolmanWarning, match="action 5 is one that the mask forbids"):
+        tolman.evaluate(lambda obs: 5, "Taxi-v4", episodes=1)
+    tolman.evaluate(lambda obs, mask: int(mask.argmax()), "Taxi-v4", episodes=1)

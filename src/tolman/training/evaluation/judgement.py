@@ -1,7 +1,7 @@
 """What a run reports of an evaluation that `against` has played too."""
 
 from tolman.training.dropped_episodes import column_without_failed, means_without_failed
-from tolman.training.evaluation.difference import Difference
+from tolman.training.evaluation.difference import LEAST_EPISODES, Difference
 from tolman.training.evaluation.result import Evaluation, limit_caution, player_names
 from tolman.training.setup.options import Ranking
 
@@ -19,4 +19,6 @@ def judgement(result: Evaluation, ranking: Ranking) -> tuple[dict[str, float], s
     gain = difference("return", 1)
     metrics |= {"difference": gain.mean, "difference_low": gain.low, "difference_high": gain.high}
     sentence = difference(*ranking).sentence(ranking.key, player_names(result))
+    if gain.episodes < LEAST_EPISODES:
+        sentence += " To play more, use run.evaluate or tolman eval."
     return metrics, sentence + limit_caution(result)

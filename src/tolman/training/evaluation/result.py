@@ -9,7 +9,7 @@ from tolman.core.limits import Limit
 from tolman.envs.pools.validation import SUCCESS
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import expanded
-from tolman.training.evaluation.difference import Difference, half_width
+from tolman.training.evaluation.difference import Difference, digits, half_width
 from tolman.training.evaluation.limits import in_words
 from tolman.training.evaluation.traces import Trace, columns_for, write_trace
 from tolman.training.types import PathLike
@@ -103,7 +103,7 @@ class Evaluation:
         for player, each in zip(player_names(self), (self, self.against), strict=True):
             if each is not None:
                 rows = (trace := each._whole_trace())["episode"] == episode
-                label = f"{player}, return {each.returns[episode]:.5g}"
+                label = f"{player}, return {digits(each.returns[episode])}"
                 lines[label] = {x: trace[x][rows] for x in names if x in trace}
         save_figure(episode_chart(lines, names, f"Episode {episode}"), target)
 
@@ -122,7 +122,7 @@ class Evaluation:
         if name in self.limits:
             return in_words(name, self.means[name], self.limits[name])
         meaning = f" ({self.meanings[name]})" if name in self.meanings else ""
-        return f"{name} {self.means[name]:.4g}{meaning}"
+        return f"{name} {digits(self.means[name], 4)}{meaning}"
 
     def _whole_trace(self) -> Trace:
         if self.trace is None:
@@ -130,10 +130,10 @@ class Evaluation:
         return self.trace
 
     def __repr__(self) -> str:
-        low, high = self.ci95
-        interval = f", 95% interval {low:.5g} to {high:.5g}" if len(self.returns) > 1 else ""
+        low, high = map(digits, self.ci95)
+        interval = f", 95% interval {low} to {high}" if len(self.returns) > 1 else ""
         episodes = f"{len(self.returns)} episode{'s' * (len(self.returns) > 1)}"
-        own = f"Mean return {self.mean_return:.5g} over {episodes}{interval}"
+        own = f"Mean return {digits(self.mean_return)} over {episodes}{interval}"
         others = "".join(f"; {self._figure(x)}" for x in self.means if x != "return")
         return own + others + ("" if self.against is None else f". {verdict(self)[:-1]}")
 

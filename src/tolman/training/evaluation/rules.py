@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from tolman.core.references import resolve
+from tolman.data.fitting import is_allowed
 from tolman.envs.inspection import accepts
 from tolman.envs.spaces import random_actions
 from tolman.runtime.errors import TolmanError, warn
@@ -19,7 +20,7 @@ from tolman.runtime.io.policy_file import load_policy
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.players import GameActor, PolicyMap
 from tolman.runtime.policy import Actor, Policy
-from tolman.runtime.spaces import Spaces, member, read
+from tolman.runtime.spaces import Box, Spaces, member, read
 from tolman.runtime.trees import Tree, leaves, stack, tree_map
 from tolman.training.loops.acting import Stepper
 from tolman.training.setup.players import RANDOM, is_rule
@@ -39,7 +40,7 @@ class Rule:
         needed = [x.name for x in parameters[1:] if x.default is x.empty or x.name == "mask"]
         is_positional = bool(needed) and parameters[1].kind <= parameters[1].POSITIONAL_OR_KEYWORD
         self._function, self._takes_mask = function, is_positional
-        self._reset = _reset_of(function)
+        self._reset, self._has_strayed = _reset_of(function), False
 
     @property
     def has_state(self) -> bool:
@@ -78,8 +79,26 @@ class Rule:
     def decide(self, spaces: Spaces, batch: Tree, row: int, mask: np.ndarray | None) -> Tree:
         obs = member(spaces.observation, batch, row)
         action = self._function(obs, mask) if self._takes_mask else self._function(obs)
-        read(spaces.action, action, name="The rule's action")
+        stored = read(spaces.action, action, name="The rule's action")
+        if not self._has_strayed and (fault := _illegal(spaces, stored, mask)):
+            self._has_strayed = True
+            warn(
+                f"The rule's action {action!r:.60} {fault}. The environment gets it as it is, but "
+                "a policy can never take it, so a comparison may be unfair. Correct the rule."
+            )
         return tree_map(lambda leaf, x: np.asarray(x, leaf.dtype), spaces.action, action)
+
+
+def _illegal(spaces: Spaces, stored: Tree, mask: np.ndarray | None) -> str | None:
+    """Why no policy could take this action, if that is so."""
+    for leaf, x in zip(leaves(spaces.action), leaves(stored, like=spaces.action), strict=True):
+        is_outside = isinstance(leaf, Box) and ((x < leaf.low) | (x > leaf.high)).any()
+        if is_outside and not np.allclose(x, np.clip(x, leaf.low, leaf.high)):
+            return f"is outside {leaf}"
+    if mask is None or not spaces.options:
+        return None
+    batch = tree_map(lambda _, x: np.asarray(x)[None], spaces.action, stored)
+    return None if is_allowed(spaces, batch, mask[None])[0] else "is one that the mask forbids"
 
 
 def find_any_player(option: object) -> Policy | PolicyMap | Rule:

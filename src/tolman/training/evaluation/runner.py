@@ -88,7 +88,7 @@ class EpisodeRunner:
                 pool, observations = self._reset(player, pool, played, count)
                 steps, unfinished = self._round(player, pool, observations, count, recorders)
             except SpaceError as error:
-                raise error.at(f"of {self._source.name}, in evaluation") from None
+                raise error.at(f"in an evaluation on {self._source.name}") from None
             steps = self._limit.apply(steps, unfinished)
             rounds.append(Episodes(count, self._track).add(steps))
             starts.append(self._sums(observations.obs, count))
