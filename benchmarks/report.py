@@ -20,7 +20,7 @@ from benchmarks.sets.table import sets
 from benchmarks.store import Result
 from benchmarks.tabling import Tabled, flat, met
 from benchmarks.untuned import tables
-from benchmarks.untuned.tasks import REPORTING, TARGETS, TUNING
+from benchmarks.untuned.tasks import REPORTING, TARGETS, TUNING, Task
 from tools.markdown import replace_section, table
 
 MISSING = "–"
@@ -97,15 +97,16 @@ def learning(results: Path) -> Tabled:
     return flat(seeds), [LEARNING_COLUMNS, *rows]
 
 
-def untuned(results: Path) -> Tabled:
+def untuned(results: Path, tasks: dict[str, Task] = REPORTING) -> Tabled:
     labels = {"`auto`": "auto", "Stable-Baselines3's PPO": "sb3-ppo"}
-    sides = {name: tables.saved(results, label, REPORTING) for name, label in labels.items()}
+    sides = {name: tables.saved(results, label, tasks) for name, label in labels.items()}
     return flat(sides["`auto`"]), tables.side_by_side(sides)
 
 
 def untuned_tuning(results: Path) -> Tabled:
-    found = tables.saved(results, "auto", TUNING)
-    return flat(found), [row[:-1] for row in tables.side_by_side({"`auto`": found})]
+    """This half has no target."""
+    found, rows = untuned(results, TUNING)
+    return found, [row[:-1] for row in rows]
 
 
 def untuned_targets(results: Path) -> Tabled:
