@@ -83,9 +83,7 @@ def _record(player: Policy | Rule, source: EnvSource, options: RecordingOptions)
             try:
                 played = [recorder.play(number) for number in range(options.episodes)]
             except SpaceError as error:
-                raise error.at(f"of {source.name}, in recording") from None
-    if recorder.has_clipped:
-        warn("Some of the rule's actions were outside the action space, and were clipped to it.")
+                raise error.at(f"in a recording of {source.name}") from None
     if options.max_steps is None and not all(x.outcome.done[-1] for x in played):
         warn(f"Some episodes had not ended after {limit:,} steps, and were cut. Set max_steps.")
     return _as_episodes(pool.spaces, played, options)
@@ -99,7 +97,7 @@ class _Recorder:
         self._player = player
         self._pool, self._noise, self._limit = pool, options.noise, limit
         self._first_seed = first_episode_seed(options.seed, Stream.RECORDING)
-        self._rng, self.has_clipped = random_stream(options.seed, Stream.RECORDING, 1), False
+        self._rng = random_stream(options.seed, Stream.RECORDING, 1)
 
     def play(self, number: int) -> _Episode:
         pool, player, history = self._pool, self._player, []
@@ -127,7 +125,6 @@ class _Recorder:
         def disturb(leaf: Box | Choice, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
             if not isinstance(leaf, Box):
                 return np.where(rng.random(chosen.shape) < noise, other, chosen)
-            self.has_clipped |= bool(((chosen < leaf.low) | (chosen > leaf.high)).any())
             spread = noise * leaf._scaling[1].reshape(leaf.shape)
             moved = np.clip(
                 chosen + spread * rng.standard_normal(chosen.shape), leaf.low, leaf.high

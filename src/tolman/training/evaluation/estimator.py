@@ -97,14 +97,14 @@ def estimate_in_words(result: Evaluation) -> str:
 def reason_for_doubt(result: Evaluation) -> str | None:
     """Critics that have to extrapolate disagree, or give values that no episode comes near."""
     means, logged = result.means, result.tracked[LOGGED]
-    leaves = "The policy acts outside what the data covers."
+    outside = "The policy acts outside what the data covers."
     if (share := means[UNCOVERED]) > MOST_UNCOVERED:
         return (
-            f"{leaves} In about {share:.0%} of its steps, it chooses an action unlike any that was "
+            f"{outside} In about {share:.0%} of its steps, it chooses an action unlike any that was "
             "logged in similar states."
         )
     if result.mean_return > (best := max(logged)) + np.ptp(logged) + 0.01 * abs(best):
-        return f"{leaves} Its estimate is far above the best held-out episode's {digits(best)}."
+        return f"{outside} Its estimate is far above the best held-out episode's {digits(best)}."
     if means[DISAGREEMENT] > max(float(np.std(logged)), 0.05 * abs(means[LOGGED])):
         return (
             "The data does not settle what the policy would earn. Critics that were fitted "

@@ -82,10 +82,8 @@ class Rule:
         stored = read(spaces.action, action, name="The rule's action")
         if not self._has_strayed and (fault := _illegal(spaces, stored, mask)):
             self._has_strayed = True
-            warn(
-                f"The rule's action {action!r:.60} {fault}. The environment gets it as it is, but "
-                "a policy can never take it, so a comparison may be unfair. Correct the rule."
-            )
+            cure = "No policy can take that action, so correct the rule before you compare them."
+            warn(f"The rule's action {action!r:.60} {fault}. {cure}")
         return tree_map(lambda leaf, x: np.asarray(x, leaf.dtype), spaces.action, action)
 
 
@@ -94,7 +92,7 @@ def _illegal(spaces: Spaces, stored: Tree, mask: np.ndarray | None) -> str | Non
     for leaf, x in zip(leaves(spaces.action), leaves(stored, like=spaces.action), strict=True):
         is_outside = isinstance(leaf, Box) and ((x < leaf.low) | (x > leaf.high)).any()
         if is_outside and not np.allclose(x, np.clip(x, leaf.low, leaf.high)):
-            return f"is outside {leaf}"
+            return f"is outside {leaf}. A recording has it clipped, but an evaluation does not"
     if mask is None or not spaces.options:
         return None
     batch = tree_map(lambda _, x: np.asarray(x)[None], spaces.action, stored)
