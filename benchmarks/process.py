@@ -53,7 +53,10 @@ def thread_variables(threads: int | None) -> dict[str, str]:
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """The caller's environment, less whatever would tune or warm a run behind our back."""
-    dropped = {*THREAD_VARIABLES, "JAX_COMPILATION_CACHE_DIR", "XLA_FLAGS"}
+    """The caller's environment, less whatever would tune or warm a run behind our back, or
+    would have it compile its Python at every launch."""
+    dropped = {
+        *THREAD_VARIABLES, "JAX_COMPILATION_CACHE_DIR", "XLA_FLAGS", "PYTHONDONTWRITEBYTECODE",
+    }  # fmt: skip
     inherited = {name: value for name, value in os.environ.items() if name not in dropped}
     return {**inherited, "JAX_PLATFORMS": "cpu", **variables}
