@@ -100,8 +100,8 @@ def reason_for_doubt(result: Evaluation) -> str | None:
     outside = "The policy acts outside what the data covers."
     if (share := means[UNCOVERED]) > MOST_UNCOVERED:
         return (
-            f"{outside} In about {share:.0%} of its steps, it chooses an action unlike any that was "
-            "logged in similar states."
+            f"{outside} In about {share:.0%} of its steps, it chooses an action unlike any that "
+            "was logged in similar states."
         )
     if result.mean_return > (best := max(logged)) + np.ptp(logged) + 0.01 * abs(best):
         return f"{outside} Its estimate is far above the best held-out episode's {digits(best)}."
