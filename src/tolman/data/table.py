@@ -112,7 +112,8 @@ def _boundaries(columns: Columns, roles: _Roles, layout: Layout) -> Boundaries:
     for name in roles.episode:
         codes, names = columns.text(name)
         if not (sound := codes >= 0).all():
-            columns.refuse(name, sound, "Name the episode in every row.")
+            cure = "Name the episode in every row. Remove any row that holds units or totals."
+            columns.refuse(name, sound, cure)
         groups = np.unique(groups, return_inverse=True)[1] * len(names) + codes
     flags = {name: columns.flags(name) for name in (*roles.terminated, *roles.truncated)}
     terminated, truncated = (
