@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +11,6 @@ from benchmarks import provenance, seeds, store
 ENVS = {"maze": "tolman/AntMaze-v0", "push": "tolman/AntPush-v0", "fall": "tolman/AntFall-v0"}
 EVERY, EPISODES, SAVE_EVERY = 250_000, 10, 50_000
 EPISODE_STEPS = 500
-NEARER = {"success_8_0": [8, 0], "success_16_0": [16, 0], "success_16_16": [16, 16]}
-"""Targets on the way through the maze. The other tasks have one target."""
 KEPT = ("steps", "seconds", "eval_success", "eval_return")
 AVERAGED = ("episode_success", "subgoal_length", "subgoal_distance")
 
@@ -27,22 +24,15 @@ def mean_distance(point: store.Result) -> float:
     return -point["eval_return"] / EPISODE_STEPS
 
 
-def try_nearer_targets(progress: tolman.Progress) -> None:
-    for name, target in NEARER.items():
-        goals = {"eval_goals": {"kind": "constant", "value": target}}
-        result = tolman.evaluate(progress.actor, ENVS["maze"], env_args=goals, episodes=EPISODES)
-        progress.log({name: result.success_rate})
-
-
-def curve(rows: list[store.Result], kept: Collection[str]) -> list[store.Result]:
+def curve(rows: list[store.Result]) -> list[store.Result]:
     """A point for each evaluation, with the means of the training metrics since the last."""
     points, since = [], []
     for row in rows:
         since.append(row)
-        if all(name in row for name in kept):
+        if all(name in row for name in KEPT):
             series = {name: [x[name] for x in since if name in x] for name in AVERAGED}
             means = {name: round(sum(x) / len(x), 3) for name, x in series.items()}
-            points.append({name: row[name] for name in kept} | means)
+            points.append({name: row[name] for name in KEPT} | means)
             since = []
     return points
 
@@ -55,14 +45,11 @@ def main() -> None:
 
     def save() -> None:
         run = tolman.open_run(out)
-        points = curve(run.metrics, [*KEPT, *NEARER] if task == "maze" else KEPT)
-        if points:
+        if points := curve(run.metrics):
             found = {"task": task, "seed": seed, "agent": run.config["agent"], "curve": points}
             store.save(machine | found, path)
 
     def follow(progress: tolman.Progress) -> None:
-        if task == "maze" and progress.steps % EVERY == 0:
-            try_nearer_targets(progress)
         if progress.steps % SAVE_EVERY == 0:
             save()
 
