@@ -71,7 +71,7 @@ def choose(
         parts += [] if has_goals(source) else [time_limit(trial, overrides)]
     if name == "sac":
         parts += [_critic(source, trial), _action_range(trial.spaces)]
-        parts += [_Part(_FOR_CHOICES)] if _is_discrete(trial.spaces) and not is_from_rule else []
+        parts += [_Part(_FOR_CHOICES)] if is_discrete(trial.spaces) and not is_from_rule else []
     chosen = {key: value for part in parts for key, value in part.settings.items()}
     defaults = presets.defaults_for(name, source)
     agent = presets.fitted_agent(name, source, chosen | defaults, overrides)
@@ -98,7 +98,7 @@ def _algorithm(trial: Trial, steps: int, is_from_rule: bool) -> tuple[str, str]:
     budget = f"It learns from a replay, to make the most of {steps:,} steps."
     if is_from_rule:
         return "sac", f"auto chose SAC, whose actor leaves a rule by small steps. {budget}"
-    if not _is_discrete(spaces):
+    if not is_discrete(spaces):
         kind = "mix choices and numbers" if spaces.options else "are continuous"
         return "sac", f"auto chose SAC, because the actions {kind}. {budget}"
     if steps >= _LEAST_STEPS_FOR_AN_ACTOR and _suits_an_actor(trial):
@@ -106,7 +106,7 @@ def _algorithm(trial: Trial, steps: int, is_from_rule: bool) -> tuple[str, str]:
     return "dqn", f"auto chose DQN, because the actions are discrete. {budget}"
 
 
-def _is_discrete(spaces: Spaces) -> bool:
+def is_discrete(spaces: Spaces) -> bool:
     return spaces.options == spaces.action_size
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from tolman.core.protocols import Agent, Learner
 from tolman.core.schedules import Schedule
 from tolman.envs.source import EnvSource
-from tolman.training.auto.choice import AutoRecord, require_settings
+from tolman.training.auto.choice import AutoRecord, is_discrete, require_settings
 from tolman.training.games.roster import Roster
 from tolman.training.setup import presets
 
@@ -19,8 +19,8 @@ _WIDE = 64
 def choose_for_game(
     source: EnvSource, roster: Roster, steps: int, overrides: Mapping[str, Any]
 ) -> tuple[Agent | Learner, AutoRecord]:
-    trial, spaces = roster.trial, source.spaces
-    is_board_game = roster.is_contest and trial.takes_turns and spaces.options == spaces.action_size
+    trial = roster.trial
+    is_board_game = roster.is_contest and trial.takes_turns and is_discrete(source.spaces)
     if is_board_game and steps < MANY_MOVES:
         require_settings("dqn", overrides)
         reason = f"auto chose DQN, whose replay makes the most of {steps:,} moves."

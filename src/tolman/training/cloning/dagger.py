@@ -11,6 +11,7 @@ import numpy as np
 
 from tolman.agents.offline.cloning import samples_of
 from tolman.core.records import Rollout
+from tolman.data.fitting import is_allowed
 from tolman.envs.pools.pool import Observations, Pool
 from tolman.ops.draws import key_bits
 from tolman.ops.precision import in_32_bits
@@ -112,11 +113,9 @@ class _Teacher:
         actions = self._ask(*seen, {}, None)[0].action
         stored = read(self._spaces.action, actions, (self._size,))
         label = samples_of(self._head, tree_map(self._within_bounds, self._spaces.action, stored))
-        if seen.mask is not None:
-            chosen = self._head.flatten(label)[:, -self._spaces.options :] > 0
-            if (chosen & ~seen.mask).any():
-                cure = "Give the rule a second argument, mask, and choose only where that is true."
-                raise SpaceError("The rule chose an action that the mask forbids", cure)
+        if seen.mask is not None and not is_allowed(self._spaces, stored, seen.mask).all():
+            cure = "Give the rule a second argument, mask, and choose only where that is true."
+            raise SpaceError("The rule chose an action that the mask forbids", cure)
         return self._head.decode(label), label
 
     def _within_bounds(self, leaf: object, stored: Array) -> Array:
