@@ -9,7 +9,7 @@ import numpy as np
 
 from tolman.envs.sets import MOST_ROWS, PickDeclaration, SetDeclaration
 from tolman.runtime.errors import TolmanError, suggest, warn
-from tolman.runtime.spaces import Box, Choice, Leaf, PaddedSet, Pick, Set, Spaces
+from tolman.runtime.spaces import Box, Choice, Leaf, PaddedSet, RowChoice, Set, Spaces
 from tolman.runtime.spaces.sets import ROW_LIMIT
 from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map, unflatten
 
@@ -78,7 +78,7 @@ def as_trained(trained: Spaces, spaces: Spaces) -> Spaces:
     actions, picks = dict(named_leaves(spaces.action)), {}
     for place, old in named_leaves(trained.action):
         is_discrete = type(new := actions.get(place)) is Choice and not new.shape
-        if isinstance(old, Pick) and old.path in keys and is_discrete:
+        if isinstance(old, RowChoice) and old.path in keys and is_discrete:
             first = old.start.item() + old.before if old.size > old.most else None
             picks[place] = PickDeclaration(keys[old.path], first)
     return linked(observation, spaces.action, picks)
@@ -108,7 +108,7 @@ def warn_of_undeclared_picks(spaces: Spaces) -> None:
         for place, leaf in named_leaves(spaces.action):
             count = leaf.shape[0] if leaf.shape else leaf.size
             is_alike = count == rows.most or (not leaf.shape and count == rows.most + 1)
-            if is_alike and count > 3 and not isinstance(leaf, Pick):
+            if is_alike and count > 3 and not isinstance(leaf, RowChoice):
                 warn(
                     f"Action{place} is about as long as the set Observation{path}, but the policy "
                     "does not know the order of those rows. If it chooses a row, declare that with "
@@ -137,7 +137,7 @@ def _set_named(key: str | None, sets: Mapping[str, tuple[str, Set]], name: str) 
     raise TolmanError(f"{name} picks from {what} in the observation. {cure}")
 
 
-def _pick(leaf: Choice, path: str, rows: int | None, first: int | None, name: str) -> Pick:
+def _pick(leaf: Choice, path: str, rows: int | None, first: int | None, name: str) -> RowChoice:
     before = 0 if first is None else first - leaf.start.item()
     after = 0 if rows is None else leaf.size - before - rows
     if first is None and after:
@@ -150,7 +150,7 @@ def _pick(leaf: Choice, path: str, rows: int | None, first: int | None, name: st
             f"{name} is {leaf}, so its options from {first or leaf.start} upwards cannot stand "
             f"for the {rows or f'1 to {ROW_LIMIT:,}'} rows of Observation{path}."
         )
-    return Pick(leaf.counts, leaf.start, path, int(before), int(after))
+    return RowChoice(leaf.counts, leaf.start, path, int(before), int(after))
 
 
 def _with_markers(space: Tree, siblings: Mapping[str, Tree]) -> Tree:

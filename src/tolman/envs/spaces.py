@@ -10,7 +10,7 @@ from gymnasium import spaces as gym
 from tolman.envs.set_spaces import linked, padded_set, sequence_set, warn_of_undeclared_picks
 from tolman.envs.sets import PickDeclaration, declaration_of, parts_of
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.runtime.spaces import Box, Choice, Leaf, Pick, Set, Spaces
+from tolman.runtime.spaces import Box, Choice, Leaf, RowChoice, Set, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
 DEPTH_LIMIT = 32
@@ -141,7 +141,7 @@ def _agree(ours: Leaf | None, theirs: Leaf | None, bounds: bool) -> bool:
         return ours.is_seen == theirs.is_seen and all(
             a[0] == b[0] and _agree(a[1], b[1], bounds) for a, b in pairs
         )
-    if isinstance(ours, Pick) and isinstance(theirs, Pick):
+    if isinstance(ours, RowChoice) and isinstance(theirs, RowChoice):
         return ours.start == theirs.start and str(ours.with_room(theirs.most)) == str(theirs)
     if isinstance(ours, Box) and isinstance(theirs, Box):
         if bounds:

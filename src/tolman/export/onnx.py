@@ -20,7 +20,7 @@ from tolman.runtime.layers import patches
 from tolman.runtime.model.network import Model
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.policy_map import Policies
-from tolman.runtime.spaces import Box, Choice, Pick, Set, convert
+from tolman.runtime.spaces import Box, Choice, RowChoice, Set, convert
 from tolman.runtime.trees import Tree, named_leaves, tree_map, unflatten
 
 BATCH = "batch"
@@ -92,7 +92,7 @@ def _arguments(network: Model, xp: Any) -> tuple[Tree, Tree, Tree]:
 
     def options(leaf: Box | Choice) -> Array:
         size: int | str = leaf.size
-        if isinstance(leaf, Pick) and network.takes_any_rows:
+        if isinstance(leaf, RowChoice) and network.takes_any_rows:
             size = rows[leaf.path] if leaf.size == leaf.most else f"options{leaf.path}"
         return _argument(xp, (size,), bool) if isinstance(leaf, Choice) else None
 

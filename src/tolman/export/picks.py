@@ -11,7 +11,7 @@ from tolman.runtime.layers import Product
 from tolman.runtime.model.heads import Head
 from tolman.runtime.model.network import POINTERS, Network
 from tolman.runtime.model.pointers import split_outputs
-from tolman.runtime.spaces import Box, Choice, Pick, Spaces
+from tolman.runtime.spaces import Box, Choice, RowChoice, Spaces
 from tolman.runtime.trees import Tree, leaves, unflatten
 
 
@@ -27,14 +27,14 @@ def best_action(
     masks = [None] * len(parts) if mask is None else leaves(mask, like=space)
     actions = [
         _best_row(part, own, allowed, encoded.rows[part.path].present[..., 0] > 0)
-        if isinstance(part, Pick)
+        if isinstance(part, RowChoice)
         else _best_of_head(network.head, params, part, own, allowed)
         for part, own, allowed in zip(parts, outputs, masks, strict=False)
     ]
     return unflatten(space, actions), memory
 
 
-def _best_row(pick: Pick, scores: Array, mask: Array | None, present: Array) -> Array:
+def _best_row(pick: RowChoice, scores: Array, mask: Array | None, present: Array) -> Array:
     xp = namespace(scores)
     one = xp.ones_like(xp.any(present, axis=1, keepdims=True))
     allowed = xp.concat([one] * pick.before + [present] + [one] * pick.after, axis=1)

@@ -24,7 +24,7 @@ Strata = Sequence[np.ndarray]
 """For each task, the scores of its seeds."""
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float = math.nan
     high: float = math.nan
@@ -56,15 +56,15 @@ def missable_rate(episodes: int) -> float:
     return 1 - math.pow(ALPHA, 1 / episodes)
 
 
-def mean_interval(values: ArrayLike, alpha: float = ALPHA) -> Estimate:
+def mean_interval(values: ArrayLike, alpha: float = ALPHA) -> Interval:
     """The mean of independent `values`, which may be skewed, with its interval."""
     values = np.asarray(values, float)
     if not _are_enough(values):
-        return Estimate(float(values.mean()) if len(values) else math.nan)
+        return Interval(float(values.mean()) if len(values) else math.nan)
     return _between(values, _unseen_low(values), -_unseen_low(-values), alpha)
 
 
-def cost_interval(costs: ArrayLike, limit: float, alpha: float = ALPHA) -> Estimate:
+def cost_interval(costs: ArrayLike, limit: float, alpha: float = ALPHA) -> Interval:
     """As `mean_interval`, for a figure that has a `limit`, which suggests the figure's scale.
 
     No interval could show that a limit of 0 is kept. So costs that all equal their limit are
@@ -72,7 +72,7 @@ def cost_interval(costs: ArrayLike, limit: float, alpha: float = ALPHA) -> Estim
     """
     costs = np.asarray(costs, float)
     if len(costs) > 1 and np.ptp(costs) == 0 and costs[0] % 1:  # No count, and no luck in it.
-        return Estimate(*[float(costs[0])] * 3)
+        return Interval(*[float(costs[0])] * 3)
     if not _are_enough(costs) or costs.min() < 0 or np.all(costs == limit):
         return mean_interval(costs, alpha)
     if limit < 1 and np.isin(costs, (0, 1)).all():
@@ -99,11 +99,11 @@ def _unseen_low(values: np.ndarray) -> float:
     return float(min(lowest - 2 * tail, 2 * centre - values.max()))
 
 
-def _between(values: np.ndarray, lowest: float, highest: float, alpha: float) -> Estimate:
+def _between(values: np.ndarray, lowest: float, highest: float, alpha: float) -> Interval:
     if np.ptp(values) == 0 and math.isclose(lowest, highest):  # Their sum may be rounded.
-        return Estimate(float(values[0]), float(values[0]), float(values[0]))
+        return Interval(float(values[0]), float(values[0]), float(values[0]))
     low, high = _lower_bound(values, lowest, alpha / 2), -_lower_bound(-values, -highest, alpha / 2)
-    return Estimate(float(values.mean()), low, high)
+    return Interval(float(values.mean()), low, high)
 
 
 def _lower_bound(values: np.ndarray, lowest: float, chance: float) -> float:
@@ -143,7 +143,7 @@ def standard_error(values: np.ndarray) -> float:
     return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else math.nan
 
 
-def interquartile_mean(strata: Strata) -> Estimate:
+def interquartile_mean(strata: Strata) -> Interval:
     """The mean of the middle half of all the scores (Agarwal et al. 2021).
 
     Its interval is Student's, as if only that half had been run. Where the middle tasks vary
@@ -155,17 +155,17 @@ def interquartile_mean(strata: Strata) -> Estimate:
     middle = scores[len(scores) // 4 : len(scores) - len(scores) // 4]
     value = float(middle.mean())
     if (seeds := min(map(len, strata))) < LEAST_SEEDS:
-        return Estimate(value)
+        return Interval(value)
     plain = sum(len(x) * x.var(ddof=1) for x in strata) / len(scores)
     winsorised = sum(len(x) * x.clip(middle[0], middle[-1]).var(ddof=1) for x in strata)
     variance = max(plain, winsorised / len(middle)) / len(middle)
     reach = float(stdtrit(seeds - 1, 1 - ALPHA / 2) * math.sqrt(variance))
     # With whole scores dropped, the share that is kept can be more than half, which is a bias.
     exact = float(scores.repeat(4)[len(scores) : 3 * len(scores)].mean())
-    return Estimate(value, min(value, exact) - reach, max(value, exact) + reach)
+    return Interval(value, min(value, exact) - reach, max(value, exact) + reach)
 
 
-def probability_of_improvement(ours: Strata, theirs: Strata) -> Estimate:
+def probability_of_improvement(ours: Strata, theirs: Strata) -> Interval:
     """The chance that one of our runs beats one of theirs on the same task. A tie counts half.
 
     It varies no more than the share of wins in separate pairs of runs would, whatever the
@@ -177,8 +177,8 @@ def probability_of_improvement(ours: Strata, theirs: Strata) -> Estimate:
     value = float(1 + np.mean([np.sign(a[:, None] - b).mean() for a, b in tasks])) / 2
     pairs = [min(len(a), len(b)) for a, b in tasks]
     if min(pairs) < LEAST_SEEDS:
-        return Estimate(value)
+        return Interval(value)
     pull = float(ndtri(ALPHA / 2)) ** 2 * sum(1 / x for x in pairs) / len(pairs) ** 2
     centre = (value + pull / 2) / (1 + pull)
     reach = math.sqrt(centre * (1 - centre) * pull / (1 + pull))
-    return Estimate(value, max(centre - reach, 0.0), min(centre + reach, 1.0))
+    return Interval(value, max(centre - reach, 0.0), min(centre + reach, 1.0))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tolman.core.limits import Limit
 from tolman.judging.difference import Difference
-from tolman.judging.intervals import ALPHA, Estimate, cost_interval, standard_error
+from tolman.judging.intervals import ALPHA, Interval, cost_interval, standard_error
 
 Figures = Mapping[str, np.ndarray]
 """What a judge measured: for each name, such as `return`, one number for each episode."""
@@ -67,9 +67,9 @@ class Score:
             return "broken"
         return "unclear" if "unclear" in each else "kept"
 
-    def check_limits(self, figures: Figures, alpha: float) -> dict[str, tuple[Standing, Estimate]]:
+    def check_limits(self, figures: Figures, alpha: float) -> dict[str, tuple[Standing, Interval]]:
         """A limit is kept if the whole interval is inside it, and broken if none of it is."""
-        checks: dict[str, tuple[Standing, Estimate]] = {}
+        checks: dict[str, tuple[Standing, Interval]] = {}
         for name, limit in self.limits.items():
             found = cost_interval(_known(figures[name]), limit.bounds[-1][0], alpha)
             nearest = np.clip(limit.bounds[0][0], found.low, found.high)

@@ -4,7 +4,7 @@ import math
 
 from tolman.core.limits import Limit
 from tolman.judging.difference import Difference
-from tolman.judging.intervals import LEAST_EPISODES, Estimate, missable_rate
+from tolman.judging.intervals import LEAST_EPISODES, Interval, missable_rate
 from tolman.judging.score import Standing
 
 _OF_A_LIMIT = {"kept": "keeps", "broken": "BREAKS", "unclear": "is not shown to keep"}
@@ -29,7 +29,7 @@ def interval_in_words(low: float, high: float, count: int = 4, sign: str = "") -
 
 
 def limit_in_words(
-    name: str, mean: float, standing: Standing, limit: Limit, found: Estimate
+    name: str, mean: float, standing: Standing, limit: Limit, found: Interval
 ) -> str:
     evidence = "too few episodes" if math.isnan(found.low) else interval_in_words(*found[1:])
     return f"{name} {mean:.4g} ({_OF_A_LIMIT[standing]} its limit, {limit}; {evidence})"

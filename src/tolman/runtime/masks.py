@@ -7,7 +7,7 @@ import numpy as np
 
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.spaces import Box, Choice, Pick, Spaces
+from tolman.runtime.spaces import Box, Choice, RowChoice, Spaces
 from tolman.runtime.trees import Tree, leaves
 
 
@@ -36,7 +36,7 @@ def without_padding(spaces: Spaces, mask: Array, obs: Tree) -> Array:
     sets, parts, end = spaces.set_values(obs), [], 0
     for leaf in spaces.choices:
         own, end = mask[..., end : end + leaf.size], end + leaf.size
-        if isinstance(leaf, Pick):
+        if isinstance(leaf, RowChoice):
             own = leaf.allowed(own, sets[leaf.path][..., 0] > 0)
         parts.append(own)
     return namespace(*parts).concat(parts, axis=-1)
@@ -95,7 +95,7 @@ def _booleans(mask: Any, name: str) -> np.ndarray:
 def _parts(
     space: Tree, mask: Any, batch: tuple[int, ...], name: str, sets: Mapping[str, Array]
 ) -> Iterator[np.ndarray]:
-    if isinstance(space, Pick) and mask is not None and space.path in sets:
+    if isinstance(space, RowChoice) and mask is not None and space.path in sets:
         yield _rows(space, mask, sets[space.path], name)
     elif isinstance(space, Choice):
         yield _leaf(space, mask, batch, name)
@@ -111,7 +111,7 @@ def _parts(
             yield from _parts(space[key], part, batch, f"{name}[{key!r}]", sets)
 
 
-def _rows(pick: Pick, mask: Any, table: np.ndarray, name: str) -> np.ndarray:
+def _rows(pick: RowChoice, mask: Any, table: np.ndarray, name: str) -> np.ndarray:
     """A mask with an entry for each option, or only for each of the rows that come first."""
     batch, shape = table.shape[:-2], _shape(mask)
     if shape == (*batch, pick.size) or pick.size > pick.most:

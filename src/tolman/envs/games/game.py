@@ -18,7 +18,7 @@ from tolman.envs.spaces import convert_spaces
 from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.masks import allowed_actions
 from tolman.runtime.model.encoders import zero_observations
-from tolman.runtime.spaces import Choice, Pick, Spaces, read
+from tolman.runtime.spaces import Choice, RowChoice, Spaces, read
 from tolman.runtime.trees import Tree, leaves, tree_map
 
 PettingZooEnv = Any
@@ -269,4 +269,4 @@ def _converted(player: str, given: tuple[Any, Any], ignore_keys: Sequence[str]) 
 
 
 def _without_rows(leaf: Any) -> Any:
-    return Choice(leaf.counts, leaf.start) if isinstance(leaf, Pick) else leaf
+    return Choice(leaf.counts, leaf.start) if isinstance(leaf, RowChoice) else leaf

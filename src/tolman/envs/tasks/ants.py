@@ -30,10 +30,10 @@ def ant_task(name: str, render_mode: str | None = None, **rule: Any) -> GoalWrap
     """`rule` is as for `GoalWrapper`."""
     layout, goals, eval_goals = _TASKS[name]
     usual = {"goals": goals, "eval_goals": eval_goals, "threshold": 5.0, "key": ACHIEVED}
-    return GoalWrapper(Arena(layout, render_mode), **usual | rule)  # type: ignore[arg-type]
+    return GoalWrapper(AntInLayout(layout, render_mode), **usual | rule)  # type: ignore[arg-type]
 
 
-class Arena(AntEnv):
+class AntInLayout(AntEnv):
     """The ant earns nothing and never terminates. It sees its place apart from its body and the
     block, so that how it walks need not depend on where it is."""
 

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from tolman.experiment.compare.comparison import Comparison
-from tolman.judging.intervals import Estimate
+from tolman.judging.intervals import Interval
 
 Table = list[list[str]]
 
@@ -38,7 +38,7 @@ def verdicts(comparison: Comparison) -> list[str]:
 def _cells(estimate: dict[str, float] | None, style: str) -> list[str]:
     if estimate is None:
         return ["", ""]
-    value, low, high = Estimate(**estimate)
+    value, low, high = Interval(**estimate)
     return [f"{value:{style}}", "–" if math.isnan(low) else f"{low:{style}} to {high:{style}}"]
 
 

@@ -92,7 +92,7 @@ class Judges:
         self, make: RuleMaker, source: EnvSource, options: EvaluationOptions, processes: int
     ) -> None:
         self.own = CandidateJudge(make, source, options)
-        self._workers: list[_Worker] = []
+        self._workers: list[_RemoteJudge] = []
         self._unstarted, self._start_at = 0, time.monotonic() + _SECONDS_ALONE
         if processes > 1 and source.supports_workers:
             sent = source.registrations, source.recipe, source.findings
@@ -131,10 +131,10 @@ class Judges:
 
     def _start_workers(self) -> None:
         while self._unstarted and time.monotonic() > self._start_at:
-            self._workers.append(_Worker(self._factory))
+            self._workers.append(_RemoteJudge(self._factory))
             self._unstarted -= 1
 
-    def _collect(self, worker: "_Worker", results: dict[int, Result]) -> None:
+    def _collect(self, worker: "_RemoteJudge", results: dict[int, Result]) -> None:
         try:
             if worker.collect(results):
                 return
@@ -148,7 +148,7 @@ class Judges:
             results[number] = self.own.attempt(match)
 
 
-class _Worker:
+class _RemoteJudge:
     def __init__(self, factory: bytes) -> None:
         self.process = Process(thread_variables(1))
         self.process.send("open", factory)

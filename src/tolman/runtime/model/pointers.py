@@ -11,11 +11,11 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.layers import Product, relu
 from tolman.runtime.model.attention import Rows, Trim, apply_layer, untrimmed
 from tolman.runtime.model.heads import Columns
-from tolman.runtime.spaces import Leaf, Pick
+from tolman.runtime.spaces import Leaf, RowChoice
 from tolman.runtime.trees import Tree
 
 
-def layer_size(outputs: int, picks: Sequence[Pick], query_size: int, each: int = 1) -> int:
+def layer_size(outputs: int, picks: Sequence[RowChoice], query_size: int, each: int = 1) -> int:
     """The width of a last layer from which `split_outputs` makes `outputs × each` numbers."""
     return (outputs - sum(pick.most for pick in picks)) * each + len(picks) * query_size
 
@@ -35,7 +35,7 @@ def split_outputs(
     """
     found, columns, remaining = [], Columns(layer), iter(pointers)
     for part in parts:
-        if not isinstance(part, Pick):
+        if not isinstance(part, RowChoice):
             found.append(columns.take(part.size * each))
             continue
         if part.path not in rows:

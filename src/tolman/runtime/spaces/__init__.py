@@ -3,7 +3,7 @@
 from tolman.runtime.spaces.leaves import Box, Choice, Leaf, all_finite
 from tolman.runtime.spaces.nests import batch_shape, convert, member, read
 from tolman.runtime.spaces.padded_sets import PaddedSet
-from tolman.runtime.spaces.picks import Pick
+from tolman.runtime.spaces.picks import RowChoice
 from tolman.runtime.spaces.sets import Set
 from tolman.runtime.spaces.task import Spaces
 
@@ -12,7 +12,7 @@ __all__ = [
     "Choice",
     "Leaf",
     "PaddedSet",
-    "Pick",
+    "RowChoice",
     "Set",
     "Spaces",
     "all_finite",

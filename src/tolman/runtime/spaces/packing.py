@@ -5,11 +5,13 @@ from typing import Any
 
 from tolman.runtime.errors import require_range
 from tolman.runtime.labels import Labelled
-from tolman.runtime.spaces import Box, Choice, Leaf, PaddedSet, Pick, Set, Spaces
+from tolman.runtime.spaces import Box, Choice, Leaf, PaddedSet, RowChoice, Set, Spaces
 from tolman.runtime.spaces.leaves import INPUT_LIMIT
 from tolman.runtime.trees import Tree, leaves
 
-_LEAVES: dict[str, type[Leaf]] = {x.kind: x for x in (Box, Choice, Labelled, Pick, Set, PaddedSet)}
+_LEAVES: dict[str, type[Leaf]] = {
+    x.kind: x for x in (Box, Choice, Labelled, RowChoice, Set, PaddedSet)
+}
 
 
 def pack_spaces(spaces: Spaces) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from tolman.runtime.spaces.leaves import Choice
 
 
 @dataclass(frozen=True, eq=False)
-class Pick(Choice):
-    """A `Discrete` whose options are the rows of the set at `path`.
+class RowChoice(Choice):
+    """The leaf that a user's `Pick` becomes. Its options are the rows of the set at `path`.
 
     It may also have ordinary options, such as waiting, `before` and `after` those.
     """

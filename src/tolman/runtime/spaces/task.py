@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tolman.runtime.arrays import Array
 from tolman.runtime.spaces.leaves import Choice
-from tolman.runtime.spaces.picks import Pick
+from tolman.runtime.spaces.picks import RowChoice
 from tolman.runtime.spaces.sets import Set
 from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map, unflatten
 
@@ -60,9 +60,9 @@ class Spaces:
         return {path: x for path, x in named_leaves(self.observation) if isinstance(x, Set)}
 
     @cached_property
-    def picks(self) -> list[Pick]:
+    def picks(self) -> list[RowChoice]:
         """The leaves of the action that choose a row of a set."""
-        return [leaf for leaf in self.choices if isinstance(leaf, Pick)]
+        return [leaf for leaf in self.choices if isinstance(leaf, RowChoice)]
 
     @property
     def needs_mask(self) -> bool:
@@ -82,7 +82,7 @@ class Spaces:
         ]
         observation = unflatten(self.observation, parts)
         action = tree_map(
-            lambda x: x.with_room(most.get(x.path, x.most)) if isinstance(x, Pick) else x,
+            lambda x: x.with_room(most.get(x.path, x.most)) if isinstance(x, RowChoice) else x,
             self.action,
         )
         return replace(self, observation=observation, action=action)
