@@ -27,5 +27,11 @@ class TableOptions(Settings):
     observation_space: SpaceSetting = None
     action_space: SpaceSetting = None
     categorical: Names | dict[str, tuple[str | int, ...]] = ()
-    encoding: str = "utf-8"
-    decimal_comma: bool = False
+    encoding: str | None = None
+    decimal_comma: bool | None = None
+    day_first: bool | None = None
+    timezone: str | None = None
+    missing: str | float | tuple[str | float, ...] | None = None
+    stand_ins: bool | None = None
+    header: int | None = None
+    sheet: str | int | None = None

@@ -25,14 +25,20 @@ def read_episodes(
     terminated: str | None = None,
     truncated: str | None = None,
     time: str | None = None,
-    split_at_gaps: bool = False,
+    split_at_gaps: bool | None = None,
     mask: str | Sequence[str] | None = None,
     costs: str | Sequence[str] | None = None,
     observation_space: Space[Any] | None = None,
     action_space: Space[Any] | None = None,
     categorical: Sequence[str] | Mapping[str, Sequence[str | int]] | None = None,
     encoding: str | None = None,
-    decimal_comma: bool = False,
+    decimal_comma: bool | None = None,
+    day_first: bool | None = None,
+    timezone: str | None = None,
+    missing: str | float | Sequence[str | float] | None = None,
+    stand_ins: bool | None = None,
+    header: int | None = None,
+    sheet: str | None = None,
 ) -> Episodes:
     """Episodes from a Minari dataset, or from a table: CSV, Parquet, JSON Lines or a data frame.
 
@@ -46,7 +52,7 @@ def read_episodes(
     `categorical` names further columns that are choices, or maps each to its values in order.
     A Minari dataset takes only `costs`, as keys of its infos.
     """
-    given = {k: x for k, x in locals().items() if x is not None and x is not False and k != "data"}
+    given = {k: x for k, x in locals().items() if x is not None and k != "data"}
     return read_any(data, given)
 
 

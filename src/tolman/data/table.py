@@ -23,10 +23,10 @@ from tolman.runtime.trees import Tree
 from tolman.tables.columns import Categories, Column, column_key, level
 from tolman.tables.named import NamedColumns
 from tolman.tables.opening import Tables, open_table
+from tolman.tables.options import read_options_in
 
 _CLOCKS = ("step", "timestep", "timestamp", "datetime", "time", "t")
 """If no time column is named, the first of these that the table has is searched for gaps."""
-_DATABASE_BYTES = 600 * 2**20
 
 
 class _Roles(NamedTuple):
@@ -45,8 +45,7 @@ class _Roles(NamedTuple):
 
 def read_table(data: Tables, options: TableOptions) -> Episodes:
     import_extra("duckdb", "data")
-    expected, comma = _expected(options), options.decimal_comma
-    with open_table(data, expected, options.encoding, comma, memory=_DATABASE_BYTES) as table:
+    with open_table(data, _expected(options), read_options_in(dict(options))) as table:
         columns = NamedColumns(table)
         orders, roles = _orders(columns, options), _roles(columns, options)
         _load(columns, roles, orders)

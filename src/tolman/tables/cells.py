@@ -116,7 +116,7 @@ class Cells(NamedTuple):
             )
         return codes, {key: [cell.get(key) for cell in [*cells, {}]] for key in keys}
 
-    def times(self) -> np.ndarray:
+    def times(self, series: np.ndarray | None = None, clock: "Cells | None" = None) -> np.ndarray:
         """`[rows]` numbers that sort as the cells do in time. They are all dates or all numbers."""
         if not self._is_text:
             return self.numbers()

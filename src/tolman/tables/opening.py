@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import expanded
+from tolman.tables.options import ReadOptions
 from tolman.tables.sources import SUFFIXES, Frame, open_file, open_frame, suffix
 from tolman.tables.table import Table, explained
 
@@ -21,8 +22,7 @@ Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[
 def open_table(
     data: Tables,
     expected: Sequence[str] = (),
-    encoding: str = "utf-8",
-    decimal_comma: bool = False,
+    options: ReadOptions | None = None,
     unpacked: str | None = None,
     memory: int | None = None,
 ) -> Iterator[Table]:
@@ -32,6 +32,8 @@ def open_table(
     bytes, the cells go to a temporary file.
     """
     duckdb = import_extra("duckdb", "bandit")
+    options = options or {}
+    encoding, decimal_comma = options.get("encoding") or "utf-8", bool(options.get("decimal_comma"))
     _require_encoding(encoding)
     with tempfile.TemporaryDirectory(prefix="tolman-") as scratch:
         settings = {

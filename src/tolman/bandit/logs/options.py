@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TypedDict
 
 from tolman.bandit.checks import Items
 from tolman.tables.opening import Tables, open_table
+from tolman.tables.options import ReadOptions, read_options_in
 from tolman.tables.table import Table
 
 
-class LogOptions(TypedDict, total=False):
+class LogOptions(ReadOptions, total=False):
     """How to read a log. Column names match regardless of case and outer spaces."""
 
     action: str
@@ -26,8 +26,6 @@ class LogOptions(TypedDict, total=False):
     """Context or item columns whose numbers are names, such as postcodes."""
     items: Tables | Items | None
     """The actions' features: a table with a row for each action, or `{action: features}`."""
-    encoding: str
-    decimal_comma: bool
     wait: float | None
     """For a `DecisionLog`, the seconds within which a reward counts. By default, all count."""
     default_reward: float | None
@@ -40,5 +38,4 @@ def open_as(
     layout: LogOptions, data: Tables, expected: Sequence[str], unpacked: str | None = None
 ) -> AbstractContextManager[Table]:
     """A table that was saved as the log was."""
-    encoding, decimal_comma = layout.get("encoding", "utf-8"), layout.get("decimal_comma", False)
-    return open_table(data, expected, encoding, decimal_comma, unpacked)
+    return open_table(data, expected, read_options_in(layout), unpacked)
