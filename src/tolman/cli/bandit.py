@@ -21,6 +21,7 @@ from tolman.cli.console import (
     show_table,
 )
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.io.kinds import require_replaceable
 
 if TYPE_CHECKING:
     from tolman.bandit import Estimate, Evaluation
@@ -197,9 +198,11 @@ def fit(
 ) -> None:  # fmt: skip
     """Learn a policy from a log, and report its value on held-out rows."""
     from tolman import bandit
+    from tolman.bandit.saving import FITTED_POLICY
 
     if out.suffix.lower() != ".npz":
         raise TolmanError(f"--out is {out}. Give a file ending in .npz.")
+    require_replaceable(out, FITTED_POLICY)
     if plot is not None:
         require_picture(plot)
     policy, evaluation = bandit.fit(

@@ -88,6 +88,8 @@ def evaluate(
     # A wrong name is refused before any episode is played.
     if trace is not None:
         require_table(trace)
+    if trace is not None and given["against"]:
+        require_table(_rivals_trace(trace))
     if plot is not None:
         require_picture(plot)
     elif plot_key or plot_episode:
@@ -109,8 +111,12 @@ def evaluate(
         say(f"Wrote {plot}.")
 
 
+def _rivals_trace(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}-against")
+
+
 def _write_traces(result: "tolman.Evaluation", path: Path) -> None:
-    for each, file in ((result, path), (result.against, path.with_stem(f"{path.stem}-against"))):
+    for each, file in ((result, path), (result.against, _rivals_trace(path))):
         if each is not None:
             each.save_trace(file)
             say(f"Wrote {file}.")

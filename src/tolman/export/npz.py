@@ -8,6 +8,7 @@ from typing import Any
 
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
+from tolman.runtime.io.kinds import POLICY, require_replaceable
 from tolman.runtime.io.policy_file import load_policy, save_policy
 from tolman.runtime.policy_map import Policies
 
@@ -36,6 +37,7 @@ action = actor.act(obs)  # also mask=
 
 def write_npz(policies: Policies, path: Path, origin: dict[str, Any]) -> None:
     """Write a policy file, only if it can be loaded again."""
+    require_replaceable(path, POLICY)
     with replacing(path) as file, tempfile.TemporaryDirectory() as scratch:
         trial = Path(scratch, "policy.npz")
         save_policy(policies, trial, origin)

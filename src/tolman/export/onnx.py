@@ -15,6 +15,7 @@ from tolman.export.verification import require_same_actions
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import replacing
+from tolman.runtime.io.kinds import marked, require_replaceable
 from tolman.runtime.labels import Labelled
 from tolman.runtime.layers import patches
 from tolman.runtime.model.network import Model
@@ -47,6 +48,7 @@ def write_onnx(
     options.log_severity_level = 3
     session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
     require_same_actions(policy, session)
+    require_replaceable(path, marked("a policy in ONNX", rb"\A\x08.\x12\x06tolman"))
     with replacing(path) as file:
         file.write(content)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tolman.envs.pools.pool import Observations
 from tolman.judging.episodes import Steps
 from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.runtime.io.files import replacing
+from tolman.runtime.io.kinds import FileKind, marked, require_replaceable
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.spaces import Choice, Leaf, Set, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves, stack, tree_map, where
@@ -21,6 +23,7 @@ WIDEST = 1000
 """A part of the observation with more numbers than this is left out, as an image is."""
 
 _OWN = ("episode", "step", "reward")
+_HEADING = rf"\A{','.join(_OWN)},(observation|action)"
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -102,6 +105,14 @@ def require_table(path: Path) -> None:
         raise TolmanError(f"Cannot write a trace to {path}. End its name in .csv or .parquet.")
     if path.suffix.lower() == ".parquet":
         import_extra("pyarrow", "bandit")
+    require_replaceable(path, FileKind("a trace", _is_trace))
+
+
+def _is_trace(path: Path) -> bool:
+    if path.suffix.lower() == ".csv":
+        return marked("", _HEADING.encode()).recognises(path)
+    names = import_extra("pyarrow.parquet", "bandit").read_schema(path).names
+    return re.match(_HEADING, ",".join(names)) is not None
 
 
 def write_trace(trace: Mapping[str, np.ndarray], path: Path) -> None:

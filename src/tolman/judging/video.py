@@ -13,6 +13,7 @@ from tolman.envs.pools.pool import Observations
 from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import replacing
+from tolman.runtime.io.kinds import marked, require_replaceable
 from tolman.runtime.model.network import Proposal
 
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
@@ -20,6 +21,7 @@ _FORMATS = {
     ".mp4": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"],
     ".gif": ["-vf", _PALETTE, "-gifflags", "0"],  # Its own differencing assumes one palette.
 }
+_VIDEO = marked("a video that FFmpeg made", rb"\AGIF89a|Lavf")
 
 
 class VideoWriter:
@@ -28,6 +30,7 @@ class VideoWriter:
     def __init__(self, source: EnvSource, file: Path) -> None:
         if (suffix := file.suffix.lower()) not in _FORMATS:
             raise TolmanError(f"Cannot write a video to {file}. End its name in .mp4 or .gif.")
+        require_replaceable(file.expanduser(), _VIDEO)
         self._program = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
         self._source, self._file, self._suffix = source, file.expanduser(), suffix
         self._stack = ExitStack()

@@ -26,6 +26,7 @@ from tolman.experiment.compare.groups import RunGroup, metric_names, require_met
 from tolman.experiment.compare.tables import Table, heading, tables, verdicts
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
+from tolman.runtime.io.kinds import marked, require_replaceable
 from tolman.training.storage.folder import STOPPED
 
 Axis = Literal["steps", "seconds"]
@@ -78,6 +79,7 @@ def write_page(
 ) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise TolmanError(f"Cannot write a page to {path}. End its name in .html.")
+    require_replaceable(path, marked("a report of Tolman's", rb"<title>Tolman report<"))
     parts = [f"<h1>{'Learning curves' if comparison is None else escape(heading(comparison))}</h1>"]
     if comparison is not None:
         parts += [f'<p class="warning">{escape(text)}</p>' for text in comparison.warnings]

@@ -67,6 +67,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
+            with suppress(OSError):  # A file that only its owner could read stays so.
+                partial.chmod(path.stat().st_mode & 0o666 | 0o600)
             yield file
             file.flush()
             os.fsync(file.fileno())
