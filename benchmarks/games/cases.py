@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
-from pettingzoo.classic import connect_four_v3, tictactoe_v3
+from pettingzoo.classic.connect_four import connect_four
+from pettingzoo.classic.tictactoe import tictactoe
 
 import tolman
 from benchmarks.games import rules
@@ -39,10 +40,10 @@ def _speaking(run: tolman.Run) -> dict[str, float]:
 _RANDOM = {"random moves": lambda: "random"}
 CASES = {
     "tic-tac-toe": Case(
-        tictactoe_v3.env, 500_000, _against(_RANDOM | {"perfect play": rules.PerfectTicTacToe})
+        tictactoe.env, 500_000, _against(_RANDOM | {"perfect play": rules.PerfectTicTacToe})
     ),
     "connect-four": Case(
-        connect_four_v3.env, 1_700_000, _against(_RANDOM | {"a search": rules.TwoMovesDeep})
+        connect_four.env, 1_700_000, _against(_RANDOM | {"a search": rules.TwoMovesDeep})
     ),
     "spread": Case(simple_spread_v4.parallel_env, 300_000, _spread),
     "speaker-listener": Case(simple_speaker_listener_v4.parallel_env, 300_000, _speaking),

@@ -1,4 +1,4 @@
-"""Looks up an id in Gymnasium's registry, and gives the factory that makes it."""
+"""Looks up an id in Gymnasium's or PettingZoo's registry, and gives the factory that makes it."""
 
 import difflib
 import functools
@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tolman.core.references import import_module
 from tolman.envs.adapters.atari import make_atari
+from tolman.envs.games.ids import NAMESPACES, GameSpec, game_specs, make_game
 from tolman.runtime.errors import TolmanError, import_extra
 
 _EXTRAS = {
@@ -43,9 +44,12 @@ def find_spec(name: str) -> EnvSpec:
         import_extra("gymnasium_robotics", "robotics")
     elif name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
         import_module("ale_py")  # Its older ids, such as Pong-v4, look like any other.
-    if name not in gymnasium.registry:
-        raise TolmanError(f"There is no environment {name!r}. {_advice(name, module)}")
-    return gymnasium.registry[name]
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    known = game_specs(name) | gymnasium.registry
+    if spec := known.get(re.sub(r"_v(\d+)$", r"-v\1", name)):  # PettingZoo takes both spellings.
+        return spec
+    raise TolmanError(f"There is no environment {name!r}. {_advice(name, module, known.values())}")
 
 
 def package_of(spec: EnvSpec, name: str) -> str | None:
@@ -86,6 +90,8 @@ def draws_with_pygame(spec: EnvSpec) -> bool:
 
 def factory_for(spec: EnvSpec) -> Callable[..., Any]:
     """It holds the whole spec, so that a worker need not have seen the registration."""
+    if isinstance(spec, GameSpec):
+        return functools.partial(make_game, spec)
     for package, (module, extra) in _EXTRAS.items():
         if str(spec.entry_point).startswith(package):
             import_extra(module, extra)
@@ -123,8 +129,11 @@ def _import_registering(module: str, name: str) -> None:
                 register_all()
 
 
-def _advice(name: str, module: str) -> str:
-    if nearest := _nearest(name):
+def _advice(name: str, module: str, known: Iterable[EnvSpec]) -> str:
+    needed = NAMESPACES.get(name.partition("/")[0])
+    if needed and not importlib.util.find_spec(needed):
+        return f"It needs another package. Run: pip install {needed}"
+    if nearest := _nearest(name, known):
         return f"Did you mean {f'{module}:{nearest}' if module else nearest!r}?"
     if module:
         return (
@@ -141,9 +150,9 @@ def _advice(name: str, module: str) -> str:
     )
 
 
-def _nearest(name: str) -> str | None:
+def _nearest(name: str, known: Iterable[EnvSpec]) -> str | None:
     """The newest version of the id with the most similar name. Versions make no two alike."""
-    specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    specs = sorted(known, key=lambda spec: spec.version or 0)
     newest = {_unversioned(spec.id): spec.id for spec in specs}
     found = difflib.get_close_matches(_unversioned(name), newest, n=1, cutoff=0.8)
     return newest[found[0]] if found else None

@@ -58,7 +58,7 @@ class EnvSource:
     """The wrappers without which a deployed policy would silently act wrongly."""
     normalises_observations: bool
     registrations: list[EnvSpec]
-    """The Gymnasium registration behind the environment, which other processes may need."""
+    """The registration behind the environment, which other processes may need."""
     findings: Findings | None = None
     """The result of a trial of its copies, if there has been one."""
     trained: Spaces | None = None
@@ -96,7 +96,7 @@ class EnvSource:
                 declared, size = (env.observation_space, env.action_space), 1 if is_alone else None
             is_game = isinstance(env, Game)
             inner = getattr(getattr(env, "unwrapped", None), "spec", None)
-            registered = getattr(recipe.spec or inner, "id", None)
+            registered = recipe.spec or gymnasium.registry.get(getattr(inner, "id", ""))
             source = cls(
                 recipe=recipe,
                 stock=stock,
@@ -116,9 +116,7 @@ class EnvSource:
                 normalises_observations=bool(
                     normalising.running(stock.layers, normalising.OF_OBSERVATIONS)
                 ),
-                registrations=[
-                    gymnasium.registry[x] for x in [registered] if x in gymnasium.registry
-                ],
+                registrations=[registered] if registered else [],
             )
             on_error.pop_all()
         return source
