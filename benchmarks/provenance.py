@@ -2,11 +2,11 @@
 
 import json
 import platform
+import sys
 from pathlib import Path
 from typing import Any
 
 from benchmarks import process
-from tolman.remote.threads import cores
 
 SHARED_PACKAGES = ["numpy", "jax", "gymnasium", "mujoco", "ale-py"]
 PEER_PACKAGES = [
@@ -27,6 +27,12 @@ print(json.dumps({**found, "python": platform.python_version()}))
 
 def describe(python: Path) -> dict[str, Any]:
     return {"cpu": cpu_model(), "cores": cores(), "commit": commit(), "versions": versions(python)}
+
+
+def cores() -> int:
+    """Another process counts them. That imports NumPy, which would add to each child's peak."""
+    code = "from tolman.remote.threads import cores; print(cores())"
+    return int(process.run([sys.executable, "-c", code]).stdout)
 
 
 def versions(python: Path, peer: bool = False) -> dict[str, str]:

@@ -1,7 +1,13 @@
+import io
+import os
 import sys
 
+import pytest
+from joblib.externals.loky.backend import context
+
 from benchmarks import process
-from tolman.remote.threads import thread_variables
+from tolman.experiment.executors.executor import runs_at_once
+from tolman.remote.threads import keep_threads_to_quota, thread_variables
 
 
 def test_a_users_thread_count_holds_in_a_worker_but_not_in_a_benchmark(monkeypatch):
@@ -15,3 +21,38 @@ def test_a_users_thread_count_holds_in_a_worker_but_not_in_a_benchmark(monkeypat
 def test_measuring_a_childs_memory_imports_nothing_large():
     code = "import sys, benchmarks.provenance; print(*sys.modules)"
     assert "numpy" not in process.run([sys.executable, "-c", code]).stdout.split()
+
+
+@pytest.fixture
+def container(monkeypatch):
+    """A host of 64 cores. Call it with the files of the container's control group."""
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr("os.environ", {"OMP_NUM_THREADS": "7"})
+    monkeypatch.setattr("tolman.remote.threads._FROM_QUOTA", {})
+
+    def mount(files):
+        files = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
+        monkeypatch.setattr("os.path.exists", files.__contains__)
+        monkeypatch.setattr(context, "open", lambda x: io.StringIO(files[x]), raising=False)
+
+    return mount
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Control groups are Linux's.")
+@pytest.mark.parametrize(
+    ("files", "allowed"),
+    [
+        ({"cpu.max": "200000 100000"}, 2),
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu.max": "max 100000"}, 64),
+    ],
+)
+def test_a_containers_quota_bounds_the_runs_at_once_and_the_threads(container, files, allowed):
+    container(files)
+    keep_threads_to_quota()
+    assert runs_at_once(100, None) == allowed
+    assert os.environ.get("PJRT_NPROC", "64") == str(allowed)
+    for_a_worker = thread_variables(1)
+    assert (for_a_worker["PJRT_NPROC"], for_a_worker["OMP_NUM_THREADS"]) == ("1", "7")

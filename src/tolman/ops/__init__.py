@@ -3,6 +3,9 @@
 from tolman.ops.draws import KeyStream
 from tolman.ops.losses import clipped_surrogate, masked_mean, mean_and_variance
 from tolman.ops.returns import discounted_sum, gae, n_step_returns
+from tolman.remote.threads import keep_threads_to_quota
+
+keep_threads_to_quota()  # All that runs under JAX imports this package first.
 
 __all__ = [
     "KeyStream",

@@ -5,17 +5,34 @@ of each child that it starts.
 """
 
 import os
+import sys
 
 THREAD_VARIABLES = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 """Without this, the first worker that uses JAX takes three quarters of a GPU's memory."""
 
+_FROM_QUOTA: dict[str, str] = {}
+"""The variables that `keep_threads_to_quota` has set, which are no choice of the user's."""
+
 
 def thread_variables(threads: int) -> dict[str, str]:
     """What holds XLA and NumPy to so many threads, unless the user has said otherwise."""
-    return {name: os.environ.get(name, str(threads)) for name in THREAD_VARIABLES}
+    chosen = dict(os.environ.items() - _FROM_QUOTA.items())
+    return {name: chosen.get(name, str(threads)) for name in THREAD_VARIABLES}
 
 
 def cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, by its affinity and by any container's quota."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def keep_threads_to_quota() -> None:
+    """XLA and NumPy heed only affinity, and would start a thread for each core of the host.
+
+    This holds for XLA if it has not yet run anything, and for every worker.
+    """
+    if sys.platform == "linux" and (allowed := cores()) < len(os.sched_getaffinity(0)):
+        _FROM_QUOTA.update({x: str(allowed) for x in THREAD_VARIABLES if x not in os.environ})
+        os.environ.update(_FROM_QUOTA)
