@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -89,20 +90,33 @@ def test_a_signal_cannot_end_a_worker_that_is_starting(number):
 
 
 PARENT = """
-import subprocess, time
+import os, subprocess, sys, time
 from functools import partial
 from tolman.remote.process import Process, serialise
 worker = Process()
 for request in ("open", serialise(partial(subprocess.Popen, ["sleep", "600"]))), ("pid",):
     worker.send(*request)
     reply = worker.receive()
+if sys.argv[1] == "forks" and not os.fork():  # The fork outlives the parent, until its input ends.
+    sys.stdin.read()
+    os._exit(0)
 print(reply[1], flush=True)
 time.sleep(600)
 """
 
 
-def test_a_simulator_ends_when_its_workers_parent_is_killed():
-    with subprocess.Popen([sys.executable, "-c", PARENT], stdout=subprocess.PIPE) as parent:
+@pytest.mark.parametrize("how", ["alone", "forks"])
+def test_a_simulator_ends_when_its_workers_parent_is_killed(how):
+    command = [sys.executable, "-c", PARENT, how]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         simulator = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
-    assert has_ended(simulator)
+        assert has_ended(simulator)
+
+
+def test_a_worker_outlives_the_thread_that_started_it():
+    with ThreadPoolExecutor(1) as thread:
+        worker, _ = thread.submit(open_simulator).result()
+    worker.send("pid")
+    assert worker.receive(60)[0]
+    worker.end()

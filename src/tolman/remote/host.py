@@ -1,20 +1,21 @@
 """The server in a worker process. It holds one object, and calls its methods on request.
 
-Run as a program, it reads requests from standard input and writes replies to standard output.
+Run as a program, it reads requests from standard input and writes replies to standard output. Its
+argument is its end of the parent's lifeline.
 """
 
-import ctypes
 import os
 import pickle
 import queue
-import select
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Protocol
+
+from tolman.remote.errors import picklable_error
+from tolman.remote.lifeline import wait_for_parents_end
 
 Reply = tuple[bool, Any]
 """Whether a call succeeded, and its result or exception."""
@@ -28,8 +29,6 @@ STOP_SIGNALS = [
     if hasattr(signal, f"SIG{name}")
 ]
 """The signals with which a person, a terminal or a job scheduler ends a process."""
-
-_SIGNAL_ON_PARENTS_DEATH = 1
 
 
 class ProcessEnded(Exception):
@@ -64,14 +63,6 @@ class Host:
                 sys.stdout.flush()
 
 
-def picklable_error(error: BaseException) -> Exception:
-    """Tolman's own errors are sent as they are. Others may not unpickle, so they go as text."""
-    if isinstance(error, Exception) and type(error).__module__.startswith("tolman."):
-        return error
-    trace = "".join(traceback.format_exception(error))
-    return RuntimeError(f"This was raised in a worker:\n\n{trace}")
-
-
 @contextmanager
 def blocking_stop_signals() -> Iterator[None]:
     """A new process inherits the block, so no signal can end it before it has set its handlers."""
@@ -88,9 +79,7 @@ def blocking_stop_signals() -> Iterator[None]:
 def serve() -> None:
     _ignore_stop_signals()
     if sys.platform != "win32":
-        _fork_watchdog()
-    if sys.platform == "linux":  # A process that the parent forked may keep the pipe open.
-        ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENTS_DEATH, signal.SIGKILL)
+        _fork_watchdog(lifeline=int(sys.argv[1]))
     inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Whatever an environment prints must stay out of the replies.
@@ -115,7 +104,7 @@ def _ignore_stop_signals() -> None:
         os.register_at_fork(after_in_child=lambda: [signal.signal(*x) for x in usual.items()])
 
 
-def _fork_watchdog() -> None:
+def _fork_watchdog(lifeline: int) -> None:
     """Start a small process that kills this group, simulators included, when the parent has gone.
 
     A thread would not do, because a hung simulator may hold the interpreter's lock.
@@ -125,10 +114,8 @@ def _fork_watchdog() -> None:
         if os.fork():
             return
         try:
-            os.closerange(1, 3)
-            hangup = select.poll()
-            hangup.register(0, select.POLLHUP)
-            hangup.poll()
+            os.closerange(0, 3)
+            wait_for_parents_end(lifeline)
             os.killpg(group, signal.SIGKILL)
         finally:
             os._exit(0)

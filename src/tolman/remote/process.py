@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 
 from tolman.remote.host import ProcessEnded, Reply, blocking_stop_signals
+from tolman.remote.lifeline import ends_for_a_worker
 from tolman.remote.threads import SHARED_GPU
 from tolman.runtime.errors import TolmanError
 
@@ -44,9 +45,11 @@ class Process:
     """
 
     def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+        lifeline = ends_for_a_worker()
         with blocking_stop_signals():
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tolman.remote.host"],
+                [sys.executable, "-P", "-m", "tolman.remote.host", *map(str, lifeline)],
+                pass_fds=lifeline,
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL if sys.__stderr__ is None else None,
                 env={**os.environ, **SHARED_GPU, **(variables or {})}, start_new_session=True,

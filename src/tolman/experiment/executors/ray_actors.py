@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tolman.experiment.executors.jobs import Job, Monitor, Report, RunningJob, call
 from tolman.remote.cluster import Cluster, RayActor
-from tolman.remote.host import ProcessEnded, picklable_error
+from tolman.remote.errors import picklable_error
+from tolman.remote.host import ProcessEnded
 from tolman.remote.process import serialise
 from tolman.remote.threads import thread_variables
 from tolman.runtime.errors import TolmanError, warn
