@@ -1,7 +1,7 @@
 """Recorded episodes, as a few long arrays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from os import PathLike
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 from tolman.data.minari_format import OneEpisode, write_dataset
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces.offsets import rebased, with_offsets_of
 from tolman.runtime.trees import Tree, tree_map
 
 
@@ -86,6 +87,14 @@ class Episodes:
 
 def as_stored(episodes: Episodes) -> Stored:
     return episodes._stored
+
+
+def in_offsets_of(observation: Tree, episodes: Episodes) -> Episodes:
+    """The same episodes, stored with the offsets of that observation space."""
+    own, (obs, actions) = episodes.spaces.observation, episodes._stored
+    spaces = replace(episodes.spaces, observation=with_offsets_of(observation, own))
+    stored = Stored(rebased(obs, own, spaces.observation), actions)
+    return replace(episodes, spaces=spaces, _stored=stored)
 
 
 def first_steps(lengths: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.labels import Labelled
 from tolman.runtime.masks import is_allowed, leaves_no_choice, read_mask, without_padding
 from tolman.runtime.spaces import Box, Choice, Set, Spaces
+from tolman.runtime.spaces.offsets import with_offsets_of
 from tolman.runtime.trees import Tree, leaves, unflatten
 from tolman.tables.columns import Categories, Column, column_key
 
@@ -44,6 +45,8 @@ def in_spaces(episodes: Episodes, spaces: Spaces) -> Episodes:
     if spaces.mask_in_observation and episodes.masks is not None:
         observed.setdefault("action_mask", episodes.masks)
     taken = as_columns(episodes.spaces.action, as_stored(episodes).actions)
+    seen = with_offsets_of(episodes.spaces.observation, spaces.observation)
+    spaces = replace(spaces, observation=seen)
     obs = fit_columns(observed, spaces.observation, "observation", by_step(episodes.lengths + 1))
     actions = fit_columns(taken, spaces.action, "action", by_step(episodes.lengths))
     outcomes = episodes.rewards, episodes.lengths, episodes.terminated
@@ -88,7 +91,8 @@ def as_columns(space: Tree, stored: Tree) -> dict[str, Column]:
         if isinstance(leaf, Labelled) and leaf.is_text:
             names = leaf.labels.tolist()
             return (Categories if names == sorted(names) else Ordered)(x, names)
-        return leaf.restore(x) if isinstance(leaf, Choice) else x
+        is_as_given = isinstance(leaf, Set) or (isinstance(leaf, Box) and leaf.offset is None)
+        return x if is_as_given else leaf.restore(x)
 
     values = map(column, leaves(space), leaves(stored, like=space))
     return dict(zip(dotted_names(space), values, strict=True))
@@ -157,7 +161,7 @@ def _fit_leaf(
     if isinstance(leaf, Choice):
         return (joined - leaf.start.astype(np.int64)).astype(np.int32)
     joined = np.clip(joined, leaf.low, leaf.high) if part == "action" else joined
-    return joined.astype(leaf.stored_dtype, copy=False)
+    return leaf.convert(joined)
 
 
 def _as_rows(name: str, column: Column, leaf: Box | Choice) -> np.ndarray:

@@ -63,7 +63,7 @@ class _CopiesTrial:
     def run(self) -> Findings:
         found = Findings()
         # The run itself will meet any error again, and can say where it happened.
-        with _global_randomness_kept(), suppress(Exception), self._copies:
+        with global_randomness_kept(), suppress(Exception), self._copies:
             found = self._diagnose()
         return replace(found, steps=self._steps)
 
@@ -110,7 +110,7 @@ class _CopiesTrial:
             for step in self._steps_of(env, 0):
                 trace += step
                 # Copies that only share these generators draw other noise, which does no harm.
-                with _global_randomness_kept():
+                with global_randomness_kept():
                     next(beside, None)
             return trace
         return []
@@ -132,7 +132,7 @@ def _same(first: _Signature, second: _Signature) -> bool:
 
 
 @contextmanager
-def _global_randomness_kept() -> Iterator[None]:
+def global_randomness_kept() -> Iterator[None]:
     python, numpy = random.getstate(), np.random.get_state()
     try:
         yield

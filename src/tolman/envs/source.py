@@ -29,6 +29,8 @@ from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import RandomPlayer
 from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces.offsets import with_offsets_of
+from tolman.runtime.trees import Tree
 
 if TYPE_CHECKING:
     from tolman.envs.pools.compiled import JaxPool
@@ -63,6 +65,10 @@ class EnvSource:
     """The result of a trial of its copies, if there has been one."""
     trained: Spaces | None = None
     """Those of a policy, whose way of reading observations it follows."""
+    offsets: Tree = None
+    """An observation space whose offsets it takes off or, in a game, one for each player."""
+    probe_steps: int = 0
+    """The steps that it took to find those."""
     _compiled: "dict[tuple[object, ...], JaxPool]" = field(default_factory=dict)
 
     @classmethod
@@ -128,9 +134,11 @@ class EnvSource:
     @cached_property
     def spaces(self) -> Spaces:
         spaces = self.game_spaces or convert_spaces(*self.declared_spaces, self.ignore_keys)
-        if self.trained is None:
+        if self.trained is not None:
+            spaces = as_trained(self.trained, spaces)
+        if self.offsets is None or self.players:
             return spaces
-        return as_trained(self.trained, spaces)
+        return replace(spaces, observation=with_offsets_of(self.offsets, spaces.observation))
 
     @property
     def is_only_instance(self) -> bool:
@@ -164,13 +172,17 @@ class EnvSource:
         )
         unknown = list(keys_unknown_to(trained.observation, source.declared_spaces[0]))
         ignored = self.ignore_keys if keeps_keys else unknown
-        return replace(source, trained=trained, ignore_keys=ignored, _compiled={})
+        source = replace(source, trained=trained, ignore_keys=ignored)
+        return source.with_offsets_of(trained.observation)
+
+    def with_offsets_of(self, offsets: Tree) -> "EnvSource":
+        return replace(self, offsets=offsets, _compiled={})
 
     def remade(self, **changes: Any) -> "EnvSource":
         """The source of the recipe with these changes. This one is closed first."""
         self.close()
         source = EnvSource.probe(replace(self.recipe, **changes), self.cluster)
-        return replace(source, findings=self.findings)
+        return replace(source, findings=self.findings, offsets=self.offsets)
 
     def open_pool(
         self,
@@ -202,6 +214,8 @@ class EnvSource:
         if self.kind == "vector":
             return VectorEnvPool(self.stock.take(), spaces, tracked, borrowed)
         make = self.worker_env_fn if workers else self.stock.take
+        if self.players:
+            make = partial(_game_with_offsets, make, self.offsets or {})
         if wrapper is not None:
             make = partial(_wrapped, make, wrapper)
         if workers:
@@ -247,6 +261,11 @@ def _attempt(recipe: Recipe, args: Mapping[str, object]) -> None:
 def _make_in_worker(registrations: list[EnvSpec], recipe: Recipe) -> Any:
     registry.register(registrations)
     return recipe.make()
+
+
+def _game_with_offsets(make: Callable[[], Game], offsets: Mapping[str, Tree]) -> Game:
+    (game := make()).use_offsets(offsets)
+    return game
 
 
 def _wrapped(make: Callable[[], Any], wrapper: factories.Wrapper) -> Any:

@@ -11,6 +11,7 @@ from tolman.envs.set_spaces import linked, padded_set, sequence_set, warn_of_und
 from tolman.envs.sets import PickDeclaration, declaration_of, parts_of
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.spaces import Box, Choice, Leaf, RowChoice, Set, Spaces
+from tolman.runtime.spaces.offsets import with_offsets_from_bounds
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
 DEPTH_LIMIT = 32
@@ -30,7 +31,8 @@ def convert_spaces(
     """`ignore_keys` are left out of the observation. A nested key is written as `outer.inner`."""
     _check_keys(observation, ignore_keys)
     seen = _convert(observation, "observation_space", ignore_keys)
-    spaces = linked(seen, _convert(action, "action_space", None), dict(_picks(action)))
+    taken = with_offsets_from_bounds(_convert(action, "action_space", None))
+    spaces = linked(seen, taken, dict(_picks(action)))
     for name, space in (("observation_space", spaces.observation), ("action_space", spaces.action)):
         if not sum(leaf.size for leaf in leaves(space)):
             cure = "Ignore fewer keys." if ignore_keys else "Give it at least one number."

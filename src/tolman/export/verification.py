@@ -84,10 +84,14 @@ def _members(
     shape = (*batch, *leaf.shape)
     if isinstance(leaf, Choice):
         return np.asarray(leaf.start + rng.integers(leaf.counts, size=shape), leaf.dtype)
-    if moments is None or "scale" not in moments or leaf.is_image:
-        values = np.where(leaf.bounded, leaf.low, -1.0) + rng.random(shape) * _span(leaf)
-    else:
+    if moments is not None and "scale" in moments and not leaf.is_image:
         values = moments["mean"] + rng.standard_normal(shape) / moments["scale"]
+    elif leaf.offset is not None:
+        values = rng.standard_normal(shape)
+    else:
+        values = np.where(leaf.bounded, leaf.low, -1.0) + rng.random(shape) * _span(leaf)
+    if leaf.offset is not None:
+        values = leaf.restore(values)
     return np.clip(values, leaf.low, leaf.high).astype(leaf.dtype)
 
 

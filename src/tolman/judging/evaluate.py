@@ -6,6 +6,7 @@ from tolman.envs.games.trial import try_game
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
 from tolman.judging.games.judge import GameJudge
+from tolman.judging.games.offsets import observed_by, with_seat_offsets
 from tolman.judging.games.roster import Roster
 from tolman.judging.judge import Judge, SimulatorJudge
 from tolman.judging.naming import PlayerLike, as_option
@@ -25,6 +26,8 @@ def evaluate(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -
         roster = _roster(source, options)
         player = find_player(as_option(given), bool(roster))
         rivals, opponent = find_rivals(options.against, bool(roster)), None
+        if roster:
+            source, roster = with_seat_offsets(source, roster, observed_by(player, roster.policies))
         if roster and roster.is_contest:
             rivals, opponent = {}, find_opponent(rivals)
 

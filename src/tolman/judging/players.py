@@ -19,6 +19,7 @@ from tolman.runtime.policy import Actor, Policy
 from tolman.runtime.policy_map import GameActor, Policies, PolicyMap
 from tolman.runtime.rules import Rule
 from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces.offsets import rebased, same_offsets, with_offsets_of
 from tolman.runtime.trees import Tree, where
 
 
@@ -35,14 +36,19 @@ class PolicyPlayer(Player):
         return self.trained.policy_for(None)
 
     def begin(self, spaces: Spaces, rows: np.ndarray, given: Given) -> "PolicyTurns":
-        return PolicyTurns(self.policy, len(rows), self.explores)
+        return PolicyTurns(self.policy, len(rows), self.explores, spaces.observation)
 
 
 class PolicyTurns:
-    """A row's memory moves on only when it acts."""
+    """A row's memory moves on only when it acts.
 
-    def __init__(self, policy: Policy, size: int, explores: bool) -> None:
+    `space` is the one that stores the observations, if it may have other offsets than the policy.
+    """
+
+    def __init__(self, policy: Policy, size: int, explores: bool, space: Tree = None) -> None:
         self.memory, self._explores = policy.network.initial_memory(size), explores
+        own = with_offsets_of(policy.network.spaces.observation, space)
+        self._spaces = None if same_offsets(space, own) else (space, own)
         self.use(policy)
 
     def use(self, policy: Policy) -> None:
@@ -53,6 +59,8 @@ class PolicyTurns:
     def act(
         self, obs: Tree, mask: np.ndarray | None, acting: np.ndarray, rng: np.random.Generator
     ) -> Proposal:
+        if self._spaces is not None:
+            obs = rebased(obs, *self._spaces)
         if self._step is None:
             self._step = stepper(self.policy, Observations(obs, mask), self._explores)
         proposal, later = self._step(obs, mask, self.memory, rng if self._explores else None)

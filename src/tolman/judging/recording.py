@@ -11,6 +11,7 @@ from tolman.core.records import Outcome
 from tolman.core.settings import Count, Fraction, Seed, Settings
 from tolman.data.episodes import Episodes, Stored
 from tolman.data.fitting import with_masks
+from tolman.envs.offsets import probe_offsets
 from tolman.envs.playing import Play, Played, step_limit
 from tolman.envs.pools.pool import Observations
 from tolman.envs.source import EnvSource
@@ -80,6 +81,8 @@ def _record(player: Player, source: EnvSource, options: RecordingOptions) -> Epi
     if player.policy is not None:
         source = source.read_like(player.policy.network.spaces)
         require_same_spaces(player.policy.network.spaces, source.spaces, source.name)
+    else:
+        source = probe_offsets(source)
     limit, place = (
         options.max_steps or step_limit(source.time_limit),
         f"in a recording of {source.name}",

@@ -14,7 +14,7 @@ from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.runtime.io.files import replacing
 from tolman.runtime.io.kinds import FileKind, marked, require_replaceable
 from tolman.runtime.model.network import Proposal
-from tolman.runtime.spaces import Choice, Leaf, Set, Spaces
+from tolman.runtime.spaces import Box, Leaf, Set, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves, stack, tree_map, where
 
 Trace = dict[str, np.ndarray]
@@ -76,7 +76,7 @@ def _shown(leaf: Leaf, stored: np.ndarray) -> Tree:
     """The rows that a set lacks are NaN."""
     if isinstance(leaf, Set):
         return tree_map(lambda x: where(stored[..., 0] > 0, x, np.nan), leaf.rows_of(stored))
-    return leaf.restore(stored) if isinstance(leaf, Choice) else stored
+    return stored if isinstance(leaf, Box) and leaf.offset is None else leaf.restore(stored)
 
 
 def _columns(path: str, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

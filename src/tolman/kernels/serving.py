@@ -18,6 +18,7 @@ _Step = Callable[[Tree, Tree, Tree], tuple[Array, Tree, Tree]]
 next memory."""
 
 _LARGEST = np.finfo(np.float32).max
+_LONGEST = 2**52
 
 
 class CompiledActor(Actor):
@@ -63,7 +64,7 @@ def _compile(policy: Policy, has_mask: bool) -> _Step | None:
     is_mask_right = bool(spaces.options) if has_mask else reads_mask or not spaces.masked
     if kernels.INSTRUCTION_SET == kernels.PLAIN or policy.network.torso or not is_plain:
         return None
-    if not is_mask_right:
+    if not is_mask_right or any(map(_passes_doubles, leaves(spaces.observation))):
         return None
     obs = tree_map(lambda leaf: np.zeros(leaf.shape), spaces.observation)
     mask = np.ones(spaces.options, np.float32) if has_mask or reads_mask else None
@@ -90,7 +91,8 @@ def _step(
     stored = tree_map(_stored, spaces.observation, obs)
     given = leaves(obs, like=spaces.observation)
     checks = [*map(_is_member, leaves(spaces.observation), given)]
-    checks += [(x <= given[at]) & (given[at] <= y) for at, x, y in policy.outlier_check.limits]
+    parts = leaves(stored, like=spaces.observation)
+    checks += [(x <= parts[at]) & (parts[at] <= y) for at, x, y in policy.outlier_check.limits]
     if mask is not None:
         checks += [(mask[part] == 1).any() for part in spaces.option_ranges]
         checks.append((mask == 0) | (mask == 1))
@@ -102,8 +104,15 @@ def _step(
 
 
 def _stored(leaf: Box | Choice, given: Array) -> Array:
-    numbers = given if isinstance(leaf, Box) else given - leaf.start
-    return numbers.astype(leaf.stored_dtype)
+    offset = leaf.offset if isinstance(leaf, Box) else leaf.start
+    return (given if offset is None else given - offset).astype(leaf.stored_dtype)
+
+
+def _passes_doubles(leaf: Box | Choice) -> bool:
+    """Whether its whole numbers are too long for the doubles that the compiled code works in."""
+    if not isinstance(leaf, Box) or leaf.offset is None:
+        return False
+    return leaf.offset.dtype.kind == "i" and bool(abs(leaf.offset).max() > _LONGEST)
 
 
 def _is_member(leaf: Box | Choice, given: Array) -> Array:

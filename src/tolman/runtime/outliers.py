@@ -7,6 +7,7 @@ import numpy as np
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import warn
 from tolman.runtime.spaces import Set
+from tolman.runtime.spaces.offsets import offsets_of
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
 WIDTHS, SHARE_OF_SIZE, LEAST_MARGIN = 1.5, 0.5, 10.0
@@ -24,7 +25,7 @@ class OutlierCheck:
         self._space, self._statistics = space, statistics
         self._leaves = list(named_leaves(space))
         self.limits = [
-            (index, *_limits(seen))
+            (index, *_limits(seen, offsets_of(leaf)))
             for index, (leaf, seen) in enumerate(zip(leaves(space), statistics, strict=True))
             if seen and not leaf.is_image
         ]
@@ -55,21 +56,24 @@ class OutlierCheck:
         """A sentence on each number that is outside its limits. Those limits are then lifted."""
         rows, seen = values.reshape(-1, *least.shape), self._statistics[index] or {}
         is_outside, sentences = (rows < least) | (rows > most), []
+        path, leaf = self._leaves[index]
+        offsets = offsets_of(leaf)
         for place in map(tuple, np.argwhere(is_outside.any(axis=0)).tolist()):
             column: Array = (slice(None), *place)
-            value = rows[column][is_outside[column]][0]
+            offset = offsets[place]
+            value = offset + rows[column][is_outside[column]][0]
             if "low" in seen:
-                usual = f"from {seen['low'][place]:.4g} to {seen['high'][place]:.4g}"
+                low, high = offset + seen["low"][place], offset + seen["high"][place]
+                usual = f"from {low:.4g} to {high:.4g}"
             else:
-                usual = f"around {seen['mean'][place]:.4g}"
-            path, leaf = self._leaves[index]
+                usual = f"around {offset + seen['mean'][place]:.4g}"
             name = f"Observation{path}{leaf.place_name(place)}"
             sentences.append(f"{name} is {value:g}, far outside what training saw: {usual}.")
             least[place], most[place] = -np.inf, np.inf
         return sentences
 
 
-def _limits(seen: Statistics) -> tuple[np.ndarray, np.ndarray]:
+def _limits(seen: Statistics, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Below the first and above the second, a number is an outlier."""
     numbers = {name: np.asarray(x, float) for name, x in seen.items()}
     if "low" in numbers:
@@ -81,7 +85,8 @@ def _limits(seen: Statistics) -> tuple[np.ndarray, np.ndarray]:
     else:  # Format 1 kept no range. No value can have been further out than this (Samuelson 1968).
         low, high, is_known = numbers["mean"], numbers["mean"], numbers["count"] > 0
         margin = np.sqrt(np.abs(numbers["variance"] * numbers["count"]))
-    margin = np.maximum(margin, np.maximum(SHARE_OF_SIZE * np.abs(low + high) / 2, LEAST_MARGIN))
+    size = np.abs(offsets + (low + high) / 2)
+    margin = np.maximum(margin, np.maximum(SHARE_OF_SIZE * size, LEAST_MARGIN))
     margin = np.where(is_known, margin, np.inf)
     with np.errstate(over="ignore"):
         return np.array(low - margin, np.float32), np.array(high + margin, np.float32)

@@ -62,7 +62,7 @@ class Policy:
             self._one(decision.action), sample, decision.log_prob.item(), extras
         ), memory
 
-    # A game's `PolicyMap` has the next six methods too, so no caller asks which it has.
+    # A game's `PolicyMap` has the next seven methods too, so no caller asks which it has.
 
     def map(self, function: Callable[["Policy"], "Policy"]) -> "Policy":
         return function(self)
@@ -72,6 +72,9 @@ class Policy:
 
     def policy_for(self, player: object) -> "Policy":
         return self
+
+    def observation_space_for(self, player: str) -> Tree:
+        return self.network.spaces.observation
 
     def only(self, player: object) -> NoReturn:
         raise TolmanError("This policy was not trained on a game. Leave player out.")

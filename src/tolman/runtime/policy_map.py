@@ -64,6 +64,17 @@ class PolicyMap:
             raise TolmanError(f"There is no policy for the player {player!r}. {nearest}")
         return next(iter(self.policies)) if player is None else self.players[str(player)]
 
+    def observation_space_for(self, player: str) -> Tree:
+        """As its policy reads the player's own observation, or `None` if it has no policy."""
+        if player not in self.players and len(self.policies) > 1:
+            return None
+        name = self.name_for(player if player in self.players else None)
+        space = self.policies[name].network.spaces.observation
+        if name not in self.identified:
+            return space
+        own = {key: x for key, x in space.items() if key != IDENTITY}
+        return own if self.identified[name] else own[_UNNAMED]
+
     def only(self, player: object) -> "Policies":
         """The least that can act for `player`: its policy, with its players if it sees whom."""
         if (name := self.name_for(player)) not in self.identified:
@@ -138,7 +149,5 @@ class GameActor(Actor):
                 f"player={next(iter(policies.players))!r}."
             )
         is_dictionary, number = policies.identified[name], policies.number_of(str(player))
-        space = policies.policies[name].network.spaces.observation
-        own = {key: x for key, x in space.items() if key != IDENTITY}
-        batch = batch_shape(own if is_dictionary else own[_UNNAMED], obs)
+        batch = batch_shape(policies.observation_space_for(str(player)), obs)
         return with_identity(obs, np.full(batch, number), is_dictionary)

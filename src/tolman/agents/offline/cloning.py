@@ -22,7 +22,8 @@ def samples_of(head: Head, actions: Tree) -> Tree:
     def sample(leaf: Box | Choice, stored: Array) -> Array:
         if not isinstance(leaf, Box):
             return stored.reshape(len(stored), -1) if leaf.shape else stored
-        centre, radius = (x.astype(np.float32) for x in leaf.scaling[:2])
+        centre = leaf.convert(leaf.scaling[0].reshape(leaf.shape)).ravel()
+        radius = leaf.scaling[1].astype(np.float32)
         scaled = (stored.reshape(len(stored), -1) - centre) / np.where(radius > 0, radius, 1)
         if not isinstance(head, SquashedHead):
             return scaled

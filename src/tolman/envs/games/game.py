@@ -6,7 +6,7 @@ observation is a `View` of all the players, already checked and in the form that
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.masks import allowed_actions
 from tolman.runtime.model.encoders import zero_observations
 from tolman.runtime.spaces import Choice, RowChoice, Spaces, read
+from tolman.runtime.spaces.offsets import with_offsets_of
 from tolman.runtime.trees import Tree, leaves, tree_map
 
 PettingZooEnv = Any
@@ -102,6 +103,13 @@ class Game(gymnasium.Env[View, dict[str, Any]], ABC):
         view = ViewSpace(sum(x.size for x in seen), any(x.is_image for x in seen))
         actions = {name: x.action for name, x in self.player_spaces.items()}
         return Spaces(view, tree_map(_without_rows, actions))
+
+    def use_offsets(self, offsets: Mapping[str, Tree]) -> None:
+        """Read each player's observations with the offsets of its space among these."""
+        self._spaces = [
+            replace(x, observation=with_offsets_of(offsets.get(player), x.observation))
+            for player, x in zip(self.players, self._spaces, strict=True)
+        ]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

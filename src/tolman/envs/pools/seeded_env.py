@@ -69,6 +69,7 @@ class SeededEnv:
         self._begin(_SeededEpisode(seed % SEEDS, self._attributes, self._hooks.get()))
         space, action = self.spaces.observation, self.spaces.action
         is_plain = isinstance(space, Box) and not space.is_image and not self.spaces.masked
+        is_plain = is_plain and space.offset is None
         self._plain_shape = space.shape if is_plain else None
         self._is_discrete = isinstance(action, Choice) and not action.shape
         self.mark_snapshot_point()

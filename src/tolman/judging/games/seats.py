@@ -15,16 +15,25 @@ from tolman.runtime.player import Given, Player, Turns, random_actions
 from tolman.runtime.policy import Policy
 from tolman.runtime.policy_map import IDENTITY, PolicyMap, with_identity
 from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces.offsets import rebased, same_offsets, with_offsets_of
 from tolman.runtime.trees import Tree, tree_map
 
 T = TypeVar("T", bound=Turns)
 
 
 class SeatRows:
-    """Some players with equal spaces, each in some of the games."""
+    """Some players with equal spaces, each in some of the games.
 
-    def __init__(self, every: Mapping[str, Spaces], games: Mapping[str, np.ndarray]) -> None:
+    Their observations get the offsets of the space `observed`, if that is given.
+    """
+
+    def __init__(
+        self, every: Mapping[str, Spaces], games: Mapping[str, np.ndarray], observed: Tree = None
+    ) -> None:
         self.games, self.spaces = games, every[next(iter(games))]
+        spaces = {player: every[player].observation for player in games}
+        pairs = {player: (x, with_offsets_of(observed, x)) for player, x in spaces.items()}
+        self._rebasing = {player: x for player, x in pairs.items() if not same_offsets(*x)}
         seats = {player: seat for seat, player in enumerate(every)}
         edges = np.cumsum([0, *(x.options for x in every.values())])
         self._options = {x: slice(edges[seats[x]], edges[seats[x] + 1]) for x in games}
@@ -45,7 +54,8 @@ class SeatRows:
             pairs = zip(parts, self.games.values(), strict=True)
             return np.concatenate([part.take(games, axis) for part, games in pairs], axis)
 
-        obs = tree_map(joined, *(view.obs[player] for player in self.games))
+        seen = view.obs | {x: rebased(view.obs[x], *pair) for x, pair in self._rebasing.items()}
+        obs = tree_map(joined, *(seen[player] for player in self.games))
         if mask is None or not self.spaces.masked:
             return Observations(obs, None)
         return Observations(obs, joined(*(mask[..., x] for x in self._options.values())))
@@ -156,7 +166,7 @@ def seated_policies(
             identity = np.concatenate(numbers).astype(np.int32), policies.identified[name]
         for player in own:
             _require_fit(policy, every[player], player, policies.identified.get(name))
-        rows = SeatRows(every, own)
+        rows = SeatRows(every, own, policies.observation_space_for(next(iter(own))))
         found[name] = Seats(rows, PolicyTurns(policy, len(rows), explores), identity)
     return found
 

@@ -25,7 +25,7 @@ from tolman.runtime.trees import Tree
 
 PathLike = str | os.PathLike[str]
 
-FORMAT = 2
+FORMAT = 3
 HEADER_LIMIT = 16 * 2**20
 """For policies and bandits. A checkpoint's header holds the user's own state, of any size."""
 INFLATED_LIMIT = 2**30

@@ -11,13 +11,14 @@ import numpy as np
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.spaces import Box, Choice, Set
 from tolman.runtime.spaces.leaves import Statistics
+from tolman.runtime.spaces.offsets import GOALS
 from tolman.runtime.trees import Tree, leaves, named_leaves
 
 MOST_SEPARATE = 32
 """An observation with more parts than this is joined."""
 
 _NUMBERS, _CHOICES = "(numbers)", "(choices)"
-_GOALS = {f"[{key!r}]": key for key in ("achieved_goal", "desired_goal")}
+_GOALS = {f"[{key!r}]": key for key in GOALS}
 
 
 class JoinedChoice(Choice):

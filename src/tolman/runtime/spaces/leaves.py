@@ -119,6 +119,8 @@ class Box(Leaf):
     high: np.ndarray
     is_flat: bool = False
     """Whether it is read as plain numbers even if it looks like an image."""
+    offset: np.ndarray | None = None
+    """What is taken from each number, in 64 bits, before it is stored as `float32`."""
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -174,6 +176,10 @@ class Box(Leaf):
         _require_pair(self.low, self.high, kinds="biuf")
         if not (self.low <= self.high).all():
             raise ValueError("one of its spaces has bounds that are NaN, or in the wrong order")
+        if self.offset is not None:
+            _require_pair(self.low, self.offset, kinds="iuf")
+            if self.is_image or not np.isfinite(self.offset).all():
+                raise ValueError("one of its spaces has an offset that does not fit it")
         return self.size
 
     def store(self, value: Any, name: str) -> np.ndarray:
@@ -183,6 +189,8 @@ class Box(Leaf):
                 raise SpaceError(
                     f"{name} is not all whole numbers from 0 to 255", f"Expected {self}. {MATCH}"
                 )
+        if self.offset is not None:
+            value = self._without_offset(np.asarray(value))
         array: np.ndarray = np.array(value, dtype=self.stored_dtype)
         if self.stored_dtype is np.float32 and not all_finite(array):
             index = np.argwhere(~np.isfinite(array))[0]
@@ -193,10 +201,21 @@ class Box(Leaf):
 
     def convert(self, given: Array) -> Array:
         xp = namespace(given)
+        if self.offset is not None:
+            given = self._without_offset(given)
         return xp.astype(given, xp.uint8 if self.stored_dtype is np.uint8 else xp.float32)
 
+    def _without_offset(self, given: Array) -> Array:
+        xp = namespace(given)
+        if given.dtype == xp.uint64:  # With a signed offset it would become a float.
+            given = xp.astype(given, xp.int64)
+        return given - xp.asarray(self.offset)
+
     def restore(self, stored: Array) -> Array:
-        return stored.astype(self.low.dtype)
+        if self.offset is None:
+            return stored.astype(self.low.dtype)
+        offset = namespace(stored).asarray(self.offset)
+        return (stored.astype(offset.dtype) + offset).astype(self.low.dtype)
 
     def unrounded(self, member: np.ndarray, given: Any) -> np.ndarray:
         numbers = np.asarray(given)

@@ -38,17 +38,20 @@ class PaddedSet(Set):
         return max(1, np.shape(value)[len(batch)])
 
     def store(self, value: Any, name: str) -> np.ndarray:
-        return self.convert(self.row.store(value, name))
+        self.row.store(value, name)  # This checks the numbers.
+        return self.convert(np.asarray(value))
 
     def convert(self, given: Array) -> Array:
         xp = namespace(given)
-        numbers = in_one_axis(self.row, self.row.convert(given))
+        numbers = in_one_axis(self.row, xp.astype(given, xp.float32))
         if isinstance(self.present, int):
             present = numbers[..., self.present : self.present + 1] != 0
         elif self.padding is None:
             present = xp.ones_like(numbers[..., :1])
         else:
             present = xp.any(numbers != self.padding, axis=-1, keepdims=True)
+        if self.row.offset is not None:
+            numbers = in_one_axis(self.row, self.row.convert(given))
         return xp.concat([xp.astype(present, xp.float32), numbers], axis=-1)
 
     def marked(self, stored: Array, marker: Leaf, marks: Array) -> Array:
@@ -69,6 +72,12 @@ class PaddedSet(Set):
 
     def restore(self, stored: Array) -> Array:
         return self.rows_of(stored)
+
+    def rows_of(self, stored: np.ndarray) -> np.ndarray:
+        rows = super().rows_of(stored)
+        if self.row.offset is not None:  # Padding is far from the offset, so it was rounded.
+            rows[stored[..., 0] == 0] = self.padding or 0
+        return rows
 
     def unrounded(self, restored: Array, given: Any) -> Array:
         return self.row.unrounded(restored, given)

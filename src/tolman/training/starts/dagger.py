@@ -141,7 +141,7 @@ class _Teacher:
             return stored
         free = abs(stored - np.clip(0, leaf.low, leaf.high))[:, ~leaf.bounded]
         self._farthest = max(self._farthest, float(free.max(initial=0)))
-        return np.clip(stored, leaf.low, leaf.high).astype(np.float32)
+        return leaf.convert(np.clip(leaf.restore(stored), leaf.low, leaf.high))
 
     def lesson(self, rounds: list[Rollout], updates: int) -> Lesson:
         """Always as large as all the rounds, so that the fitting is compiled once."""

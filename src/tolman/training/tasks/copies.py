@@ -92,9 +92,11 @@ def judged_copies(training: EnvSource, options: RunOptions) -> Iterator[JudgedCo
     """The validation environment. Episodes are shared out only where that cannot change them."""
     with ExitStack() as stack:
         source, steps = training, training.findings.steps if training.findings else 0
+        steps += training.probe_steps
         if options.has_own_eval_env:
             source = stack.enter_context(closing(options.eval_source(cluster=training.cluster)))
             source = stack.enter_context(closing(source.read_like(training.spaces)))
+            source = source.with_offsets_of(training.offsets)
         workers = options.workers if source.supports_workers else 0
         if source.layer_types == training.layer_types:
             source = replace(source, findings=training.findings)

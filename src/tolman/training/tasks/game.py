@@ -14,15 +14,18 @@ from tolman.core.protocols import Agent, Learner
 from tolman.core.random_streams import Stream, first_episode_seed, random_stream
 from tolman.core.settings import changed
 from tolman.envs.games.trial import TRIAL_STEPS, try_game
+from tolman.envs.offsets import probe_game_offsets
 from tolman.envs.pools.pool import Pool
 from tolman.envs.source import EnvSource
 from tolman.judging.games.judge import GameJudge
+from tolman.judging.games.offsets import observed_by, with_seat_offsets
 from tolman.judging.games.roster import Roster, listed
 from tolman.judging.games.seats import seated
 from tolman.judging.judge import Judge
 from tolman.judging.players import PolicyPlayer, find_opponent, find_player, find_rivals
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.player import Player
 from tolman.runtime.policy_map import PolicyMap
 from tolman.runtime.spaces import Box, Choice
 from tolman.runtime.trees import Tree, leaves
@@ -43,9 +46,20 @@ class GameTask(Task):
     roster: Roster
 
     @classmethod
-    def of(cls, source: EnvSource, options: RunOptions) -> Self:
+    def of(cls, source: EnvSource, options: RunOptions, trained: Player | None = None) -> Self:
+        """`trained` is a policy that the run goes on from."""
         trial = try_game(source, _usual_trial(options))
         roster = Roster.of(trial, options.players, options.teams, options.identify_players)
+        if trained is not None:
+            observed = observed_by(trained, roster.policies)
+        else:
+            spaces = {player: x.observation for player, x in trial.spaces.items()}
+            groups, pooling = (
+                list(roster.members.values()),
+                (options.workers, options.worker_timeout),
+            )
+            source, observed = probe_game_offsets(source, spaces, groups, *pooling)
+        source, roster = with_seat_offsets(source, roster, observed)
         return cls(source, None, roster)
 
     def fit(

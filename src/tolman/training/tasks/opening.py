@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from tolman.data.episodes import Episodes
+from tolman.data.episodes import Episodes, in_offsets_of
 from tolman.data.fitting import in_spaces
+from tolman.envs.offsets import probe_offsets
 from tolman.envs.source import EnvSource
-from tolman.judging.players import find_player
+from tolman.judging.players import PolicyPlayer, find_player
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
 from tolman.training.settings.options import RunOptions
@@ -29,29 +30,47 @@ def open_task(
     if options.env is None and episodes is None:
         raise TolmanError("Give an environment to train on, or recorded episodes as data (--data).")
     with ExitStack() as stack:
-        source = None
+        source, start = None, _trained_player(trained)
         if options.has_environment:
             opening = options.eval_source if options.env is None else options.source
             source = stack.enter_context(closing(opening(cluster=cluster)))
-            source = stack.enter_context(closing(_read_like(source, trained)))
+            source = stack.enter_context(closing(_read_like(source, start)))
         require_combinable(options, source)
         if source is not None and episodes is not None and stored is None:
             episodes = in_spaces(episodes, source.spaces)
+        if episodes is not None:
+            episodes = _episodes_like(episodes, start)
+            source = source and source.with_offsets_of(episodes.spaces.observation)
+        elif source is not None and start is None and not source.players:
+            source = probe_offsets(source, options.workers, options.worker_timeout)
         if source is None or options.env is None:
             assert episodes is not None
             yield LogTask(source, episodes)
         elif source.players:
-            yield GameTask.of(source, options)
+            yield GameTask.of(source, options, start)
         else:
             yield SimulatorTask(source, episodes)
 
 
-def _read_like(source: EnvSource, trained: object) -> EnvSource:
-    """Go on reading observations as a stored policy does.
-
-    It may come from a release that read them otherwise. A fault in its file is reported later.
-    """
+def _trained_player(trained: object) -> PolicyPlayer | None:
+    """A fault in its file is reported later."""
     with suppress(TolmanError):
-        if trained is not None and (policy := find_player(trained).policy):
-            return source.read_like(policy.network.spaces, keeps_keys=True)
-    return source
+        if trained is not None and isinstance(player := find_player(trained), PolicyPlayer):
+            return player
+    return None
+
+
+def _read_like(source: EnvSource, start: PolicyPlayer | None) -> EnvSource:
+    """Go on reading observations as a stored policy does, with its offsets.
+
+    It may come from a release that read them otherwise.
+    """
+    if start is None or source.players:
+        return source
+    return source.read_like(start.policy.network.spaces, keeps_keys=True)
+
+
+def _episodes_like(episodes: Episodes, start: PolicyPlayer | None) -> Episodes:
+    if start is None:
+        return episodes
+    return in_offsets_of(start.policy.network.spaces.observation, episodes)

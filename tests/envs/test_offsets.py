@@ -1,0 +1,97 @@
+from contextlib import closing
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+
+import tolman
+from tests.meters import BASE, FORMS, Meter, Meters, above_base, meter
+from tests.tasks import Counter
+from tolman.envs.offsets import probe_offsets
+from tolman.envs.source import EnvSource
+from tolman.runtime.trees import leaves
+
+PPO = tolman.PPO(num_envs=4, rollout_steps=32, hidden=(16,), learning_rate=0.01)
+QUIET = {"steps": 1536, "eval_every": 0, "progress": False}
+
+
+def vector_of_meters():
+    return gymnasium.vector.SyncVectorEnv([Meter] * 4)
+
+
+@pytest.mark.parametrize("make", [*(partial(meter, form) for form in FORMS), vector_of_meters])
+def test_a_pool_tells_a_high_reading_from_a_low_one(make):
+    with closing(probe_offsets(EnvSource.of(make)).open_pool(4)) as pool:
+        first = [leaves(pool.reset(seed).obs) for seed in (0, 4)]
+    assert len({b"".join(x[row].tobytes() for x in obs) for obs in first for row in range(4)}) == 2
+
+
+def test_an_environment_that_gives_float32_is_not_stepped_and_keeps_its_spaces():
+    source = probe_offsets(EnvSource.of(Counter))
+    assert (source.probe_steps, source.spaces.observation.offset) == (0, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS)
+def test_a_policy_learns_from_a_meter_and_acts_on_it_in_every_form(form, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    run = tolman.train(PPO, meter, env_args={"form": form}, out=tmp_path / "run", **QUIET)
+    assert run.evaluate(episodes=20).mean_return == 1
+    readings = [Meter(form).reading(is_high) for is_high in (0, 1)]
+    actor = tolman.load(run.export(tmp_path / "policy.npz"))
+    assert [actor.act(x) for x in readings] == [0, 1]
+    assert [actor.policy.actor().act(x) for x in readings] == [0, 1]
+    session = onnxruntime.InferenceSession(run.export(tmp_path / "policy.onnx"))
+    if [x.name for x in session.get_inputs()] == ["obs"]:
+        assert session.run(["action"], {"obs": np.array(readings)})[0].tolist() == [0, 1]
+
+
+@pytest.mark.slow
+def test_a_run_keeps_its_offset_in_workers_and_when_it_resumes(tmp_path):
+    agent = tolman.DQN(num_envs=2, hidden=(8,), warmup_steps=16, batch_size=8, frame_stack=2)
+    brief = {"eval_every": 0, "progress": False}
+    whole = tolman.train(agent, Meter, steps=128, out=tmp_path / "whole", **brief)
+    stop = {"callback": lambda progress: progress.stop(), "workers": 2}
+    part = tolman.train(agent, Meter, steps=128, out=tmp_path / "part", **brief, **stop)
+    assert part.metrics[-1]["steps"] < 128
+    resumed = tolman.resume(part.path, callback=lambda _: None, progress=False)
+    ours, theirs = (leaves(run.actor().policy.params) for run in (whole, resumed))
+    assert all(map(np.array_equal, ours, theirs))
+
+
+@pytest.mark.slow
+def test_a_rival_with_another_offset_plays_as_well_as_it_does_alone(tmp_path):
+    rival = tolman.train(PPO, Meter, out=tmp_path / "rival", **QUIET).actor()
+    options = {"eval_env": Meter, "against": rival, "eval_episodes": 20, "progress": False}
+    run = tolman.train(PPO, partial(Meter, shift=1000), steps=128, out=tmp_path / "run", **options)
+    assert run.metrics[-1]["against_return"] == 1
+
+
+@pytest.mark.slow
+def test_a_rule_that_reads_a_meter_is_cloned(tmp_path):
+    run = tolman.train(PPO, Meter, start_from=above_base, out=tmp_path, **QUIET)
+    assert run.metrics[0]["clone_agreement"] == 1
+
+
+@pytest.mark.slow
+def test_a_recording_and_a_trace_hold_the_readings_that_were_given(tmp_path):
+    episodes = tolman.record(above_base, Meter, episodes=200)
+    assert set(episodes.observations.ravel()) == {BASE - 3, BASE + 3}
+    agent = tolman.BC(hidden=(16,), learning_rate=0.01)
+    run = tolman.train(agent, data=episodes, out=tmp_path, **QUIET | {"steps": 200})
+    result = tolman.evaluate(run.actor(), Meter, episodes=20, trace=True)
+    assert result.mean_return == 1
+    assert set(result.trace["observation"]) == {BASE - 3, BASE + 3}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("apart", "players"), [(0, {}), (10**9, {"left": "a", "right": "b"})])
+def test_each_policy_of_a_game_learns_from_its_own_meters(apart, players, tmp_path):
+    game = {"env_args": {"apart": apart}, "players": players, "teams": {"*": "all"}}
+    run = tolman.train(PPO, Meters, out=tmp_path, **game, **QUIET)
+    assert (
+        tolman.resume(run.path, steps=1664, progress=False).evaluate(episodes=20).mean_return == 1
+    )
+    readings = [Meter(shift=apart).reading(is_high) for is_high in (0, 1)]
+    assert [tolman.load(run.path).act(x, player="right") for x in readings] == [0, 1]
