@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 from tolman.charts.files import drawable, save_figure
 
 
-class Track(NamedTuple):
+class Route(NamedTuple):
     """One episode. Each array is `[steps, 2]`."""
 
     places: np.ndarray
@@ -19,7 +19,7 @@ class Track(NamedTuple):
     subgoals: np.ndarray | None
 
 
-def draw_paths(walls: np.ndarray, tracks: Sequence[Track], title: str, path: Path) -> None:
+def draw_paths(walls: np.ndarray, tracks: Sequence[Route], title: str, path: Path) -> None:
     """Only the first episode's subgoals are drawn: more would hide the paths."""
     figure = Figure(figsize=(6.4, 5.4), dpi=110, layout="constrained")
     axes = figure.add_subplot(aspect="equal", xlabel="x", ylabel="y")

@@ -54,10 +54,15 @@ class Pick(gym.Discrete[np.int64]):
 
 
 def as_set(
-    env: _Env, key: str | None = None, *, padding: float | None = 0.0,
-    present: int | str | None = None, pick: bool | str = False, first: int | None = None,
+    env: _Env,
+    key: str | None = None,
+    *,
+    padding: float | None = 0.0,
+    present: int | str | None = None,
+    pick: bool | str = False,
+    first: int | None = None,
     most: int | None = None,
-) -> _Env:  # fmt: skip
+) -> _Env:
     """`env`, with the `Box` at `key` of its observation read as a set of rows along its first axis.
 
     A row is absent if all its numbers equal `padding`. Or give `present`: the column that is 0 in

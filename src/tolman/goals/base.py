@@ -44,9 +44,15 @@ class Sampler(Settings):
         return goal
 
     def sample(
-        self, rng: Randomness, space: ArraySpace, batch: int, *, states: Array | None = None,
-        next_states: Array | None = None, count: Array = 0,
-    ) -> Goals:  # fmt: skip
+        self,
+        rng: Randomness,
+        space: ArraySpace,
+        batch: int,
+        *,
+        states: Array | None = None,
+        next_states: Array | None = None,
+        count: Array = 0,
+    ) -> Goals:
         """`[batch, *space.shape]` goals of the space's dtype; under JAX, float32 or int32.
 
         `rng` is a `numpy.random.Generator` or a `tolman.ops.KeyStream`. `states` and `next_states`

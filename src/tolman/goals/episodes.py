@@ -96,9 +96,13 @@ class EpisodeGoals:
             self.advance(*self.start(self._unused_rng, origin, 0, None, evaluating), origin, origin)
 
     def start(
-        self, rng: Randomness, state: Array, episode: Array, visited: Reservoir | None,
+        self,
+        rng: Randomness,
+        state: Array,
+        episode: Array,
+        visited: Reservoir | None,
         evaluating: bool,
-    ) -> tuple[Array, GoalHistory]:  # fmt: skip
+    ) -> tuple[Array, GoalHistory]:
         """The goal of a new episode. Evaluation keeps no states, so its goals follow from seeds."""
         name, visited = ("eval_goals", None) if evaluating else ("goals", visited)
         earlier = None if visited is None else visited.pick(rng)

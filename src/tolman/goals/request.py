@@ -74,7 +74,8 @@ class GoalSpace(NamedTuple):
                 f"{name} is {numbers}, and goals are {self.dtype}. Give whole numbers."
             )
         slack = 0 if self.is_whole else 1e-6 * np.abs(row)  # A float32 bound is rounded.
-        for i in np.flatnonzero((row + slack < self.low) | (row - slack > self.high)):
+        if (is_outside := (row + slack < self.low) | (row - slack > self.high)).any():
+            i = is_outside.argmax()
             raise TolmanError(
                 f"{name} is {row[i]:g} in coordinate {i}, outside the goal space. "
                 f"Keep it from {self.low[i]:g} to {self.high[i]:g}."
@@ -85,9 +86,11 @@ class GoalSpace(NamedTuple):
         """The bounded range from `low` to `high`, each by default this space's own."""
         start = self.low if low is None else self.row("low", low)
         end = self.high if high is None else self.row("high", high)
-        for i in np.flatnonzero(~Box(start, end).bounded):
+        if not (is_bounded := Box(start, end).bounded).all():
+            i = is_bounded.argmin()
             raise TolmanError(f"The goal's coordinate {i} has no bounds. Give low and high.")
-        for i in np.flatnonzero(start > end):
+        if (start > end).any():
+            i = (start > end).argmax()
             raise TolmanError(
                 f"low is {start[i]:g} and high is {end[i]:g} in coordinate {i}. Swap them."
             )

@@ -183,7 +183,9 @@ class Direction(Sampler):
 
     def _stretches(self, size: int) -> list[tuple[Sampler, slice]]:
         self._require_size(k := self.k or size, size, "goal")
-        return [(self, slice(k)), (self.rest, slice(k, size))][: 1 + (k < size)]
+        if k == size:
+            return [(self, slice(k))]
+        return [(self, slice(k)), (self.rest, slice(k, size))]
 
     def _held(self) -> tuple[Sampler, ...]:
         return (self.rest,)

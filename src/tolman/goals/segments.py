@@ -26,9 +26,13 @@ def low_window(levels: Hierarchy, ring: Ring, rng: KeyStream, rows: int, gamma: 
 
 
 def high_window(
-    levels: Hierarchy, ring: Ring, rng: KeyStream, rows: int, gamma: float,
+    levels: Hierarchy,
+    ring: Ring,
+    rng: KeyStream,
+    rows: int,
+    gamma: float,
     low_actions: Callable[[Tree], Tree] | None,
-) -> Window:  # fmt: skip
+) -> Window:
     """Whole periods as single steps, whose actions are subgoals as shares of their range.
 
     Given today's `low_actions` for a batch of the low level's views, subgoals are corrected.
@@ -54,9 +58,13 @@ def high_window(
 
 
 def _action_errors(
-    levels: Hierarchy, reader: Reader, starts: Array, last: Array, subgoals: Array,
+    levels: Hierarchy,
+    reader: Reader,
+    starts: Array,
+    last: Array,
+    subgoals: Array,
     low_actions: Callable[[Tree], Tree],
-) -> Array:  # fmt: skip
+) -> Array:
     """For `[M, C, k]` subgoals, the `[C, M]` squared errors of the actions that they'd cause."""
     positions = starts[:, None] + np.arange(levels.period)
     obs = reader.observations(positions)

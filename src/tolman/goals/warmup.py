@@ -101,10 +101,10 @@ class Planner:
     def _draw_for_env(self, key: Key, position: Array, visited: Array | None, count: Array) -> Tree:
         space = GoalSpace.of(self.levels.high.spaces.action)
         here = jnp.broadcast_to(position, (self._periods, space.size))
+        rng, achieved = KeyStream(key), np.arange(space.size)
         request = GoalRequest(
-            KeyStream(key), space, len(here), here, here, count, visited, np.arange(space.size),
-            offsets=True,
-        )  # fmt: skip
+            rng, space, len(here), here, here, count, visited, achieved, offsets=True
+        )
         goal, choices = base.start(self.sampler, request)
         goal, is_place = request.cast(goal), base.is_offset(self.sampler, request, choices)
 

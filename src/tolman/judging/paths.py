@@ -43,11 +43,11 @@ class Paths:
         pass
 
     def finish(self) -> None:
-        from tolman.charts.mazes import Track, draw_paths
+        from tolman.charts.mazes import Route, draw_paths
 
         playing, *series = stack(self._steps)
         tracks = [
-            Track(*(None if x is None or x.shape[2] < 2 else x[steps, env, :2] for x in series))  # type: ignore[arg-type]
+            Route(*(None if x is None or x.shape[2] < 2 else x[steps, env, :2] for x in series))  # type: ignore[arg-type]
             for env, steps in enumerate(playing.T)
         ]
         draw_paths(self._walls, tracks, self._title, self._file)

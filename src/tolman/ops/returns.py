@@ -17,9 +17,15 @@ def discounted_sum(values: Array, decays: Array) -> Array:
 
 
 def gae(
-    rewards: Array, values: Array, next_values: Array, terminated: Array, truncated: Array,
-    *, gamma: float, gae_lambda: float,
-) -> Array:  # fmt: skip
+    rewards: Array,
+    values: Array,
+    next_values: Array,
+    terminated: Array,
+    truncated: Array,
+    *,
+    gamma: float,
+    gae_lambda: float,
+) -> Array:
     """Generalised advantage estimates (Schulman et al. 2016).
 
     `next_values` are those of the true successors. A time limit cuts the trace and still

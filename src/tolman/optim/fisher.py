@@ -19,7 +19,7 @@ Predict = Callable[[Tree, Product], Distribution]
 _MOST_PATCHES = 8192  # Neighbouring patches say much the same, and each costs its width squared.
 
 
-class Layer(NamedTuple):
+class Block(NamedTuple):
     """Where a product's weight and bias are among the leaves of the parameters."""
 
     weight: int
@@ -33,7 +33,7 @@ class Factors(NamedTuple):
     outputs: Array
 
 
-def find_layers(predict: Predict, params: Tree) -> tuple[Layer, ...]:
+def find_layers(predict: Predict, params: Tree) -> tuple[Block, ...]:
     """The weights that `predict` hands to its product just as they are."""
     biases: dict[int, int | None] = {}
 
@@ -49,17 +49,17 @@ def find_layers(predict: Predict, params: Tree) -> tuple[Layer, ...]:
 
     jax.eval_shape(trace, params)
     shared = [bias for bias in biases.values() if list(biases.values()).count(bias) > 1]
-    return tuple(Layer(w, None if b in shared else b) for w, b in sorted(biases.items()))
+    return tuple(Block(w, None if b in shared else b) for w, b in sorted(biases.items()))
 
 
-def identity_factors(layer: Layer, parts: list[Array]) -> Factors:
+def identity_factors(layer: Block, parts: list[Array]) -> Factors:
     inputs, outputs = parts[layer.weight].shape
     sizes = inputs + (layer.bias is not None), outputs
     return Factors(*(np.eye(size, dtype=np.float32) for size in sizes))
 
 
 def estimate_fisher(
-    predict: Predict, params: Tree, layers: tuple[Layer, ...], rng: Randomness, valid: Array | None
+    predict: Predict, params: Tree, layers: tuple[Block, ...], rng: Randomness, valid: Array | None
 ) -> tuple[list[Factors], list[Array]]:
     """Each layer's factors, and an estimate of the Fisher's diagonal for every leaf.
 

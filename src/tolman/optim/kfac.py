@@ -9,14 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from tolman.core.settings import Count, NonNegative, Positive, Settings
-from tolman.optim.fisher import (
-    Factors,
-    Layer,
-    Predict,
-    estimate_fisher,
-    find_layers,
-    identity_factors,
-)
+from tolman.optim import fisher
+from tolman.optim.fisher import Block, Factors, Predict
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
 from tolman.runtime.errors import warn
@@ -28,7 +22,7 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class KFACState:
-    layers: tuple[Layer, ...] = field(metadata={"static": True})
+    layers: tuple[Block, ...] = field(metadata={"static": True})
     factors: list[Factors]
     inverses: list[Factors]
     diagonal: dict[int, Array]
@@ -58,7 +52,7 @@ class KFAC(Settings):
     """
 
     def init(self, params: Tree, predict: Predict) -> KFACState:
-        parts, layers = jax.tree.leaves(params), find_layers(predict, params)
+        parts, layers = jax.tree.leaves(params), fisher.find_layers(predict, params)
         rest = [i for i in range(len(parts)) if not any(i in layer for layer in layers)]
         if unseen := [parts[i].shape for i in rest if parts[i].ndim > 1]:
             warn(
@@ -67,22 +61,30 @@ class KFAC(Settings):
             )
         return KFACState(
             layers=layers,
-            factors=[identity_factors(layer, parts) for layer in layers],
-            inverses=[identity_factors(layer, parts) for layer in layers],
+            factors=[fisher.identity_factors(layer, parts) for layer in layers],
+            inverses=[fisher.identity_factors(layer, parts) for layer in layers],
             diagonal={i: np.ones(parts[i].shape, np.float32) for i in rest},
             velocity=[np.zeros(part.shape, np.float32) for part in parts],
             updates=np.zeros((), np.int32),
         )
 
     def update(
-        self, params: Tree, grads: Tree, state: KFACState, predict: Predict, rng: Randomness,
-        *, max_kl: Array = np.inf, valid: Array | None = None,
-    ) -> tuple[Tree, KFACState]:  # fmt: skip
+        self,
+        params: Tree,
+        grads: Tree,
+        state: KFACState,
+        predict: Predict,
+        rng: Randomness,
+        *,
+        max_kl: Array = np.inf,
+        valid: Array | None = None,
+    ) -> tuple[Tree, KFACState]:
         """One descent step on `grads`, shortened if the Fisher matrix predicts a KL above `max_kl`.
 
         Only the rows of the batch that are `valid` count. NaN and infinite values are never stored.
         """
-        state = self._observe(state, *estimate_fisher(predict, params, state.layers, rng, valid))
+        estimates = fisher.estimate_fisher(predict, params, state.layers, rng, valid)
+        state = self._observe(state, *estimates)
         slopes = jax.tree.leaves(grads)
         natural = self.precondition(state, slopes)
         curvature = sum(map(jnp.vdot, slopes, natural))

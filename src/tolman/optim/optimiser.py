@@ -77,9 +77,15 @@ class Optimiser:
         return optax.apply_updates(weights, updates), jax.tree.leaves(state)
 
     def minimise(
-        self, loss: Loss, weights: Tree, state: Tree, batch: Tree, key: Key, learning_rate: Array,
+        self,
+        loss: Loss,
+        weights: Tree,
+        state: Tree,
+        batch: Tree,
+        key: Key,
+        learning_rate: Array,
         stop: Stop | None = None,
-    ) -> tuple[Tree, Tree, Metrics]:  # fmt: skip
+    ) -> tuple[Tree, Tree, Metrics]:
         """Make `epochs` shuffled passes over a `Batch`. Give the weights, state and mean metrics.
 
         `loss(weights, minibatch)` gives a number and a dictionary of metrics. The first minibatch

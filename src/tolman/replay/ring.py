@@ -68,10 +68,9 @@ class Ring(NamedTuple):
             return jax.tree.map(lambda x: np.zeros((*rows, num_envs, *x.shape), x.dtype), like)
 
         number, episodes = np.int32(0), capacity // 2 + 2  # Each takes at least two slots.
-        return cls(
-            *zeros((observation, transition, number), capacity), *zeros((number, number), episodes),
-            *zeros((number, number, number, observation.obs)),
-        )  # fmt: skip
+        slots = zeros((observation, transition, number), capacity)
+        bounds = zeros((number, number), episodes)
+        return cls(*slots, *bounds, *zeros((number, number, number, observation.obs)))
 
     @staticmethod
     def bytes_per_slot(observation: Observation, transition: Transition) -> int:
@@ -116,11 +115,12 @@ class Ring(NamedTuple):
     def _advance_cursors(self, rollout: Rollout) -> tuple["Ring", tuple[Array, Array, Array]]:
         """The cursors afterwards; and each step's position, episode, and that episode's start."""
         valid, done = rollout.valid, rollout.valid & rollout.outcome.done
+
+        def has_changed(seen: Array, expected: Array) -> Array:
+            return (seen[0] != expected).reshape(len(expected), -1).any(axis=1)
+
         # A resume that could not restore its environments goes on from fresh episodes.
-        differs = jax.tree.map(
-            lambda seen, expected: (seen[0] != expected).reshape(len(expected), -1).any(axis=1),
-            rollout.obs, self.expected_obs,
-        )  # fmt: skip
+        differs = jax.tree.map(has_changed, rollout.obs, self.expected_obs)
         is_under_way = self.current_start < self.cursor
         is_cut = jnp.array(jax.tree.leaves(differs)).any(axis=0) & is_under_way
 

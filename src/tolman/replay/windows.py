@@ -15,6 +15,9 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.trees import Tree, merge_steps
 
 _CANDIDATES = 4
+_COLLECTED_SHARE = 0.5
+_ENOUGH = 2000
+"""From this many collected steps, they get their whole share. A few would be learned by heart."""
 
 
 class WindowShape(NamedTuple):
@@ -97,6 +100,21 @@ def sample_uniformly(
     is_step = Reader(ring, envs).is_step(positions, history).reshape(count, _CANDIDATES)
     chosen = np.arange(count) * _CANDIDATES + is_step.argmax(axis=1)
     return envs[chosen], positions[chosen]
+
+
+def favour_collected(
+    ring: Ring, rng: KeyStream, envs: Array, starts: Array, recorded: Array
+) -> Array:
+    """`starts`, with a share of them drawn again from the steps after the `[N]` `recorded`.
+
+    So a long log does not drown the run's own steps (after Ball et al. 2023).
+    """
+    first = jnp.maximum(recorded, ring.oldest)
+    span, count = ring.cursor - first, len(starts)
+    others = first[envs] + rng.integers(jnp.maximum(span[envs], 1), size=(count,))
+    share = _COLLECTED_SHARE * jnp.minimum(span.sum() / _ENOUGH, 1)
+    is_drawn = (np.arange(count) < share * count) & Reader(ring, envs).is_step(others)
+    return jnp.where(is_drawn, others, starts)
 
 
 def read_window(reader: Reader, starts: Array, shape: WindowShape, weights: Array = 1.0) -> Window:

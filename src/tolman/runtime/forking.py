@@ -1,6 +1,7 @@
-"""Random streams that stay independent when a web server forks."""
+"""Random streams that stay independent, and locks that stay free, when a web server forks."""
 
 import os
+import threading
 import weakref
 
 import numpy as np
@@ -24,12 +25,23 @@ class ForkSafeRandom:
         _GENERATORS.add(self)
 
 
+class ForkSafeLock:
+    """Holds `lock`. In a forked child it is a fresh one: a thread that had it is not there."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        _LOCKS.append(self)
+
+
 _GENERATORS: weakref.WeakSet[ForkSafeRandom] = weakref.WeakSet()
+_LOCKS: list[ForkSafeLock] = []
 
 
 def _renew() -> None:
     for stream in _GENERATORS:
         stream.rng = np.random.default_rng()
+    for guard in _LOCKS:
+        guard.lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

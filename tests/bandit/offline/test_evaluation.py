@@ -11,7 +11,7 @@ from benchmarks.bandits.simulation import click_rates, everyone, rule, simulate,
 from tolman import TolmanError
 from tolman.bandit import LinUCB, evaluate
 from tolman.bandit.logs.reading import read_log
-from tolman.bandit.offline.cross_fitting import cross_fit
+from tolman.bandit.offline.estimation import cross_fit
 from tolman.bandit.offline.targets.kinds import UniformTarget
 
 pytestmark = pytest.mark.filterwarnings("ignore::tolman.TolmanWarning")

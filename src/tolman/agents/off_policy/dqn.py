@@ -113,9 +113,7 @@ class DQN(OffPolicy):
         return state._replace(target=target, periods=periods), errors, metrics
 
     @model_validator(mode="after")
-    def _check_exploration(self) -> Self:
-        self.require_one_for_each_env("epsilon", self.epsilon)
-        self.require_one_for_each_env("temperature", self.temperature)
+    def _check_epsilon(self) -> Self:
         each = self.epsilon if isinstance(self.epsilon, tuple) else [self.epsilon]
         if (most := max(clock.value(x) for x in each for clock in (START, END))) > 1:
             raise TolmanError(f"epsilon reaches {most:g}; keep it from 0 to 1.")

@@ -102,7 +102,8 @@ class HIRO(HIROSettings):
         def update(low: ActorCriticState, key: Key) -> Learned:
             window = low_window(levels, ring, KeyStream(key), self.batch_size, self.low_gamma)
             window = window._replace(normaliser=_low_normaliser(state))
-            return learner.update(low, window, another_key(key), clock)[::2]
+            low, _, metrics = learner.update(low, window, another_key(key), clock)
+            return low, metrics
 
         return repeat(update, state.low, count, key)
 
@@ -117,7 +118,8 @@ class HIRO(HIROSettings):
             relabel = low_actions if self.correction else None
             window = high_window(levels, ring, KeyStream(key), self.batch_size, self.gamma, relabel)
             window = state.replay.scaled(window)
-            return learner.update(high, window, another_key(key), clock)[::2]
+            high, _, metrics = learner.update(high, window, another_key(key), clock)
+            return high, metrics
 
         return repeat(update, state.high, count, key)
 

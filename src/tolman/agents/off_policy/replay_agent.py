@@ -18,10 +18,10 @@ from tolman.core.records import END, START, Clock, Rollout
 from tolman.goals.hindsight import Hindsight
 from tolman.nets.sequences import cell_state
 from tolman.ops.draws import KeyStream, another_key
+from tolman.replay import windows
 from tolman.replay.buffer import ReplayBuffer
-from tolman.replay.mixing import favour_collected
 from tolman.replay.priorities import Priorities, PriorityUpdate, importance_weights
-from tolman.replay.windows import Reader, WindowShape, read_costs, read_window, sample_uniformly
+from tolman.replay.windows import Reader, WindowShape
 from tolman.runtime.arrays import Array
 from tolman.runtime.model.held_noise import HeldNoise
 from tolman.runtime.model.network import Network
@@ -186,20 +186,21 @@ class ReplayAgent:
     ) -> tuple[_Updating, Metrics]:
         settings, ring, rng = self.settings, state.replay.ring, KeyStream(key)
         rows, priorities, weights = self._rows(network), carry.current_priorities(), 1.0
+        shape = self._shape(network, clock)
         if priorities is None:
-            envs, starts = sample_uniformly(ring, rng, rows, network.encoder.frame_stack - 1)
+            envs, starts = windows.sample_uniformly(ring, rng, rows, shape.frame_stack - 1)
             if state.recorded is not None:
-                starts = favour_collected(ring, rng, envs, starts, state.recorded)
+                starts = windows.favour_collected(ring, rng, envs, starts, state.recorded)
         else:
             envs, starts, chances = priorities.sample(ring, rng, rows)
             weights = importance_weights(chances, clock.value(settings.importance_exponent))
-        shape, reader = self._shape(network, clock), Reader(ring, envs)
+        reader = Reader(ring, envs)
         if hindsight := self._hindsight(network.spaces):
             reader = hindsight.relabel(reader, starts, rng, state.goals_terminate)
-        window = state.replay.scaled(read_window(reader, starts, shape, weights))
+        window = state.replay.scaled(windows.read_window(reader, starts, shape, weights))
         limits = carry.limits
         if self.limits and limits:
-            costs = read_costs(Reader(ring, envs), starts, shape)
+            costs = windows.read_costs(Reader(ring, envs), starts, shape)
             policy = self.learner.policy(carry.learner, START)
             limits, window = self.limits.price_window(limits, policy, window, costs, clock)
         learner, errors, metrics = self.learner.update(

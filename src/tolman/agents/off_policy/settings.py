@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from tolman.core.protocols import Key
 from tolman.core.records import Clock
@@ -21,7 +21,18 @@ from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree, tree_map
 
-Exploration = Rate | Annotated[tuple[Rate, ...], BeforeValidator(as_list)]
+
+def _one_per_env(amounts: tuple[Rate, ...], info: ValidationInfo) -> tuple[Rate, ...]:
+    if len(amounts) != (num_envs := info.data.get("num_envs", len(amounts))):
+        raise TolmanError(
+            f"it has {len(amounts)} values, and num_envs is {num_envs}. Give one for each "
+            "environment, or a single one for all."
+        )
+    return amounts
+
+
+_PerEnv = Annotated[tuple[Rate, ...], BeforeValidator(as_list), AfterValidator(_one_per_env)]
+Exploration = Rate | _PerEnv
 """How much to explore: the same in every environment, or an amount for each."""
 
 MIN_SPREAD = 1e-6
@@ -157,10 +168,3 @@ class OffPolicy(ReplaySettings, LearnerSettings):
         amount = xp.asarray(tree_map(clock.value, amounts))
         amount = xp.maximum(amount, xp.where(clock.steps < self.warmup_steps, warm, least))
         return policy.with_params(exploration=amount.astype(np.float32))
-
-    def require_one_for_each_env(self, name: str, amounts: Exploration | None) -> None:
-        if isinstance(amounts, tuple) and len(amounts) != self.num_envs:
-            raise TolmanError(
-                f"{name} has {len(amounts)} values, and num_envs is {self.num_envs}. Give one for "
-                "each environment, or a single one for all."
-            )

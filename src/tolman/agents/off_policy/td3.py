@@ -1,10 +1,8 @@
 """Twin delayed deterministic policy gradients (Fujimoto et al. 2018)."""
 
 from functools import partial
-from typing import Self
 
 import jax.numpy as jnp
-from pydantic import model_validator
 
 from tolman.agents.off_policy.actor_critic import ActorCriticState, Networks, OffPolicyActorCritic
 from tolman.agents.off_policy.settings import MIN_SPREAD, Exploration
@@ -79,8 +77,3 @@ class TD3(OffPolicyActorCritic):
         critic, outputs = self.make_critic(), now.outputs
         values = critic.means(critic.apply(model.critics[:1], now, jnp.tanh(outputs)))[:, 0]
         return window.loss(self.saturation_weight * jnp.mean(outputs**2, axis=1) - values), {}
-
-    @model_validator(mode="after")
-    def _check_noise(self) -> Self:
-        self.require_one_for_each_env("noise", self.noise)
-        return self

@@ -13,10 +13,10 @@ import numpy as np
 
 from tolman.bandit.checks import Context, read_numbers, require
 from tolman.bandit.contexts import as_fields
-from tolman.bandit.forking import ForkSafeLock
 from tolman.bandit.logs.join import read_settled
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.forking import ForkSafeLock
 from tolman.runtime.io.files import expanded
 from tolman.runtime.trees import leaves
 from tolman.tables.columns import column_key, is_missing

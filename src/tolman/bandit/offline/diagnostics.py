@@ -17,7 +17,9 @@ _ROUNDING = 0.02
 
 def check_support(log: Log, share: float, names: list[str]) -> Iterator[str]:
     if share:
-        listed = ", ".join(f"{name!r:.40}" for name in names[:5]) + ", ..." * (len(names) > 5)
+        listed = ", ".join(f"{name!r:.40}" for name in names[:5])
+        if len(names) > 5:
+            listed += ", ..."
         hint = "" if names[0] in log.names else f" {suggest(names[0], log.names)}"
         yield (
             f"{100 * share:.3g}% of the target's choices are actions that the log never took, or "

@@ -2,23 +2,29 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tolman.bandit.checks import read_numbers, require, require_count, require_one_of
-from tolman.bandit.fitted.regression import MODELS
-from tolman.bandit.logs.log import Log
+from tolman.bandit.fitted.regression import MODELS, encode_contexts, learn
+from tolman.bandit.logs.log import Log, chunks
 from tolman.bandit.offline import diagnostics, estimators
-from tolman.bandit.offline.cross_fitting import Predictions, cross_fit
 from tolman.bandit.offline.intervals import Estimate, WeightedMean, interval, range_of
-from tolman.bandit.offline.targets.kinds import Target, Weighted
+from tolman.bandit.offline.targets.kinds import Modelled, Target, Weighted
 from tolman.runtime.errors import TolmanError
 
 ESTIMATORS = ("ips", "snips", "dm", "dr")
+FOLDS = 5
+FOLD_ROWS = 50_000
+"""Each fold lends at most this many rows to the models. Every row is still judged."""
 
 
-class EstimatorSettings(NamedTuple):
+@dataclass
+class EstimatorSettings:
+    """What `evaluate` and `fit` were given, checked."""
+
     estimators: Sequence[str]
     model: str
     confidence: float
@@ -26,32 +32,27 @@ class EstimatorSettings(NamedTuple):
     reward_range: tuple[float, float] | None
     seed: int
 
-    @classmethod
-    def of(
-        cls,
-        names: str | Sequence[str],
-        model: str,
-        confidence: float,
-        clip: float | None,
-        reward_range: object,
-        seed: int,
-    ) -> Self:
-        names = [names] if isinstance(names, str) else names
+    def __post_init__(self) -> None:
+        names = [self.estimators] if isinstance(self.estimators, str) else self.estimators
         if not names:
             raise TolmanError(f"No estimator is named. Choose from: {', '.join(ESTIMATORS)}.")
-        return cls(
-            [require_one_of("estimator", name, ESTIMATORS) for name in names],
-            require_one_of("model", model, MODELS),
-            require("confidence", confidence, 0.5, 0.9999, ends=True),
-            None if clip is None else require("clip", clip, 0, ends=False),
-            None if reward_range is None else _read_range(reward_range),
-            require_count("seed", seed, 0),
-        )
+        self.estimators = [require_one_of("estimator", name, ESTIMATORS) for name in names]
+        require_one_of("model", self.model, MODELS)
+        self.confidence = require("confidence", self.confidence, 0.5, 0.9999, ends=True)
+        if self.clip is not None:
+            self.clip = require("clip", self.clip, 0, ends=False)
+        if self.reward_range is not None:
+            least, greatest = read_numbers("reward_range", self.reward_range, (2,)).tolist()
+            require("The upper end of reward_range", greatest, least, ends=False)
+            self.reward_range = least, greatest
+        self.seed = require_count("seed", self.seed, 0)
 
 
-def _read_range(given: object) -> tuple[float, float]:
-    least, greatest = read_numbers("reward_range", given, (2,)).tolist()
-    return least, require("The upper end of reward_range", greatest, least, ends=False)
+class Predictions(NamedTuple):
+    expected: np.ndarray
+    """`[rows]`: the expected reward under one target."""
+    residuals: np.ndarray
+    """`[rows]`: the reward, less what was expected of the logged action."""
 
 
 class Estimation:
@@ -104,12 +105,13 @@ class Estimation:
 
     def _means(self, weights: np.ndarray) -> Iterator[tuple[str, WeightedMean]]:
         for name in self._settings.estimators:
-            if name == "dr" and self._predictions:
+            if name == "ips":
+                mean = estimators.ips(weights, self._log.rewards)
+            elif name == "snips":
+                mean = estimators.snips(weights, self._log.rewards)
+            elif name == "dr" and self._predictions:
                 expected, residuals = self._predictions
                 mean = estimators.doubly_robust(weights, residuals, expected)
-            elif name in ("ips", "snips"):
-                estimator = estimators.ips if name == "ips" else estimators.snips
-                mean = estimator(weights, self._log.rewards)
             else:
                 continue
             bias = estimators.possible_bias(self._unknown, mean.baseline, self.possible)
@@ -124,8 +126,24 @@ def estimate(log: Log, targets: Sequence[Target], settings: EstimatorSettings) -
             "dm and dr need the target's probability of every action, and probability:COLUMN "
             "gives only that of the logged action. Give --estimators ips,snips."
         )
-    found = []
+    found = {}
     if modelled and {"dm", "dr"} & set(settings.estimators):
-        found = cross_fit(log, modelled, settings.model, settings.seed)
-    own = [found.pop(0) if found and not isinstance(x, Weighted) else None for x in targets]
-    return [Estimation(log, *pair, settings) for pair in zip(targets, own, strict=True)]
+        predictions = cross_fit(log, modelled, settings.model, settings.seed)
+        found = dict(zip(map(id, modelled), predictions, strict=True))
+    return [Estimation(log, target, found.get(id(target)), settings) for target in targets]
+
+
+def cross_fit(log: Log, targets: Sequence[Modelled], kind: str, seed: int) -> list[Predictions]:
+    """The predictions for each of `targets`. A row's come from a model that never saw that row."""
+    order = np.random.default_rng(seed).permutation(len(log.rewards))
+    folds = np.array_split(order, min(FOLDS, len(order))) if len(order) > 1 else []
+    expected, residuals = np.full((len(targets), len(order)), np.nan), log.rewards.copy()
+    encoder, indexed = encode_contexts(log)
+    for index, fold in enumerate(folds):
+        others = np.concatenate([each[:FOLD_ROWS] for each in folds[:index] + folds[index + 1 :]])
+        model = learn(log, encoder, indexed, others, kind)
+        for rows in chunks(np.sort(fold), model.row_size):
+            values = model.predict(encoder.encode(indexed, rows))
+            expected[:, rows] = [target.expect(log, rows, values) for target in targets]
+            residuals[rows] -= values[np.arange(len(rows)), log.actions[rows]]
+    return [Predictions(each, residuals) for each in expected]

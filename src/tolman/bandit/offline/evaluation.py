@@ -45,11 +45,19 @@ class Evaluation:
 
 
 def evaluate(
-    log: Tables, target: TargetLike, *, against: TargetLike | None = None, explore: bool = False,
-    estimators: str | Sequence[str] = ESTIMATORS, model: str = "linear", confidence: float = 0.95,
-    clip: float | None = None, reward_range: tuple[float, float] | None = None, seed: int = 0,
+    log: Tables,
+    target: TargetLike,
+    *,
+    against: TargetLike | None = None,
+    explore: bool = False,
+    estimators: str | Sequence[str] = ESTIMATORS,
+    model: str = "linear",
+    confidence: float = 0.95,
+    clip: float | None = None,
+    reward_range: tuple[float, float] | None = None,
+    seed: int = 0,
     **layout: Unpack[LogOptions],
-) -> Evaluation:  # fmt: skip
+) -> Evaluation:
     """Estimate the mean reward that `target` would have earned in `log`.
 
     Rows that a policy or a bandit has learned from are left out.
@@ -73,7 +81,7 @@ def evaluate(
             `context`, `categorical`, `items`, `encoding`, `decimal_comma`, `wait`,
             `default_reward` and `repeats`.
     """
-    settings = EstimatorSettings.of(estimators, model, confidence, clip, reward_range, seed)
+    settings = EstimatorSettings(estimators, model, confidence, clip, reward_range, seed)
     given = [target] if against is None else [target, against]
     readers = [target_reader(each, layout, explore, settings.seed) for each in given]
     if explore and not any(reader.can_explore for reader in readers):

@@ -25,10 +25,19 @@ SPLITS = ("random", "latest")
 
 
 def fit(
-    log: Tables, *, model: str = "trees", held_out: float = 0.25, split: str = "random",
-    time: str | None = None, refit: bool = False, epsilon: float = 0.05, confidence: float = 0.95,
-    reward_range: tuple[float, float] | None = None, seed: int = 0, **layout: Unpack[LogOptions],
-) -> tuple[FittedPolicy, Evaluation]:  # fmt: skip
+    log: Tables,
+    *,
+    model: str = "trees",
+    held_out: float = 0.25,
+    split: str = "random",
+    time: str | None = None,
+    refit: bool = False,
+    epsilon: float = 0.05,
+    confidence: float = 0.95,
+    reward_range: tuple[float, float] | None = None,
+    seed: int = 0,
+    **layout: Unpack[LogOptions],
+) -> tuple[FittedPolicy, Evaluation]:
     """Learn which action earns most in each context. Returns the policy and its held-out value.
 
     Args:
@@ -45,7 +54,7 @@ def fit(
         reward_range: As for `evaluate`.
         seed: Fixes the split, and the policy's random choices.
     """
-    settings = EstimatorSettings.of(ESTIMATORS, model, confidence, None, reward_range, seed)
+    settings = EstimatorSettings(ESTIMATORS, model, confidence, None, reward_range, seed)
     require("held_out", held_out, 0, 1, ends=False)
     require("epsilon", epsilon, 0, 1, ends=True)
     if require_one_of("split", split, SPLITS) == "random" and time is not None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tolman.bandit.checks import Context
 from tolman.bandit.contexts import is_within, read_row, split_rows
-from tolman.bandit.online.moments import Moments
+from tolman.bandit.online.moments import Spreads
 from tolman.runtime.errors import warn
 from tolman.runtime.trees import Tree
 from tolman.tables.columns import holds_numbers, is_missing, level, read_number
@@ -38,7 +38,7 @@ class AdaptiveEncoder:
     numbers: tuple[str, ...] = ()
     flagged: tuple[str, ...] = ()
     levels: Mapping[str, Levels] = field(default_factory=dict)
-    moments: Moments = field(default_factory=lambda: Moments(*np.zeros((3, 0))))
+    moments: Spreads = field(default_factory=lambda: Spreads(*np.zeros((3, 0))))
 
     @cached_property
     def width(self) -> int:
@@ -80,7 +80,7 @@ class AdaptiveEncoder:
             return self
         numbers = (*self.numbers, *(name for name in kinds if kinds[name]))
         levels = {**self.levels, **{name: Levels(name, ()) for name in kinds if not kinds[name]}}
-        moments = Moments(*np.pad(self.moments, ((0, 0), (0, len(numbers) - len(self.numbers)))))
+        moments = Spreads(*np.pad(self.moments, ((0, 0), (0, len(numbers) - len(self.numbers)))))
         return replace(self, numbers=numbers, levels=levels, moments=moments)
 
     def extended(self, rows: Sequence[FlatContext], observations: int) -> Self:
@@ -129,11 +129,10 @@ class AdaptiveEncoder:
         }
 
     def unpack(self, content: Tree) -> Self:
-        return replace(
-            self, numbers=tuple(content["numbers"]), flagged=tuple(content["flagged"]),
-            levels={name: Levels(name, each) for name, each in content["levels"]},
-            moments=Moments(*content["moments"].reshape(3, len(content["numbers"]))),
-        )  # fmt: skip
+        numbers, flagged = tuple(content["numbers"]), tuple(content["flagged"])
+        levels = {name: Levels(name, each) for name, each in content["levels"]}
+        moments = Spreads(*content["moments"].reshape(3, len(numbers)))
+        return replace(self, numbers=numbers, flagged=flagged, levels=levels, moments=moments)
 
     def _numbers(self, rows: Sequence[FlatContext]) -> np.ndarray:
         return np.array([[read_number(x, row.get(x)) for x in self.numbers] for row in rows])

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -90,6 +90,9 @@ class SharedModel:
         """`[draws, A]` posterior samples of the means' errors: similar actions err together."""
         noise = rng.standard_normal((*inputs.shape[:-2], draws, inputs.shape[-1]))
         return noise @ (posterior.inverse_root[0] @ inputs.mT)
+
+
+Arms: TypeAlias = DisjointModels | SharedModel
 
 
 def products(contexts: np.ndarray, items: np.ndarray) -> np.ndarray:

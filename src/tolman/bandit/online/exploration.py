@@ -1,34 +1,20 @@
 """Three ways to explore with a linear model."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from typing import TypedDict, Unpack
+from dataclasses import dataclass
 
 import numpy as np
 
-from tolman.bandit.checks import Action, require, require_count
+from tolman.bandit.checks import require, require_count
 from tolman.bandit.online.linear import LinearBandit
 from tolman.bandit.online.ridge import Posterior
 from tolman.runtime import Categorical
 
 
-class BanditKeywords(TypedDict, total=False):
-    """The keywords of `LinearBandit`."""
+class LinearEpsilonGreedy(LinearBandit):
+    """The action with the highest expected reward or, with probability `epsilon`, any action."""
 
-    features: int | Sequence[str]
-    action_features: int | Sequence[str] | None
-    categorical: str | Sequence[str]
-    normalise: bool | None
-    epsilon: float
-    ridge: float
-    seed: int | None
-
-
-class ScoringBandit(LinearBandit):
-    """The action with the highest score or, with probability `epsilon`, any action."""
-
-    @abstractmethod
-    def _scores(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray: ...
+    def _scores(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
+        return self._arms.means(posterior, inputs)
 
     def _draw(
         self, posterior: Posterior, inputs: np.ndarray, allowed: np.ndarray | None
@@ -48,34 +34,26 @@ class ScoringBandit(LinearBandit):
         return greedy(self._scores(posterior, inputs), mask)
 
 
-class LinearEpsilonGreedy(ScoringBandit):
-    """The action with the highest expected reward or, with probability `epsilon`, any action."""
-
-    def _scores(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
-        return self._arms.means(posterior, inputs)
-
-
-class LinUCB(ScoringBandit):
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinUCB(LinearEpsilonGreedy):
     """The highest expected reward plus `alpha` standard deviations (Li et al. 2010).
 
     With probability `epsilon` it takes a random action instead. Without that exploration, its log
     could not be used to evaluate other policies.
     """
 
-    _SETTINGS = (*LinearBandit._SETTINGS, "alpha")
+    alpha: float = 0.5
 
-    def __init__(
-        self, actions: int | Sequence[Action] | None = None, *, alpha: float = 0.5,
-        **settings: Unpack[BanditKeywords],
-    ) -> None:  # fmt: skip
-        super().__init__(actions, **settings)
-        self.alpha = require("alpha", alpha, 0, ends=True)
+    def __post_init__(self, seed: int | None) -> None:
+        super().__post_init__(seed)
+        self.alpha = require("alpha", self.alpha, 0, ends=True)
 
     def _scores(self, posterior: Posterior, inputs: np.ndarray) -> np.ndarray:
         bonus = self.alpha * self._arms.deviations(posterior, inputs)
         return self._arms.means(posterior, inputs) + bonus
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearThompson(LinearBandit):
     """Thompson sampling: each action is chosen as often as it is best in `draws` posterior samples
     (Agrawal and Goyal 2013).
@@ -85,15 +63,13 @@ class LinearThompson(LinearBandit):
     A choice has `explored` if it is not the action with the highest expected reward.
     """
 
-    _SETTINGS = (*LinearBandit._SETTINGS, "noise", "draws")
+    noise: float = 0.25
+    draws: int = 128
 
-    def __init__(
-        self, actions: int | Sequence[Action] | None = None, *, noise: float = 0.25,
-        draws: int = 128, **settings: Unpack[BanditKeywords],
-    ) -> None:  # fmt: skip
-        super().__init__(actions, **settings)
-        self.noise = require("noise", noise, 0, ends=False)
-        self.draws = require_count("draws", draws, 1)
+    def __post_init__(self, seed: int | None) -> None:
+        super().__post_init__(seed)
+        self.noise = require("noise", self.noise, 0, ends=False)
+        self.draws = require_count("draws", self.draws, 1)
 
     def _draw(
         self, posterior: Posterior, inputs: np.ndarray, allowed: np.ndarray | None

@@ -3,64 +3,64 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, InitVar, dataclass, fields
 from numbers import Integral
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tolman.bandit import checks
 from tolman.bandit.checks import Action, Context, Items, Mask
-from tolman.bandit.forking import ForkSafeLock
 from tolman.bandit.logs.decision_log import DecisionLog
 from tolman.bandit.logs.join import read_settled
+from tolman.bandit.online.arms import Arms
 from tolman.bandit.online.catching_up import usable
-from tolman.bandit.online.model import Examples, LinearModel, untrained
+from tolman.bandit.online.model import Examples, LinearModel, read_arms, read_encoders, untrained
 from tolman.bandit.online.ridge import Posterior
-from tolman.bandit.online.settings import read_arms, read_encoders
 from tolman.bandit.saving import write_bandit
 from tolman.runtime import Decision
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.forking import ForkSafeRandom
+from tolman.runtime.forking import ForkSafeLock, ForkSafeRandom
 
 _UPDATING = ForkSafeLock()  # One for all bandits, so that each can be copied and pickled.
 
 
+@dataclass(eq=False, repr=False)
 class LinearBandit(ABC):
-    """A ridge model of the reward, with an intercept, and a rule that chooses by it.
+    """A ridge model of the reward, with an intercept, and a rule that chooses by it."""
 
-    Args:
-        actions: How many actions there are, or their names. Leave it out for a catalogue.
-        features: The names of a context's values, or how many numbers a context has.
-        action_features: For a changing catalogue, the same for each action.
-        categorical: The features whose numbers are names, such as postcodes.
-        normalise: Whether a context may hold numbers in any unit, text, `None` and nested keys.
-            Otherwise it is plain numbers, used as they are. By default, true if they have names.
-        epsilon: The share of probability that is spread evenly over the actions on offer.
-        ridge: The penalty on the weights, which is the precision of their prior.
-        seed: Fixes the random choices.
-    """
+    actions: int | Sequence[Action] | None = None
+    """How many actions there are, or their names. Leave it out for a catalogue."""
+    _: KW_ONLY
+    features: int | Sequence[str] = 0
+    """The names of a context's values, or how many numbers a context has."""
+    action_features: int | Sequence[str] | None = None
+    """For a changing catalogue, the same for each action."""
+    categorical: str | Sequence[str] = ()
+    """The features whose numbers are names, such as postcodes."""
+    normalise: bool | None = None
+    """Whether a context may hold numbers in any unit, text, `None` and nested keys. Otherwise it
+    is plain numbers, used as they are. By default, true if they have names."""
+    epsilon: float = 0.05
+    """The share of probability that is spread evenly over the actions on offer."""
+    ridge: float = 1.0
+    """The penalty on the weights, which is the precision of their prior."""
+    seed: InitVar[int | None] = None
+    """Fixes the random choices."""
 
-    _SETTINGS: tuple[str, ...] = (
-        "features", "actions", "action_features", "categorical", "normalise", "epsilon", "ridge",
-    )  # fmt: skip
-
-    def __init__(
-        self, actions: int | Sequence[Action] | None = None, *, features: int | Sequence[str] = 0,
-        action_features: int | Sequence[str] | None = None, categorical: str | Sequence[str] = (),
-        normalise: bool | None = None, epsilon: float = 0.05, ridge: float = 1.0,
-        seed: int | None = None,
-    ) -> None:  # fmt: skip
-        self._arms = read_arms(actions, action_features)
-        contexts, items, declared = read_encoders(features, action_features, categorical, normalise)
-        self.features = contexts.names
-        self.actions = None if actions is None else self._arms.candidates(None)
-        counted = isinstance(action_features, Integral)
+    def __post_init__(self, seed: int | None) -> None:
+        self._arms = read_arms(self.actions, self.action_features)
+        contexts, items, self.categorical = read_encoders(
+            self.features, self.action_features, self.categorical, self.normalise
+        )
+        self.features, self.normalise = contexts.names, contexts.adapts
+        self.actions = None if self.actions is None else self._arms.candidates(None)
+        counted = isinstance(self.action_features, Integral)
         self.action_features = len(items.names) if counted else items.names or None
-        self.categorical, self.normalise = declared, contexts.adapts
-        self.epsilon = checks.require("epsilon", epsilon, 0, 1, ends=True)
-        self.ridge = checks.require("ridge", ridge, 0, ends=False)
+        self.epsilon = checks.require("epsilon", self.epsilon, 0, 1, ends=True)
+        self.ridge = checks.require("ridge", self.ridge, 0, ends=False)
         self._random = ForkSafeRandom(seed)
         self._model = untrained(contexts, items, self._arms.models, self.ridge)
 
@@ -85,9 +85,11 @@ class LinearBandit(ABC):
         if allowed is not None:
             index, offered = int(allowed[index]), tuple([names[i] for i in allowed.tolist()])
         extras = {
-            "probability": probability, "explored": explored,
-            "candidates": offered, "version": model.posterior.observations,
-        }  # fmt: skip
+            "probability": probability,
+            "explored": explored,
+            "candidates": offered,
+            "version": model.posterior.observations,
+        }
         return Decision(names[index], index, math.log(probability), extras)
 
     def act(
@@ -99,9 +101,12 @@ class LinearBandit(ABC):
         return names[allowed[self._arms.means(model.posterior, inputs)[allowed].argmax()]]
 
     def update(
-        self, context: Context | Iterable[Context], action: Action | Iterable[Action],
-        reward: ArrayLike, actions: Items | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        context: Context | Iterable[Context],
+        action: Action | Iterable[Action],
+        reward: ArrayLike,
+        actions: Items | None = None,
+    ) -> None:
         """Learn from one reward, or from equally long sequences of contexts, actions and rewards.
 
         Order and batching do not change the result. A catalogue needs `actions`, with the
@@ -148,7 +153,7 @@ class LinearBandit(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and all that was learned, for `tolman.load`."""
-        settings = {name: getattr(self, name) for name in self._SETTINGS}
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
         write_bandit(path, type(self), {"settings": settings, **self._model.pack()})
 
     @classmethod
@@ -179,3 +184,18 @@ class LinearBandit(ABC):
         self, posterior: Posterior, inputs: np.ndarray, mask: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """`[rows, A]`: how often `_draw` takes each allowed action, before `epsilon` is spread."""
+
+
+class Snapshot(NamedTuple):
+    """A bandit at one moment, for judging it. Other threads may go on teaching the bandit."""
+
+    model: LinearModel
+    arms: Arms
+    best_shares: Callable[[Posterior, np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+    epsilon: float
+    draws: int
+
+
+def snapshot(bandit: LinearBandit) -> Snapshot:
+    draws = getattr(bandit, "draws", 0)
+    return Snapshot(bandit._model, bandit._arms, bandit._best_shares, bandit.epsilon, draws)

@@ -1,17 +1,19 @@
-"""All that a linear bandit has learned, as one value that learning replaces."""
+"""All that a linear bandit knows, as one value that its settings make and learning replaces."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tolman.bandit.checks import Action, Items
+from tolman.bandit.checks import Action, Items, read_names, require_count
+from tolman.bandit.contexts import is_within, vector_names
 from tolman.bandit.logs.overlap import row_keys
 from tolman.bandit.online.adaptive import AdaptiveEncoder
-from tolman.bandit.online.arms import look_up, products
+from tolman.bandit.online.arms import Arms, DisjointModels, SharedModel, look_up, products
 from tolman.bandit.online.ridge import Posterior, from_factor, prior_rows
 from tolman.bandit.online.vectors import VectorEncoder
-from tolman.runtime.errors import TolmanError
+from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.trees import Tree
 
 OnlineEncoder: TypeAlias = VectorEncoder | AdaptiveEncoder
@@ -59,13 +61,14 @@ class LinearModel(NamedTuple):
         items = self.items
         if examples.items is not None:
             chosen = self.read_items(examples.items, examples.actions)
-        if examples.items is not None and items.adapts:
-            # Items that were never chosen need inputs too, or nothing would explore them.
-            items = items.extended(self.read_items(examples.items, list(examples.items)), before)
+            if items.adapts:  # Items never chosen need inputs too, or nothing would explore them.
+                offered = self.read_items(examples.items, list(examples.items))
+                items = items.extended(offered, before)
         contexts = self.contexts.extended(examples.contexts, before).measured(examples.contexts)
         model = self._encoding_with(contexts, items.measured(chosen))
         posterior, step = model.posterior, max(BATCH_CELLS // model.posterior.factor.shape[1], 1)
-        for rows in (slice(start, start + step) for start in range(0, count, step)):
+        for start in range(0, count, step):
+            rows = slice(start, start + step)
             inputs = products(contexts.encode(examples.contexts[rows]), items.encode(chosen[rows]))
             posterior = posterior.learn(examples.models[rows], inputs, examples.rewards[rows])
         keys = row_keys(examples.actions, np.arange(count), examples.rewards)
@@ -98,25 +101,77 @@ class LinearModel(NamedTuple):
     def _encoding_with(self, contexts: OnlineEncoder, items: OnlineEncoder) -> "LinearModel":
         posterior = self.posterior
         if not (contexts.is_like(self.contexts) and items.is_like(self.items)):
-            require_room(len(posterior.factor), (contexts.width + 1) * (items.width + 1))
+            _require_room(len(posterior.factor), (contexts.width + 1) * (items.width + 1))
             columns = np.kron(contexts.columns_from(self.contexts), items.columns_from(self.items))
             posterior = posterior.rebase(columns, _prior(contexts, items, self.ridge))
         return self._replace(contexts=contexts, items=items, posterior=posterior)
+
+
+def read_arms(actions: int | Sequence[Action] | None, action_features: object) -> Arms:
+    if (actions is None) == (action_features is None):
+        raise TolmanError(
+            "Give either actions (a count or names) or, for a changing catalogue, action_features."
+        )
+    if isinstance(actions, (int, Integral)):
+        _require_room(count := require_count("actions", actions, 1), 1)
+        return DisjointModels(range(count))
+    return SharedModel() if actions is None else DisjointModels(actions)
+
+
+def read_encoders(
+    features: int | Sequence[str],
+    action_features: int | Sequence[str] | None,
+    categorical: str | Sequence[str],
+    normalise: bool | None,
+) -> tuple[OnlineEncoder, OnlineEncoder, tuple[str, ...]]:
+    """The encoders of contexts and of items, and the names that are declared categorical."""
+    if normalise not in (None, True, False):
+        raise TolmanError(f"normalise is {normalise!r:.60}. Give True or False.")
+    given = [categorical] if isinstance(categorical, str) else categorical
+    declared = tuple(map(str, read_names("categorical", given)))
+    contexts = _encoder("features", features, 0, declared, normalise)
+    items: OnlineEncoder = VectorEncoder(())
+    if action_features is not None:
+        items = _encoder("action_features", action_features, 1, declared, None)
+    named = [name for each in (contexts, items) if each.adapts for name in each.names]
+    for name in declared:
+        if not any(is_within(name, each) for each in named):
+            cure = suggest(name, named) if named else "Give features= as names."
+            raise TolmanError(f"categorical names {name!r}, which is not a named feature. {cure}")
+    return contexts, items, declared
+
+
+def _encoder(
+    setting: str,
+    given: int | Sequence[str],
+    least: int,
+    categorical: tuple[str, ...],
+    normalise: bool | None,
+) -> OnlineEncoder:
+    if isinstance(given, (int, Integral)):
+        _require_room(1, count := require_count(setting, given, least))
+        names, adapts = vector_names(count), bool(normalise)
+    else:
+        names, adapts = tuple(map(str, read_names(setting, given))), normalise is not False
+        require_count(f"The number of {setting}", len(names), least)
+    return AdaptiveEncoder(names, categorical) if adapts and names else VectorEncoder(names)
 
 
 def untrained(
     contexts: OnlineEncoder, items: OnlineEncoder, models: int, ridge: float
 ) -> LinearModel:
     """A prior that can never move goes into the factor, which halves the work of learning."""
-    require_room(models, (contexts.width + 1) * (items.width + 1))
+    _require_room(models, (contexts.width + 1) * (items.width + 1))
     prior = _prior(contexts, items, ridge)
-    moves = contexts.adapts or items.adapts
-    factor, prior = (0 * prior, prior) if moves else (prior, prior[:0])
+    if contexts.adapts or items.adapts:
+        factor = 0 * prior
+    else:
+        factor, prior = prior, prior[:0]
     posterior = from_factor(np.tile(factor, (models, 1, 1)), prior, 0)
     return LinearModel(contexts, items, ridge, posterior, np.zeros(0, np.uint64))
 
 
-def require_room(models: int, width: int) -> None:
+def _require_room(models: int, width: int) -> None:
     if (size := 16 * models * (width + 2) ** 2) > STATE_LIMIT:
         raise TolmanError(
             f"{models:,} models of {width:,} inputs need {size / 2**30:,.1f} GiB, past the "

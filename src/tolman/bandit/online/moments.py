@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Moments(NamedTuple):
+class Spreads(NamedTuple):
     """Of each number, over the rows that had it. All are `[numbers]`."""
 
     counts: np.ndarray
@@ -13,14 +13,14 @@ class Moments(NamedTuple):
     squares: np.ndarray
     """The sum of squared distances from the mean."""
 
-    def add(self, values: np.ndarray) -> "Moments":
+    def add(self, values: np.ndarray) -> "Spreads":
         """With `[rows, numbers]` more values, NaN where missing (Chan et al. 1979)."""
         present = ~np.isnan(values)
         counts = self.counts + present.sum(axis=0)
         means = self.means + np.sum(values - self.means, 0, where=present) / np.maximum(counts, 1)
         moved = self.counts * (means - self.means) ** 2
         added = np.sum((values - means) ** 2, 0, where=present)
-        return Moments(counts, means, self.squares + moved + added)
+        return Spreads(counts, means, self.squares + moved + added)
 
     def standardisation(self) -> np.ndarray:
         """`[2, numbers]` centres and scales. They are rounded, so that the prior seldom moves."""

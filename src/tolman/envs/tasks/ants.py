@@ -19,6 +19,13 @@ HEIGHT = 4.0
 
 _TORQUE, _TIMESTEP = 30.0, 0.02
 _ANT_POSITIONS, _ANT_VELOCITIES = 15, 14
+_SLIDE = {
+    "type": mujoco.mjtJoint.mjJNT_SLIDE,
+    "armature": 0,
+    "damping": 0,
+    "margin": 0.01,
+    "solimp_limit": (0.9999, 0.9999, 0.001, 0.5, 2),
+}
 _TASKS = {
     "Maze": (layouts.U_MAZE, Uniform(low=-4, high=20), Constant(value=(0, 16))),
     "Push": (layouts.PUSH, Constant(value=(0, 19)), None),
@@ -85,8 +92,9 @@ def _build(spec: Any, layout: FloorPlan) -> None:
 
     for cell in layout.wall_cells:
         add_box(spec.worldbody, half, [0.4, 0.4, 0.4, 1], pos=centre(cell, level))
-    for cell in (*layout.wall_cells, *layout.floor) if level else ():
-        add_box(spec.worldbody, half, [0.9, 0.9, 0.9, 1], pos=centre(cell, 0.0))
+    if layout.chasm:
+        for cell in (*layout.wall_cells, *layout.floor):
+            add_box(spec.worldbody, half, [0.9, 0.9, 0.9, 1], pos=centre(cell, 0.0))
     spec.body("torso").pos[2] += level
     if layout.block is None:
         return
@@ -96,10 +104,7 @@ def _build(spec: Any, layout: FloorPlan) -> None:
     add_box(block, half * fit, [0.9, 0.1, 0.1, 1], mass=mass)
     reaches = {1: (-layout.size, layout.size), 2: (-level, 0.0)} if level else {0: None, 1: None}
     for axis, reach in reaches.items():
-        block.add_joint(
-            type=mujoco.mjtJoint.mjJNT_SLIDE, axis=np.eye(3)[axis], armature=0, damping=0,
-            limited=reach is not None, range=reach or (0, 0), margin=0.01,
-            solimp_limit=(0.9999, 0.9999, 0.001, 0.5, 2),
-        )  # fmt: skip
+        limits = {"limited": reach is not None, "range": reach or (0, 0)}
+        block.add_joint(axis=np.eye(3)[axis], **limits, **_SLIDE)
     for geom in spec.geoms:  # With softer contacts, a leg sinks into so light a block.
         geom.solimp[:3] = 0.995, 0.995, 0.01

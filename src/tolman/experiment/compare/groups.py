@@ -120,8 +120,9 @@ def _runs_under(path: Path, depth: int) -> Iterator[Run]:
         yield Run(StoredRun.at(path))
     elif depth and path.is_dir():
         inside = [x.path for x in folder.seeds()] or sorted(path.iterdir())
-        for inner in (x for x in inside if not x.name.startswith(".")):
-            yield from _runs_under(inner, depth - 1)
+        for inner in inside:
+            if not inner.name.startswith("."):
+                yield from _runs_under(inner, depth - 1)
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from tolman.core.metrics import (
 )
 from tolman.experiment.compare.comparison import Comparison
 from tolman.experiment.compare.groups import RunGroup, metric_names, require_metric
-from tolman.experiment.compare.tables import Table, heading, tables, verdicts
+from tolman.experiment.compare.tables import Lines, heading, tables, verdicts
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import replacing
 from tolman.runtime.io.kinds import marked, require_replaceable
@@ -92,8 +92,9 @@ def write_page(
         ("By seconds", returns, "seconds"),
         ("Diagnostics", diagnostics, "steps"),
     ]
-    for title, names, axis in (section for section in sections if section[1]):
-        parts += [f"<h2>{title}</h2>", _image(_chart(groups, names, axis), ", ".join(names))]
+    for title, names, axis in sections:
+        if names:
+            parts += [f"<h2>{title}</h2>", _image(_chart(groups, names, axis), ", ".join(names))]
     with replacing(path) as file:
         file.write(_PAGE.format(body="\n".join(parts)).encode(errors="backslashreplace"))
 
@@ -139,8 +140,9 @@ def _chart(groups: list[RunGroup], metrics: list[str], axis: Axis) -> Figure:
 def _meanings(groups: list[RunGroup]) -> dict[str, str]:
     """Where the groups reduce one key in different ways, all of them are named."""
     found: dict[str, dict[str, None]] = {}
-    for name, meaning in (pair for group in groups for pair in group.meanings.items()):
-        found.setdefault(name, {})[meaning] = None
+    for group in groups:
+        for name, meaning in group.meanings.items():
+            found.setdefault(name, {})[meaning] = None
     return {name: ", or ".join(each) for name, each in found.items()}
 
 
@@ -150,10 +152,10 @@ def _image(figure: Figure, description: str) -> str:
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{data}">'
 
 
-def _table(table: Table) -> str:
-    rows = (
-        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line)
-        for number, line in enumerate(table)
-        for tag in ["td" if number else "th"]
-    )
-    return f"<div><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table></div>"
+def _table(table: Lines) -> str:
+    def row(line: list[str], tag: str) -> str:
+        cells = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line)
+        return f"<tr>{cells}</tr>"
+
+    rows = [row(table[0], "th"), *(row(line, "td") for line in table[1:])]
+    return f"<div><table>{''.join(rows)}</table></div>"

@@ -7,7 +7,7 @@ from typing import Any
 from tolman.experiment.compare.comparison import Comparison
 from tolman.judging.intervals import Interval
 
-Table = list[list[str]]
+Lines = list[list[str]]
 
 _WIDEST = 300  # A list of scenarios can fill many pages.
 
@@ -19,7 +19,7 @@ def heading(comparison: Comparison) -> str:
     return f"{comparison.metric}{meaning} on {', '.join(comparison.tasks)}{scaled}{lower}"
 
 
-def tables(comparison: Comparison) -> list[Table]:
+def tables(comparison: Comparison) -> list[Lines]:
     """The statistics and, if any do, the settings that differ."""
     rows = comparison.rows
     scores = [["group", "runs", "steps", "IQM", "95% interval", "P(beats first)", "95% interval"]]

@@ -26,7 +26,7 @@ class NoColumnError(TolmanError, KeyError):
         return str(self.args[0])
 
 
-class Row(Mapping[str, Any]):
+class LazyRow(Mapping[str, Any]):
     """What was known before one choice. A column is converted only if some row is asked for it."""
 
     def __init__(
@@ -54,7 +54,7 @@ def from_function(
     index: dict[str, int] = {}
     actions, probabilities, starts = [], [], [0]
     for row in range(len(log.actions)):
-        for action, probability in _call(function, Row(names, column, row), row).items():
+        for action, probability in _call(function, LazyRow(names, column, row), row).items():
             actions.append(index.setdefault(action_name(action, log), len(index)))
             probabilities.append(probability)
         starts.append(len(actions))
@@ -66,7 +66,7 @@ def from_function(
     return Stochastic(log, list(index), lambda rows: matrix[rows].toarray() / totals[rows, None])
 
 
-def _call(function: Function, row: Row, number: int) -> Mapping[object, float]:
+def _call(function: Function, row: LazyRow, number: int) -> Mapping[object, float]:
     try:
         given: Any = function(row)
     except Exception as error:

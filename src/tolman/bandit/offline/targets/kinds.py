@@ -64,9 +64,12 @@ class Stochastic:
     """A distribution over `actions` for each row. `probabilities(rows)` is `[rows, actions]`."""
 
     def __init__(
-        self, log: Log, actions: Sequence[str], probabilities: Callable[[np.ndarray], np.ndarray],
+        self,
+        log: Log,
+        actions: Sequence[str],
+        probabilities: Callable[[np.ndarray], np.ndarray],
         row_size: int = 0,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._codes, self._names = log.recode(actions)
         self._probabilities, self._row_size = probabilities, row_size + 2 * len(self._names)
         self._logged, self._lacking = np.zeros(len(log.actions)), np.zeros(len(actions))

@@ -9,15 +9,16 @@ from tolman.bandit.contexts import vector_names
 from tolman.bandit.fitted.policy import FittedPolicy, model_of
 from tolman.bandit.logs.log import Log, chunks
 from tolman.bandit.offline.targets.kinds import Modelled, Stochastic, choosing
+from tolman.bandit.online.arms import Arms, DisjointModels
 from tolman.bandit.online.exploration import greedy
-from tolman.bandit.online.linear import LinearBandit
+from tolman.bandit.online.linear import Snapshot
 from tolman.bandit.online.model import OnlineEncoder
 from tolman.runtime.errors import TolmanError
 from tolman.tables.columns import Categories, Column, as_values, column_key, read_column, take
 from tolman.tables.named import NamedColumns
 
 
-class Chooser(NamedTuple):
+class Trained(NamedTuple):
     """A learned model, ready for the rows of one log."""
 
     actions: Sequence[str]
@@ -48,7 +49,7 @@ class Chooser(NamedTuple):
         return choosing(log, self.actions, np.concatenate(best))
 
 
-def policy_chooser(policy: FittedPolicy, log: Log | None, columns: Mapping[str, Column]) -> Chooser:
+def policy_chooser(policy: FittedPolicy, log: Log | None, columns: Mapping[str, Column]) -> Trained:
     """If the policy knows items and a `log` has some, it chooses among those."""
     actions: Sequence[str] = policy.actions
     model, features = model_of(policy), None
@@ -63,7 +64,7 @@ def policy_chooser(policy: FittedPolicy, log: Log | None, columns: Mapping[str, 
         return predict(model.encoder.encode(contexts, rows))
 
     size, epsilon = model.rewards.row_size + len(actions), policy.epsilon
-    return Chooser(actions, rewards, lambda rows, mask: greedy(rewards(rows), mask), epsilon, size)
+    return Trained(actions, rewards, lambda rows, mask: greedy(rewards(rows), mask), epsilon, size)
 
 
 def bandit_columns(encoder: OnlineEncoder, columns: NamedColumns) -> dict[str, str]:
@@ -74,14 +75,14 @@ def bandit_columns(encoder: OnlineEncoder, columns: NamedColumns) -> dict[str, s
     return {name: numbered.get(name, name) if by_place else name for name in encoder.numeric}
 
 
-def bandit_chooser(bandit: LinearBandit, log: Log, columns: NamedColumns, seed: int) -> Chooser:
-    model, arms = bandit._model, bandit._arms
+def bandit_chooser(bandit: Snapshot, log: Log, columns: NamedColumns, seed: int) -> Trained:
+    model, arms = bandit.model, bandit.arms
     contexts = {
         name: columns.read(column, model.contexts.numeric[name])
         for name, column in bandit_columns(model.contexts, columns).items()
     }
     _require_complete(model.contexts, contexts, "the log")
-    actions, items = _bandit_actions(bandit, model.items, log)
+    actions, items = _bandit_actions(arms, model.items, log)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
         return arms.inputs(_encode(model.contexts, contexts, rows), items)
@@ -91,18 +92,16 @@ def bandit_chooser(bandit: LinearBandit, log: Log, columns: NamedColumns, seed: 
 
     def shares(rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         rng = np.random.default_rng([seed, rows[0]])
-        return bandit._best_shares(model.posterior, inputs(rows), allowed, rng)
+        return bandit.best_shares(model.posterior, inputs(rows), allowed, rng)
 
-    size = len(actions) * (model.posterior.factor.shape[1] + getattr(bandit, "draws", 0))
-    return Chooser(actions, rewards, shares, bandit.epsilon, size)
+    size = len(actions) * (model.posterior.factor.shape[1] + bandit.draws)
+    return Trained(actions, rewards, shares, bandit.epsilon, size)
 
 
-def _bandit_actions(
-    bandit: LinearBandit, encoder: OnlineEncoder, log: Log
-) -> tuple[list[str], np.ndarray]:
+def _bandit_actions(arms: Arms, encoder: OnlineEncoder, log: Log) -> tuple[list[str], np.ndarray]:
     """What the bandit chooses among, with each one's encoded features."""
-    if bandit.actions is not None:
-        return [str(action).strip() for action in bandit.actions], np.zeros((1, 0))
+    if isinstance(arms, DisjointModels):
+        return [str(action).strip() for action in arms.names], np.zeros((1, 0))
     if log.items is None:
         raise TolmanError(
             "A catalogue bandit needs each action's features, and a log does not have them. Give "

@@ -1,6 +1,5 @@
 """Each way of giving a target, and how it becomes one once the log is open."""
 
-import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -20,7 +19,7 @@ from tolman.bandit.logs.reading import Needs, OpenLog, read_log
 from tolman.bandit.offline.targets import learned, matrices
 from tolman.bandit.offline.targets.functions import Function, from_function
 from tolman.bandit.offline.targets.kinds import Target, UniformTarget, Weighted, choosing
-from tolman.bandit.online.linear import LinearBandit
+from tolman.bandit.online.linear import LinearBandit, Snapshot, snapshot
 from tolman.bandit.online.model import LinearModel
 from tolman.bandit.storage import unpack
 from tolman.runtime.errors import TolmanError
@@ -66,7 +65,7 @@ def target_reader(target: Any, layout: LogOptions, explore: bool, seed: int) -> 
     if isinstance(target, FittedPolicy):
         return TargetReader(partial(_policy, target, explore), lambda _: target.features, True)
     if isinstance(target, LinearBandit):
-        return _bandit_reader(target, explore, seed)
+        return _bandit_reader(snapshot(target), explore, seed)
     if callable(target):
         return TargetReader(partial(_function, target, layout), lambda columns: columns.usable)
     if hasattr(target, "items"):  # A mapping, or a data frame.
@@ -133,9 +132,8 @@ def _policy(policy: FittedPolicy, explore: bool, opened: OpenLog) -> ReadTarget:
     return ReadTarget(target, contexts=contexts, learned_rows=model.origin.find(log, keys))
 
 
-def _bandit_reader(served: LinearBandit, explore: bool, seed: int) -> TargetReader:
-    bandit = copy.copy(served)  # Other threads may go on teaching the original.
-    model = bandit._model
+def _bandit_reader(bandit: Snapshot, explore: bool, seed: int) -> TargetReader:
+    model = bandit.model
 
     def read(opened: OpenLog) -> ReadTarget:
         chooser = learned.bandit_chooser(bandit, opened.log, opened.columns, seed)
