@@ -32,7 +32,7 @@ def test_every_form_of_one_random_target_gives_the_same_estimates(tmp_path):
         lambda row: {"a": 0.8, "b": 0.2} if row["vip"] else {"b": 0.6, "a": 0.4},
         frame, MATRIX, f"matrix:{tmp_path / 'matrix.csv'}",
     ]  # fmt: skip
-    first, *others = (evaluate(LOG, target).estimates for target in forms)
+    first, *others = (evaluate(LOG.assign(candidates="a|b"), x).estimates for x in forms)
     assert first["ips"].value == pytest.approx(IPS)
     for found in others:
         np.testing.assert_allclose([*found.values()], [*first.values()])
@@ -46,13 +46,18 @@ def test_the_reward_model_is_averaged_under_the_targets_probabilities():
     assert [each.value for each in found.values()] == pytest.approx([7] * 4, abs=0.01)
 
 
-def test_a_bare_matrix_has_numbered_actions_in_order_and_says_what_it_assumes_of_names():
+def test_a_bare_matrix_has_numbered_actions_or_those_that_the_log_lists_in_order():
     numbered = evaluate(LOG.assign(action=[10, 2, 2]), np.eye(11)[2], estimators="ips")
     assert numbered.estimates["ips"].value == (10 / 0.25 + 100 / 0.8) / 3
-    assert "taken to be" not in " ".join(numbered.warnings)
     named = evaluate(LOG.assign(candidates="b|a"), MATRIX[:, ::-1], estimators="ips")
     assert named.estimates["ips"].value == pytest.approx(IPS)
-    assert "taken to be ['b', 'a']" in named.warnings[-1]
+
+
+@pytest.mark.parametrize("candidates", [None, ["a|b", "b|a", "a|b"]])
+def test_a_bare_matrix_is_refused_if_nothing_says_which_column_is_which_action(candidates):
+    log = LOG.assign(candidates=candidates) if candidates else LOG
+    with pytest.raises(TolmanError, match="Give a data frame or a dictionary"):
+        evaluate(log, MATRIX)
 
 
 def test_a_function_sees_the_context_as_it_was_served_and_no_outcome(tmp_path):

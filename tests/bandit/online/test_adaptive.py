@@ -142,6 +142,24 @@ def test_a_catalogue_reads_its_items_as_they_come():
     assert [bandit.act([city], actions=new) for city in ("Oslo", "Rome")] == ["cheap", "blue"]
 
 
+def test_numbers_that_follow_a_word_are_numbers_and_the_word_is_a_category(tmp_path):
+    bandit = LinUCB(["only"], features=["size"], ridge=1e-6)
+    bandit.update(["unknown"], "only", 50.0)
+    for size in (1, 2.5, 4):
+        bandit.update([size], "only", 2.0 * size)
+    bandit.save(tmp_path / "bandit.npz")
+    for each in bandit, tolman.load(tmp_path / "bandit.npz"):
+        means = [predictions(each, [size])[0, 0] for size in (3, "3", 10.5, "unknown")]
+        assert means == pytest.approx([6, 6, 21, 50], abs=0.01)
+
+
+def test_a_number_that_spells_a_known_category_is_that_category():
+    bandit = LinUCB(["only"], features=["room"], ridge=1e-6)
+    bandit.update([["hall"], ["12"], [None]], ["only"] * 3, [1, 5, 0])
+    bandit.update([12], "only", 7)
+    assert predictions(bandit, ["12"])[0, 0] == pytest.approx(6, abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -151,7 +169,6 @@ def test_a_catalogue_reads_its_items_as_they_come():
         ),
         (lambda b: b.update([1, "Oslo.", None], "bundle", 1), r"'Oslo\.'.* the known 'Oslo'"),
         (lambda b: b.choose({"basket": 1, "town": "Oslo", "user": None}), "'city' is absent"),
-        (lambda b: b.update([1, 12.5, None], "bundle", 1), "first value of 'city' was text"),
         (
             lambda b: b.update(
                 [[1, f"c{i}", None] for i in range(101)], OFFERS[:1] * 101, [0] * 101

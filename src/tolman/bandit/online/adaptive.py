@@ -5,6 +5,7 @@ follows each number's mean and spread. That equals learning again from standardi
 so does not depend on the order of the rewards.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -29,6 +30,7 @@ class AdaptiveEncoder:
     """The inputs are the numbers, then a flag for each that has been missing, then the levels.
 
     A value that it has not learned from has no input yet. It never changes: learning makes another.
+    A feature that began with text and then had numbers has inputs of both kinds.
     """
 
     adapts = True
@@ -52,7 +54,7 @@ class AdaptiveEncoder:
     def read(self, context: Context, label: str = "context") -> FlatContext:
         row = read_row(context, self.names, label)
         for name in self.numbers:
-            row[name] = read_number(name, row.get(name), label)
+            self._number(name, row.get(name), label)
         return row
 
     def read_many(self, contexts: Any, count: int, label: str = "context") -> list[FlatContext]:
@@ -76,17 +78,19 @@ class AdaptiveEncoder:
 
     def with_kinds(self, rows: Sequence[Any]) -> Self:
         """Knowing, of each name that has its first value in `rows`, whether it is a number."""
-        if not (kinds := self._new_kinds(rows)):
-            return self
-        numbers = (*self.numbers, *(name for name in kinds if kinds[name]))
+        kinds = self._new_kinds(rows)
         levels = {**self.levels, **{name: Levels(name, ()) for name in kinds if not kinds[name]}}
+        mixed = [name for name, known in levels.items() if self._gains_numbers(known, rows)]
+        numbers = (*self.numbers, *(name for name in kinds if kinds[name]), *mixed)
+        if not (kinds or mixed):
+            return self
         moments = Spreads(*np.pad(self.moments, ((0, 0), (0, len(numbers) - len(self.numbers)))))
         return replace(self, numbers=numbers, levels=levels, moments=moments)
 
     def extended(self, rows: Sequence[FlatContext], observations: int) -> Self:
         """With an input for whatever is new in `rows`, which follow `observations` others."""
         grown = self.with_kinds(rows)
-        levels = {name: self._with_new_levels(each, rows) for name, each in grown.levels.items()}
+        levels = {name: grown._with_new_levels(each, rows) for name, each in grown.levels.items()}
         missing = np.isnan(grown._numbers(rows)).any(axis=0)
         missing[len(self.numbers) :] |= observations > 0
         flagged = [*self.flagged, *(grown.numbers[index] for index in missing.nonzero()[0])]
@@ -135,7 +139,24 @@ class AdaptiveEncoder:
         return replace(self, numbers=numbers, flagged=flagged, levels=levels, moments=moments)
 
     def _numbers(self, rows: Sequence[FlatContext]) -> np.ndarray:
-        return np.array([[read_number(x, row.get(x)) for x in self.numbers] for row in rows])
+        return np.array([[self._number(x, row.get(x)) for x in self.numbers] for row in rows])
+
+    def _number(self, name: str, value: object, label: str = "context") -> float:
+        return math.nan if self._is_level(name, value) else read_number(name, value, label)
+
+    def _is_level(self, name: str, value: object) -> bool:
+        if name not in self.levels or is_missing(value):
+            return False
+        is_known = level(value) in self.levels[name].positions
+        return is_known or name not in self.numbers or not holds_numbers([value])
+
+    def _gains_numbers(self, known: Levels, rows: Sequence[FlatContext]) -> bool:
+        """Whether a feature that has had only text has its first number in `rows`."""
+        if known.name in self.numbers or self._is_declared(known.name):
+            return False
+        values = (row.get(known.name) for row in rows)
+        numbers = (x for x in values if type(x) is not bool and isinstance(x, Real))
+        return any(not is_missing(x) and level(x) not in known.positions for x in numbers)
 
     def _new_kinds(self, rows: Sequence[FlatContext]) -> dict[str, bool]:
         known = self.numeric
@@ -151,14 +172,7 @@ class AdaptiveEncoder:
         return any(is_within(name, each) for each in self.categorical)
 
     def _with_new_levels(self, known: Levels, rows: Sequence[FlatContext]) -> Levels:
-        values = [value for row in rows if not is_missing(value := row.get(known.name))]
-        has_numbers = any(type(each) is not bool and isinstance(each, Real) for each in values)
-        if has_numbers and not self._is_declared(known.name):
-            warn(
-                f"The first value of {known.name!r} was text, so each of its numbers counts as a "
-                "category. If it is a number, create the bandit again, and give None where it is "
-                "unknown."
-            )
+        values = [x for row in rows if self._is_level(known.name, x := row.get(known.name))]
         for text in dict.fromkeys(map(level, values)):
             if text not in known.positions and len(known.positions) >= MOST_LEVELS:
                 warn(

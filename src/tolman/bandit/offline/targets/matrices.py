@@ -28,18 +28,21 @@ def from_columns(log: Log, columns: Mapping[object, Any]) -> Stochastic:
     return _from_array(log, names, _floats([each for _, each in columns.items()]).T)
 
 
-def from_array(log: Log, array: object) -> tuple[Stochastic, list[str]]:
-    """A `[rows, actions]` array, and a warning if its columns' order had to be assumed."""
+def from_array(log: Log, array: object) -> Stochastic:
+    """A `[rows, actions]` array, in the order of the actions' numbers or of the log's lists."""
     matrix = _floats(array)
     width = matrix.shape[-1] if matrix.ndim else 0
     if all(re.fullmatch("0|[1-9][0-9]{0,8}", name) and int(name) < width for name in log.names):
-        return _from_array(log, [str(index) for index in range(width)], matrix), []
-    names = [log.names[index] for index in action_order(log.candidates, log.names)[0]]
-    warning = (
-        f"The matrix has no column names, so they are taken to be {names!r:.200}. "
-        "To name them, give a data frame."
-    )
-    return _from_array(log, names, matrix), [warning]
+        return _from_array(log, [str(index) for index in range(width)], matrix)
+    order, is_certain = action_order(log.candidates, log.names)
+    target = _from_array(log, [log.names[index] for index in order], matrix)
+    listed = log.candidates.members[log.candidates.sizes[0] :]
+    if not is_certain or len(np.unique(listed)) < len(log.names):
+        raise TolmanError(
+            "The target's columns have no names, and the log does not list its actions in one "
+            f"order. Give a data frame or a dictionary, with the names {log.names!r:.200}."
+        )
+    return target
 
 
 def from_file(log: Log, path: Path, layout: LogOptions) -> tuple[Stochastic, list[str]]:

@@ -71,7 +71,7 @@ def target_reader(target: Any, layout: LogOptions, explore: bool, seed: int) -> 
     if hasattr(target, "items"):  # A mapping, or a data frame.
         return TargetReader(lambda opened: ReadTarget(matrices.from_columns(opened.log, target)))
     if isinstance(target, (list, tuple)) or hasattr(target, "__array__"):
-        return TargetReader(lambda opened: ReadTarget(*matrices.from_array(opened.log, target)))
+        return TargetReader(lambda opened: ReadTarget(matrices.from_array(opened.log, target)))
     raise TolmanError(
         f"The target is {target!r:.80}. Give uniform, constant:ACTION, column:COLUMN, "
         "probability:COLUMN, matrix:FILE, frequencies:LOG, a policy or bandit saved as FILE.npz, "
