@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tolman.goals import Goals, Sampler, Uniform
+from tolman.goals import Sampler, Uniform
 
 
 class Drifting(Sampler):
@@ -18,8 +18,8 @@ class Drifting(Sampler):
 
 
 class Halved(Uniform):
-    def sample(self, *arguments, **options):
-        return Goals(*(x / 2 for x in super().sample(*arguments, **options)))
+    def draw(self, request):
+        return super().draw(request) / 2
 
 
 class OnlyNumPy(Sampler):

@@ -270,3 +270,10 @@ def test_a_users_mistakes_are_explained():
         Sampler().check(PLANE)
     with pytest.raises(TolmanError, match=r"OnlyNumPy\.draw failed inside compiled code"):
         OnlyNumPy().sample(KeyStream(jax.random.key(0)), PLANE, 3)
+
+
+def test_overriding_sample_is_refused_because_training_would_ignore_it():
+    with pytest.raises(TolmanError, match=r"Mine overrides sample.*Define draw"):
+
+        class Mine(Uniform):
+            def sample(self, *arguments, **options): ...

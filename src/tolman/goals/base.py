@@ -11,7 +11,7 @@ from tolman.core.settings import Settings
 from tolman.goals.request import ArraySpace, GoalRequest, GoalSpace
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
-from tolman.runtime.errors import TolmanError, suggest, warn
+from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.trees import Tree
 
 _BUILT_IN: dict[str, type["Sampler"]] = {}
@@ -83,7 +83,7 @@ class Sampler(Settings):
 
     def _start(self, request: GoalRequest) -> tuple[Array, Tree]:
         drawn = [
-            (_checked_draw(self, part), None) if sampler is self else start(sampler, part)
+            (_checked_draw(self, part), None) if sampler is self else sampler._start(part)
             for sampler, part, _ in self._parts(request)
         ]
         goals, choices = zip(*drawn, strict=True)
@@ -124,20 +124,16 @@ class Sampler(Settings):
     def __pydantic_init_subclass__(cls, **options: object) -> None:
         if cls.__module__.startswith("tolman.goals."):
             _BUILT_IN[cls.__name__.lower()] = cls
+        if "sample" in vars(cls):
+            raise TolmanError(
+                f"{cls.__name__} overrides sample, which training does not call. Define "
+                "draw(self, request) instead and, if its goals move, next_goal."
+            )
 
 
 def start(sampler: Sampler, request: GoalRequest) -> tuple[Array, Tree]:
-    """New goals, and the `choices` that `advance` needs. A subclass may override `sample`."""
-    if type(sampler).sample is Sampler.sample:
-        return sampler._start(request)
-    given = {"states": request.states, "next_states": request.next_states, "count": request.count}
-    goal, later = sampler.sample(request.rng, request.space, request.batch, **given)
-    if request.xp is np and not goals_move(sampler) and not np.array_equal(goal, later):
-        warn(
-            f"{type(sampler).__name__}.sample gives goals that move, but Tolman cannot move them "
-            "at later steps. Define next_goal(self, goal, state, next_state) as well."
-        )
-    return goal, None
+    """New goals, and the `choices` that `advance` needs."""
+    return sampler._start(request)
 
 
 def advance(sampler: Sampler, request: GoalRequest, goal: Array, choices: Tree) -> Array:

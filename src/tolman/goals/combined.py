@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from tolman.core.settings import Count, NonNegative
-from tolman.goals.base import Sampler, SamplerSetting, start
+from tolman.goals.base import Sampler, SamplerSetting
 from tolman.goals.request import GoalRequest
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
@@ -55,7 +55,7 @@ class Mixed(Sampler):
         edges = np.cumsum(self.weights or [1.0] * len(self.parts))
         passed = request.rng.random(size=(request.batch, 1)) >= edges[:-1] / edges[-1]
         chosen = request.xp.astype(passed.sum(axis=1, keepdims=True), np.int32)
-        goals, inner = zip(*(start(part, request) for part in self.parts), strict=True)
+        goals, inner = zip(*(part._start(request) for part in self.parts), strict=True)
         return _select(request, chosen, goals), (chosen, inner)
 
     def _advance(self, request: GoalRequest, goal: Array, choices: Tree) -> Array:

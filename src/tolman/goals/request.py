@@ -50,10 +50,6 @@ class GoalSpace(NamedTuple):
         return len(self.low)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.low.shape
-
-    @property
     def is_whole(self) -> bool:
         return self.dtype.kind != "f"
 
