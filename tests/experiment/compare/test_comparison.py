@@ -41,15 +41,36 @@ def test_a_comparison_gives_the_statistics_and_only_the_settings_that_differ(gro
     assert tolman.compare(*first.iterdir()).rows[0]["runs"] == 5
 
 
-def test_few_seeds_overlap_and_live_runs_are_warned_of(group):
+def test_few_seeds_and_overlap_are_warned_of_and_live_runs_set_the_step_of_all(group):
     live = group("live", [1, 4], steps=50)
     with (live / "seed-0" / "metrics.jsonl").open("a") as file:
         file.write('{"steps": 60, "eval_ret')
     done = group("done", [2, 3])
-    said = " ".join(tolman.compare(done, live).warnings)
-    for words in ("Too few seeds", "no clear difference", "2 unfinished", "50 to 100 steps"):
-        assert words in said
-    assert tolman.compare(done, live, steps=50).rows[0]["scores"] == {"CartPole-v1": [1, 1.5]}
+    found = tolman.compare(done, live)
+    for words in ("Too few seeds", "no clear difference", "2 unfinished", "step 50"):
+        assert words in " ".join(found.warnings)
+    assert [row["scores"]["CartPole-v1"] for row in found.rows] == [[1, 1.5], [1, 4]]
+    later = tolman.compare(done, live, steps=100)
+    assert later.rows[0]["scores"] == {"CartPole-v1": [2, 3]}
+    assert "50 to 100 steps" in " ".join(later.warnings)
+
+
+def test_a_run_with_a_budget_of_time_is_unfinished_until_that_is_used(group):
+    done, timed = group("done", [2, 3]), group("timed", [1, 4], steps=70)  # It took 10 seconds.
+    for seconds, scores in ((10, [2, 3]), (60, [1, 1.5])):
+        for seed, path in enumerate(sorted(timed.glob("*/config.toml"))):
+            table = {"algorithm": "ppo", "env": "CartPole-v1", "time": seconds, "seed": seed}
+            path.write_text(tomli_w.dumps(table))
+        assert tolman.compare(done, timed).rows[0]["scores"] == {"CartPole-v1": scores}
+
+
+def test_copies_of_one_seed_count_once(group, tmp_path):
+    seeds = [*group("a", [1, 2]).iterdir(), *group("b", [1, 2]).iterdir()]
+    runs = [seed.rename(tmp_path / f"run-{number}") for number, seed in enumerate(seeds)]
+    with pytest.warns(tolman.TolmanWarning, match="same settings and seed"):
+        (row,) = tolman.compare(*runs).rows
+    assert row["runs"] == 2
+    assert np.isnan(row["iqm"]["low"])
 
 
 def test_suites_are_compared_task_by_task_on_one_scale(group, tmp_path):

@@ -67,6 +67,8 @@ def compare_groups(
     methods, at = methods_of(groups), _ScoredAt(steps=steps).steps
     tasks = common_tasks(methods)
     metric, sign = _metric(groups, metric)
+    unfinished = _unfinished_steps(groups, metric) if at is None else []
+    at = min(unfinished, default=at)
     points = {
         k: [_points(method[x], metric, at, which) for x in tasks] for k, method in methods.items()
     }
@@ -74,23 +76,17 @@ def compare_groups(
     signed = [[sign * x for x in strata] for strata in raw]
     ranked = signed if len(tasks) == 1 else _scaled(signed)
     shown = raw if len(tasks) == 1 else ranked
-    rows = [
-        {
-            "name": name,
-            "runs": sum(map(len, strata)),
-            "steps": int(min(x[:, 0].min() for x in strata)),
-            "scores": {task: x[:, 1].tolist() for task, x in zip(tasks, strata, strict=True)},
-            "iqm": interquartile_mean(scores)._asdict(),
-            "improvement": None
-            if ours is ranked[0]
-            else probability_of_improvement(ours, ranked[0])._asdict(),
-            "settings": settings,
-        }
-        for (name, strata), scores, ours, settings in zip(
-            points.items(), shown, ranked, differing_settings(list(methods.values())), strict=True
-        )
-    ]
+    rows = [_row(name, dict(zip(tasks, points[name], strict=True))) for name in methods]
+    differing = differing_settings(list(methods.values()))
+    for row, scores, ours, settings in zip(rows, shown, ranked, differing, strict=True):
+        gain = None if row is rows[0] else probability_of_improvement(ours, ranked[0])._asdict()
+        row.update(iqm=interquartile_mean(scores)._asdict(), improvement=gain, settings=settings)
     warnings = list(_warnings(groups, points, rows, metric, which))
+    if unfinished:
+        warnings.append(
+            f"With {len(unfinished)} unfinished, every run is scored by its value nearest to step "
+            f"{at:,}, which all have reached. To choose another step, give --steps."
+        )
     figure = split(metric)[1]
     meaning = groups[0].meanings.get(figure)
     against = [rival.judge(x, Score(figure, sign), which) for x in groups] if rival else []
@@ -111,6 +107,25 @@ def _metric(groups: list[RunGroup], asked: str | None) -> tuple[str, int]:
     require_metric(metric, groups)
     series, figure = split(metric)
     return metric, -1 if series in (TRAINING, EVALUATION) and figure in lowest else score.sign
+
+
+def _unfinished_steps(groups: list[RunGroup], metric: str) -> list[int]:
+    """The last step at which each unfinished run has the metric. It has no later one to compare."""
+    steps = []
+    for group in groups:
+        for run, curve in zip(group.runs, group.curves, strict=True):
+            if run in group.unfinished:
+                steps += [row["steps"] for row in curve if metric in row][-1:]
+    return steps
+
+
+def _row(name: str, points: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {
+        "name": name,
+        "runs": sum(map(len, points.values())),
+        "steps": int(min(x[:, 0].min() for x in points.values())),
+        "scores": {task: x[:, 1].tolist() for task, x in points.items()},
+    }
 
 
 def _points(group: RunGroup, metric: str, steps: int | None, which: Which) -> np.ndarray:
@@ -144,20 +159,10 @@ def _warnings(
             f"Too few seeds to tell: {', '.join(few)} {'has' if len(few) == 1 else 'have'} under "
             f"{LEAST_SEEDS}, so there are no intervals. Train more with --seeds."
         )
-    for row in (
-        x for x in rows[1:] if not (x["improvement"]["low"] > 0.5 or x["improvement"]["high"] < 0.5)
-    ):
-        yield f"These seeds show no clear difference between {row['name']} and {rows[0]['name']}."
-    for group in (x for x in groups if len(set(map(str, x.seeds))) < len(x.seeds)):
-        yield (
-            f"{group.name} has a seed twice. Runs with the same seed are copies, and make the "
-            "intervals too narrow."
-        )
-    for group in (x for x in groups if x.unfinished):
-        yield (
-            f"{group.name} has {group.unfinished} unfinished. Such runs are scored at the step "
-            "that they have reached."
-        )
+    first, *others = rows
+    for row in others:
+        if not (row["improvement"]["low"] > 0.5 or row["improvement"]["high"] < 0.5):
+            yield f"These seeds show no clear difference between {row['name']} and {first['name']}."
     for group in groups:
         for name, limit in group.limits.items():
             costs = group.final_scores(EVALUATION.name(name), which)
@@ -169,6 +174,6 @@ def _warnings(
             yield (
                 f"The runs are scored at {span} steps. To score all at the same step, give --steps."
             )
-    shaped = (name for name in rows[0]["settings"] if name.endswith(_CHANGE_THE_TASK))
+    shaped = (name for name in first["settings"] if name.endswith(_CHANGE_THE_TASK))
     if names := ", ".join(shaped):
         yield f"The groups differ in {names}. Check that {metric} means the same in each."

@@ -17,7 +17,7 @@ from tolman.runtime.io.files import PathLike, expanded
 from tolman.runtime.io.policy_file import load_policy
 from tolman.training.run import Run
 from tolman.training.settings.config import differences, with_defaults
-from tolman.training.settings.options import RunOptions
+from tolman.training.settings.options import UNLIMITED, RunOptions
 from tolman.training.storage.folder import SEED, Folder
 from tolman.training.stored import StoredRun
 
@@ -40,8 +40,7 @@ class RunGroup:
     """The folder that the user named."""
     settings: dict[str, Any]
     curves: list[list[Row]]
-    seeds: list[Any]
-    unfinished: int
+    unfinished: list[Run]
     runs: list[Run]
     """One for each of `curves`."""
 
@@ -146,12 +145,25 @@ def _number_among(distinct: list[dict[str, Any]], settings: dict[str, Any]) -> i
 
 
 def _read_group(root: Path, parent: Path | None, runs: list[Run]) -> RunGroup:
-    curves = {run: rows for run in runs if (rows := run.metrics)}
-    for run in [run for run in runs if run not in curves]:
-        warn(f"{run.path} has no metrics yet, and is left out.")
+    """Runs with one seed are copies, and no further evidence. The longest stands for them all."""
+    curves = {run: run.metrics for run in runs}
+    by_seed: dict[str, Run] = {}
+    for run in sorted(runs, key=lambda x: -x.steps):
+        if not curves[run]:
+            warn(f"{run.path} has no metrics yet, and is left out.")
+        elif (kept := by_seed.setdefault(str(run.config.get("seed")), run)) is not run:
+            warn(f"{run.path} has the same settings and seed as {kept.path}, and is left out.")
     settings, first = _settings(runs[0]), runs[0].path
-    short = [run for run, x in curves.items() if x[-1]["steps"] < settings.get("steps", 0)]
-    unfinished = sum(not run.stored.has_stopped for run in short)
     name = first if len(runs) == 1 else parent or f"{first} and {len(runs) - 1} more"
-    seeds = [run.config.get("seed") for run in curves]
-    return RunGroup(str(name), root, settings, list(curves.values()), seeds, unfinished, [*curves])
+    runs = [run for run in runs if run in by_seed.values()]
+    unfinished = [run for run in runs if not _has_ended(run)]
+    return RunGroup(str(name), root, settings, [curves[run] for run in runs], unfinished, runs)
+
+
+def _has_ended(run: Run) -> bool:
+    """A run that has `time` stops learning before that is used up, and then concludes."""
+    config, stored = run.config, run.stored
+    if stored.has_stopped or run.steps >= config.get("steps", UNLIMITED):
+        return True
+    is_concluded = stored.folder.load_conclusion() is not None
+    return "time" in config and (is_concluded or run.seconds > 0.9 * config["time"])
