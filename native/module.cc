@@ -4,6 +4,7 @@
 
 #include "ffi.h"
 #include "program.h"
+#include "reader.h"
 
 namespace tolman {
 namespace {
@@ -40,6 +41,7 @@ PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, "Those of this processor, with the fastest first."},
     {"use", use, METH_O, "Compute with one of the instruction sets."},
     {"bind", bind_program, METH_VARARGS, "A lowered tape, as a function of its inputs."},
+    {"reader", make_reader, METH_VARARGS, "A function that stores a nest of numbers, if it fits a form."},
     {},
 };
 

@@ -7,3 +7,4 @@ def bind(
     code: object, indices: object, size: int, constants: object, weights: object, inputs: object,
     outputs: object, /,
 ) -> Callable[..., tuple[object, ...]]: ...  # fmt: skip
+def reader(form: object, array: type, scalar: type, /) -> Callable[[object, int, int], bool]: ...

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from benchmarks.conformance.features import NESTED
 from benchmarks.conformance.tasks import Cue
 from tests.tasks import Counter, altered, play, vector_of
-from tolman import TolmanError
+from tolman import TolmanError, kernels
 from tolman.envs.source import EnvSource
 
 
@@ -142,3 +142,38 @@ def test_an_attribute_is_a_hook_only_if_it_has_a_hooks_form(attributes, mask, mo
     make = type("Mine", (Counter,), {**attributes, "reset": reset})
     pool = EnvSource.of(make if mode is None else vector_of(make, mode)).open_pool(2)
     assert_equal(pool.reset(0, evaluating=2).mask, mask)
+
+
+class Mixed(Masked):
+    """Its steps have usual and unusual forms in turn, and its copies share their arrays."""
+
+    observation_space = spaces.Dict({"time": spaces.Discrete(9), "level": spaces.Box(0, 9, (2,))})
+    level = np.zeros(2)
+
+    def show(self):
+        self.level[:] = self.time, self.length
+        return {"time": self.time, "level": self.level if self.time % 3 else range(2)}
+
+    def step(self, action):
+        *result, info = super().step(action)
+        extra = [{}, {"is_success": True}, {"success": 0, "is_success": 1}, {"success": "no"}]
+        return *result, info | extra[self.time % 4]
+
+
+@pytest.mark.parametrize("path", [kernels.INSTRUCTION_SET, kernels.PLAIN])
+def test_usual_and_unusual_steps_are_stored_alike(path, monkeypatch):
+    monkeypatch.setattr(kernels, "INSTRUCTION_SET", path)
+    lengths = iter([4, 2])
+    pool = EnvSource.of(lambda: Mixed(length=next(lengths))).open_pool(2)
+    views, (outcome, _) = play(pool, 5)
+    assert [view.obs["time"].tolist() for view in views] == [[0, 0], [1, 1], [2, 0], [3, 1], [0, 0]]
+    assert outcome.next_obs["time"].T.tolist() == [[1, 2, 3, 4, 1], [1, 2, 1, 2, 1]]
+    assert outcome.next_obs["level"][:, 0].tolist() == [[1, 4], [2, 4], [0, 1], [4, 4], [1, 4]]
+    assert outcome.next_mask[:, 1].tolist() == [[0, 1], [1, 1], [0, 1], [1, 1], [0, 1]]
+    assert_array_equal(outcome.tracked["success"][:, 0], [1, 0, np.nan, np.nan, 1])
+
+
+def test_copies_must_agree_on_whether_they_have_masks():
+    made = iter([Counter, Masked])
+    with pytest.raises(TolmanError, match=r"Only some copies gave an action mask.* environment 1"):
+        EnvSource.of(lambda: next(made)()).open_pool(2).reset(0)

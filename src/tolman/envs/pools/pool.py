@@ -84,7 +84,7 @@ class Pool(Protocol):
         """Plain data from which `restore` can bring a new pool to where this one was.
 
         It describes the last `take_transitions`, `reset` or `restore`, so a step that fails later
-        does not spoil it.
+        does not spoil it. A pool that is evaluating has none.
         """
 
     def restore(self, snapshot: Tree) -> Observations:

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tolman.core.records import Outcome
 from tolman.envs import normalising
 from tolman.envs.factories import GymEnv, require_distinct
 from tolman.envs.pools.pool import InexactRestore, Observations, StepResult, Transitions
-from tolman.envs.pools.seeded_env import SeededEnv, StepRow
+from tolman.envs.pools.seeded_env import SeededEnv
+from tolman.envs.pools.step_table import StepTable
 from tolman.envs.pools.validation import for_each_env
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.spaces import Spaces, all_finite, read
-from tolman.runtime.trees import Tree, split_steps, stack
+from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces.nests import members
+from tolman.runtime.trees import Tree, leaves, stack, tree_map
 
 
 class SerialPool:
@@ -24,53 +25,74 @@ class SerialPool:
     """
 
     def __init__(
-        self, make: Callable[[], GymEnv], spaces: Spaces, indices: range, total: int,
-        tracked: Sequence[str], borrowed: bool = False, paired: int = 1,
-    ) -> None:  # fmt: skip
-        self._envs = [SeededEnv(make(), spaces, total, tracked) for _ in indices]
+        self,
+        make: Callable[[], GymEnv],
+        spaces: Spaces,
+        indices: range,
+        total: int,
+        tracked: Sequence[str],
+        borrowed: bool = False,
+        paired: int = 1,
+    ) -> None:
+        self.size, self.spaces, self.indices = len(indices), spaces, indices
+        self._table = table = StepTable(spaces, self.size, tracked)
+        self._envs = [SeededEnv(make(), spaces, total, table, row) for row in range(self.size)]
         require_distinct([env.env for env in self._envs])
-        self._indices, self._tracked, self._borrowed = indices, tracked, borrowed
-        self.size, self.spaces = len(indices), spaces
         self._offsets = [index // paired for index in indices]
-        self._frozen = ExitStack()
+        self._borrowed, self._frozen = borrowed, ExitStack()
+        self._actions: list[Tree] = []
+        self._begun: list[int] = []
+        """The rows that have begun an episode at the latest step."""
 
     def reset(self, seed: int, evaluating: int = 0) -> Observations:
         self._evaluating = bool(evaluating)
-        self._playing = [not evaluating or index < evaluating for index in self._indices]
-        self._steps: list[StepRow] = []
+        rows = range(self.size)
+        self._idle = [row for row in rows if evaluating and self.indices[row] >= evaluating]
+        self._playing = [(row, self._envs[row]) for row in rows if row not in self._idle]
         self._each(lambda env, row: env.reset(seed + self._offsets[row], self._evaluating))
         self.spaces = self._envs[0].spaces
-        return self._observations()
+        self._each(lambda env, _: _require_same_masking(env.spaces, self.spaces))
+        return self._start()
 
     def step(self, actions: Tree) -> StepResult:
-        ends, row = None, 0
+        time, each = (
+            self._table.add_step(self._idle),
+            members(self.spaces.action, actions, self.size),
+        )
+        ended: list[int] = []
         try:
-            for row, env in enumerate(self._envs):
-                result = env.step(actions, row) if self._playing[row] else env.idle()
-                self._steps.append(result)
-                if result[3] or result[4]:
-                    ends = np.zeros(self.size, bool) if ends is None else ends
-                    ends[row], self._playing[row] = True, not self._evaluating
+            for row, env in self._playing:
+                if env.step(each[row], time):
+                    ended.append(row)
                     if not self._evaluating:
-                        env.next_episode()
+                        env.next_episode(time)
         except SpaceError as error:
-            raise error.at(f"in environment {self._indices[row]}") from None
-        return StepResult(self._observations(), ends)
+            raise error.at(f"in environment {self.indices[row]}") from None
+        if not self._evaluating:
+            self._actions.append(actions)
+            self._begun = ended
+        elif ended:
+            self._idle += ended
+            self._playing = [(row, env) for row, env in self._playing if row not in ended]
+        ends = None
+        if ended:
+            ends = np.zeros(self.size, bool)
+            ends[ended] = True
+        return StepResult(self._table.observations(self.spaces.masked, self._begun), ends)
 
     def given(self, row: int) -> Tree:
         return self._envs[row].given()
 
     def take_transitions(self) -> Transitions:
-        obs, masks, rewards, terminated, truncated, tracked, valid = zip(*self._steps, strict=True)
-        for env in self._envs:
-            env.mark_snapshot_point()
-        blank, self._steps = [np.nan] * len(self._tracked), []
-        values = np.array([row or blank for row in tracked]).T
-        outcome = Outcome(
-            stack(obs), stack(masks), np.array(rewards), np.array(terminated), np.array(truncated),
-            dict(zip(self._tracked, values, strict=True)),
-        )  # fmt: skip
-        return split_steps(Transitions(outcome, np.array(valid)), (-1, self.size))
+        transitions = self._table.transitions(self.spaces.masked)
+        if self._actions:
+            actions = leaves(stack(self._actions), like=self.spaces.action)
+            for row, env in enumerate(self._envs):
+                env.keep([x[:, row] for x in actions], transitions.outcome.reward[:, row])
+        self._kept = self._table.observations(self.spaces.masked, self._begun)
+        self._table.forget_steps(self._kept)
+        self._actions = []
+        return transitions
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         self._each(lambda env, _: env.set_attributes(attributes))
@@ -84,7 +106,7 @@ class SerialPool:
             self._frozen.enter_context(normalising.frozen(env.env, statistics))
 
     def snapshot(self) -> Tree:
-        return [env.snapshot() for env in self._envs]
+        return self._each(lambda env, row: env.snapshot(tree_map(lambda x: x[row], self._kept)))
 
     def restore(self, snapshot: Tree) -> Observations:
         failures = []
@@ -95,20 +117,25 @@ class SerialPool:
                 failures.append(error)
         if failures:
             raise failures[0]
-        return self._observations()
+        return self._start()
 
     def close(self) -> None:
         self._frozen.close()
         if not self._borrowed:
             self._each(lambda env, _: env.env.close())
 
-    def _observations(self) -> Observations:
-        obs = stack([env.obs for env in self._envs])
-        if type(obs) is np.ndarray and obs.dtype == np.float32 and not all_finite(obs):
-            self._each(lambda env, _: read(self.spaces.observation, env.obs))
-        return Observations(
-            obs, np.array([x.mask for x in self._envs]) if self.spaces.masked else None
-        )
+    def _start(self) -> Observations:
+        """Go on from what the environments have shown at a reset or a restore."""
+        self._table.forget_steps()
+        self._actions, self._begun = [], []
+        self._kept = self._table.observations(self.spaces.masked)
+        return self._table.observations(self.spaces.masked)
 
     def _each(self, call: Callable[[SeededEnv, int], Any]) -> list[Any]:
-        return for_each_env(self._indices, lambda row: call(self._envs[row], row))
+        return for_each_env(self.indices, lambda row: call(self._envs[row], row))
+
+
+def _require_same_masking(spaces: Spaces, first: Spaces) -> None:
+    if spaces.masked != first.masked:
+        problem = "Only some copies gave an action mask at their reset, as shown"
+        raise SpaceError(problem, "Give a mask at every reset, even if it allows every action.")

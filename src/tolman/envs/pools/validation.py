@@ -14,8 +14,8 @@ from tolman.runtime.rules import accepts
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
 
-SUCCESS = "success"
-"""Always tracked, from this `info` key or from `is_success`."""
+SUCCESS, IS_SUCCESS = "success", "is_success"
+"""Success is always tracked, from the first of these `info` keys or else from the second."""
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -84,7 +84,7 @@ def read_tracked(info: Mapping[str, Any], key: str) -> float:
     """One tracked value, or NaN if this step has none."""
     value = info.get(key)
     if value is None and key == SUCCESS:
-        value = info.get("is_success")
+        value = info.get(IS_SUCCESS)
     is_nan = isinstance(value, float) and math.isnan(value) and not isinstance(key, Cost)
     if value is None or is_nan:
         return math.nan

@@ -182,7 +182,7 @@ class VectorEnvPool:
         return base.call(name) if has_it else ()
 
     def _read_tracked(self, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        wanted = [key for key in (*self._tracked, "is_success") if key in info]
+        wanted = [key for key in (*self._tracked, validation.IS_SUCCESS) if key in info]
 
         def of(row: int) -> list[float]:
             given = {k: info[k][row] for k in wanted if f"_{k}" not in info or info[f"_{k}"][row]}

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.spaces.leaves import MATCH
-from tolman.runtime.trees import Tree, tree_map
+from tolman.runtime.spaces.leaves import MATCH, Choice
+from tolman.runtime.trees import Tree, rebuilt, tree_map
 
 
 def read(space: Tree, value: Any, batch: tuple[int, ...] = (), name: str = "Observation") -> Tree:
@@ -30,6 +32,17 @@ def member(space: Tree, batch: Tree, index: int) -> Tree:
     if isinstance(space, (dict, tuple)):
         return tree_map(lambda leaf, values: leaf.member(values, index), space, batch)
     return space.member(batch, index)
+
+
+def members(space: Tree, batch: Tree, count: int) -> list[Tree] | np.ndarray:
+    """Each `member` of a batch of `count` actions. They share one new copy of its arrays."""
+    if isinstance(space, (dict, tuple)):
+        keys = space if isinstance(space, dict) else range(len(space))
+        parts = [members(space[key], batch[key], count) for key in keys]
+        return [rebuilt(space, [part[row] for part in parts]) for row in range(count)]
+    if space.shape or type(space) is Choice:
+        return np.array(batch, order="C")
+    return [space.member(batch, row) for row in range(count)]
 
 
 def unrounded(space: Tree, restored: Tree, given: Any) -> Tree:
