@@ -23,6 +23,7 @@ nav:
       - from-a-rule.md
       - limits.md
       - logs.md
+      - tables.md
       - games.md
       - goals.md
       - bandits.md

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tolman.judging.difference import Difference as Difference
     from tolman.judging.recording import record as record
     from tolman.judging.result import Evaluation as Evaluation
+    from tolman.judging.scenarios import read_scenarios as read_scenarios
     from tolman.loading import load as load
     from tolman.nets.baselines import LinearBaseline as LinearBaseline
     from tolman.nets.baselines import NetworkBaseline as NetworkBaseline

@@ -109,7 +109,7 @@ def test_a_log_may_follow_a_context(run):
 
 
 def test_reading_flags_cure_what_their_messages_name(run, tmp_path):
-    (tmp_path / "de.csv").write_bytes("item;click;p\nä;1;0,8\nb;0;0,2\n".encode("cp1252"))
+    (tmp_path / "de.csv").write_bytes("item;click;p\nä;1;0,8\nb;1.000;0,2\n".encode("cp1252"))
     words = ["evaluate", "de.csv", *COLUMNS, "--target", "constant:ä", "--json"]
     for cure in ["--encoding", "cp1252"], ["--decimal-comma"]:
         assert " ".join(cure) in run(*words, code=2).err

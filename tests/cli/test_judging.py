@@ -37,10 +37,6 @@ def test_eval_names_what_is_missing(run):
     assert "--env" in run("eval", ALWAYS, code=2)
     assert ".parquet" in run("eval", ALWAYS, "--env", ENV, "--trace", "t.xlsx", code=2)
     assert "track it" in run("eval", ALWAYS, "--env", ENV, "--plot=a.png", "--plot-key=tim", code=2)
-    Path("commas.csv").write_text("price;day\n1,5;1\n")
-    error = run("eval", ALWAYS, "--env", ENV, "--scenarios", "commas.csv", code=2)
-    assert "'1,5' in row 1" in error
-    assert "--decimal-comma" not in error
 
 
 def test_train_compare_and_plot_take_a_rule(run):

@@ -185,7 +185,7 @@ def readings(**cells):
 def test_a_number_that_stands_for_no_reading_is_named_with_its_row(name, value, tmp_path):
     readings(**{name: value}).to_csv(tmp_path / "log.csv")
     for source in (tmp_path / "log.csv", readings(**{name: value})):
-        with pytest.warns(TolmanWarning, match=rf"'{name}' is {value} in row [89] .*missing value"):
+        with pytest.raises(TolmanError, match=rf"'{name}' is '{value}.* in row 8 .*missing value"):
             tolman.read_episodes(source, observation="heat")
 
 

@@ -34,16 +34,23 @@ def test_text_that_a_source_declares_stays_text(tmp_path):
         assert read(Cells.values, data) == ["90210"]
 
 
-def test_times_sort_across_zones_and_are_never_guessed():
-    stamps = ["2025-03-01T01:30:00+02:00", "2025-03-01 00:00:00Z"]
-    first, second = read(Cells.times, pd.DataFrame({"x": stamps}))
-    assert second - first == 1800
-    with pytest.raises(TolmanError, match=r"'01/02/25' in row 1 .* its year first"):
-        read(Cells.times, pd.DataFrame({"x": ["01/02/25"]}))
+def test_a_word_among_numbers_is_refused_until_it_is_declared_missing(read_x):
+    table = "y,x\n" + "".join(f"1,{x}\n" for x in [1.5, *["Bad"] * 9, 2.5, 3.5, 4.5, 5.5])
+    with pytest.raises(TolmanError, match=r"'Bad' in row 2 .*8 more.*missing=\['Bad'\]"):
+        read_x(lambda cells: cells.column(None), table)
+    assert read_x(Cells.values, table, missing=["BAD"])[:2] == [1.5, None]
+
+
+def test_a_label_in_brackets_is_no_list(read_x):
+    holds = [read_x(Cells.holds_lists, f"x\n{x}\n") for x in ("[on]", "[2nd]", "[ 1. 2.]")]
+    assert holds == [False, False, True]
+
+
+def test_lists_may_have_decimal_commas(read_x):
+    assert read_x(Cells.vectors, "x;y\n[0,5 1,5];0,5\n").tolist() == [[0.5, 1.5]]
 
 
 def test_objects_and_lists_of_numbers_are_flattened():
     nested = {"user": {"age": 4, "at": [[1, 2]]}, "tags": ["a", "é"], "none": None}
-    assert dict(flatten(nested.items())) == {
-        "user.age": 4, "user.at.0.0": 1, "user.at.0.1": 2, "tags": '["a","é"]', "none": None,
-    }  # fmt: skip
+    expected = {"user.age": 4, "user.at.0.0": 1, "user.at.0.1": 2, "tags": '["a","é"]'}
+    assert dict(flatten(nested.items())) == expected | {"none": None}

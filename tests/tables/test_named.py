@@ -9,7 +9,8 @@ from tolman import TolmanError
 from tolman.bandit import DecisionLog, LinUCB
 from tolman.bandit.logs.reading import read_log
 from tolman.tables.columns import as_values
-from tolman.tables.named import read_rows
+from tolman.tables.named import NamedColumns
+from tolman.tables.opening import open_table
 
 USERS = [{"age": 42, "home": {"city": "Oslo"}}, {"age": 7, "home": {"city": None}}, None]
 FRAME = pd.DataFrame({"action": "a", "reward": 1, "propensity": 1, "user": USERS})
@@ -59,16 +60,6 @@ def test_a_nested_key_that_no_row_has_is_refused():
         contexts(FRAME, context="user.aeg")
 
 
-def test_rows_are_dictionaries_without_their_empty_cells(tmp_path):
-    (tmp_path / "days.csv").write_text("day, storm,site\n3,true,007\n9,,008\n")
-    expected = [{"day": 3, "storm": True, "site": "007"}, {"day": 9, "site": "008"}]
-    assert read_rows(tmp_path, most=2) == expected
-    with pytest.raises(TolmanError, match=r"has 2 rows\. Give at most 1\."):
-        read_rows(tmp_path, most=1)
-
-
-@pytest.mark.parametrize("text", [b"day;price\n1;2,5\n", b"site\nK\xf6ln\n"])
-def test_the_cure_for_unreadable_rows_names_no_option(text, tmp_path):
-    (tmp_path / "days.csv").write_bytes(text)
-    with pytest.raises(TolmanError, match=r"\. Save the table as UTF-8, .* 1234\.5\.$"):
-        read_rows(tmp_path, most=2)
+def test_a_pattern_gives_numbered_columns_in_the_order_of_their_numbers():
+    with open_table(FRAME.assign(x10=1, x2=2, x1=3)) as table:
+        assert NamedColumns(table).expand("x*") == ["x1", "x2", "x10"]

@@ -1,11 +1,13 @@
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from tolman import TolmanWarning
 from tolman.bandit import evaluate, fit
-from tolman.tables.spelling import check_spellings
+from tolman.bandit.logs.reading import read_log
+from tolman.tables.spelling import Levels, check_spellings, spelling_key
 
 pytestmark = pytest.mark.filterwarnings("ignore::tolman.TolmanWarning")
 
@@ -15,15 +17,30 @@ LOG = pd.DataFrame(
 
 
 @pytest.mark.parametrize(
-    ("column", "usual", "odd"),
-    [("action", "voucher", "Voucher"), ("city", "Oslo", "Oslo."), ("city", "Oslo", "OSLO")],
+    ("column", "odd"),
+    [("action", "Voucher"), ("city", "Oslo."), ("city", "OSLO"), ("city", "Ｏｓｌｏ")],
 )
-def test_two_spellings_in_a_log_are_both_named(column, usual, odd):
-    log = LOG.copy()
-    log.loc[0, column] = odd
-    warning = evaluate(log, "uniform", context="city", estimators="ips").warnings[0]
-    assert f"{column!r} has two spellings" in warning
-    assert f"{usual!r} ({(log[column] == usual).sum()} rows) and {odd!r} (1)" in warning
+def test_two_spellings_of_a_word_are_one_label(column, odd):
+    frame = LOG.copy()
+    frame.loc[0, column] = odd
+    log = read_log(frame, {"context": "city"})
+    assert (log.names, log.contexts["city"].names) == (["bundle", "voucher"], ["Oslo"])
+    assert np.bincount(log.actions).tolist() == [20, 20]
+
+
+def test_a_target_may_respell_an_action():
+    result = evaluate(LOG.assign(reward=[1, 0] * 20), "constant:VOUCHER", estimators="ips")
+    assert result.estimates["ips"].value == 1
+
+
+def test_spellings_that_were_on_offer_together_are_two_actions():
+    frame = LOG.assign(action=["Sale", "SALE"] * 20, candidates="Sale|SALE")
+    assert read_log(frame, {}).names == ["SALE", "Sale"]
+
+
+def test_codes_and_symbols_keep_their_case():
+    labels = ["mW", "MW", "a", "A", "abc1", "ABC1", "Buy now", "Buy now!", "A-", "A+"]
+    assert len(set(map(spelling_key, labels))) == len(labels)
 
 
 def test_values_that_really_differ_are_not_called_spellings():
@@ -32,6 +49,13 @@ def test_values_that_really_differ_are_not_called_spellings():
     assert list(check_spellings("x", Counter([*values, "Free shipping"])))
 
 
-def test_a_policy_says_when_it_is_served_another_spelling():
-    with pytest.warns(TolmanWarning, match="'OSLO'.* the known 'Oslo'"):
-        fit(LOG, context="city", model="linear")[0].act({"city": "OSLO"})
+def test_a_policy_takes_another_spelling_for_the_label_that_it_knows():
+    cities = ["Oslo", "Oslo", "Rome", "Rome"] * 10
+    log = LOG.assign(city=cities, reward=[1, 0, 0, 1] * 10)
+    policy, _ = fit(log, context="city", model="linear")
+    assert [policy.act({"city": x}) for x in ("OSLO", "rome")] == ["voucher", "bundle"]
+
+
+def test_a_value_that_is_nearly_known_gets_a_warning():
+    with pytest.warns(TolmanWarning, match="'a'.* the known 'A'"):
+        assert Levels("grade", ["A"]).find("a") == -1

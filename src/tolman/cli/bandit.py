@@ -20,6 +20,8 @@ from tolman.cli.console import (
     show_json,
     show_table,
 )
+from tolman.cli.flags import with_flags
+from tolman.cli.tables import TABLE_FLAGS, about_table
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.kinds import require_replaceable
 
@@ -34,60 +36,57 @@ app = typer.Typer(
 NAMES = {"ips": "IPS", "snips": "Self-normalised IPS", "dm": "Direct method", "dr": "Doubly robust"}
 
 
-def _about_log(help: str, metavar: str | None = None, *flags: str) -> Any:
-    return typer.Option(*flags, help=help, metavar=metavar, rich_help_panel="Reading the log")
-
-
 Logs = Annotated[
     list[Path],
     typer.Argument(
-        metavar="LOG...", help="The log: CSV, TSV, Parquet or JSON Lines files, or folders of them."
+        metavar="LOG...",
+        help="The log: CSV, TSV, xlsx, Parquet or JSON Lines files, or folders of them.",
     ),
 ]
-Action = Annotated[str, _about_log("The column with the action that was taken.", "COL")]
-Reward = Annotated[str, _about_log("The column with the reward.", "COL")]
-Propensity = Annotated[
-    str | None,
-    _about_log(
-        "The column with the probability of the logged action. By default, 'propensity'.", "COL"
+
+
+def _column(meaning: str) -> object:
+    return Annotated[str | None, about_table(meaning, "COL")]
+
+
+def _columns(meaning: str) -> object:
+    return Annotated[list[str] | None, about_table(meaning, "COL...")]
+
+
+_LOG_FLAGS: dict[str, object] = {
+    "action": _column("The column with the action that was taken. By default, 'action'."),
+    "reward": _column("The column with the reward. By default, 'reward'."),
+    "propensity": _column(
+        "The column with the probability of the logged action. By default, 'propensity'."
     ),
-]
-Candidates = Annotated[
-    str | None,
-    _about_log(
-        "The column that lists the available actions. By default, 'candidates', if it exists.",
-        "COL",
+    "candidates": _column(
+        "The column that lists the available actions. By default, 'candidates', if it exists."
     ),
-]
-Context = Annotated[
-    list[str] | None,
-    _about_log("The columns that were known before the choice. * matches anything.", "COL..."),
-]
-Categorical = Annotated[
-    list[str] | None,
-    _about_log("Context columns whose numbers are categories, such as postcodes.", "COL..."),
-]
-Items = Annotated[
-    Path | None, _about_log("A table of the actions' features, with a row for each.", "FILE")
-]
-Encoding = Annotated[
-    str, _about_log("The encoding of text files, such as cp1252 or utf-16.", "NAME")
-]
-DecimalComma = Annotated[
-    bool, _about_log("Read numbers with a decimal comma, as in 0,25.", None, "--decimal-comma")
-]
-Wait = Annotated[
-    float | None,
-    _about_log("Count only the rewards that came within this time, and wait no longer.", "SECONDS"),
-]
-DefaultReward = Annotated[
-    float | None,
-    _about_log("The reward of a decision that got none, instead of the DecisionLog's own default."),
-]
-Repeats = Annotated[
-    str | None,
-    _about_log("What a decision with several rewards earns. By default, the sum.", "sum|first"),
-]
+    "context": _columns("The columns that were known before the choice. * matches anything."),
+    **TABLE_FLAGS,
+    "categorical": _columns("Context columns whose numbers are categories, such as postcodes."),
+    "items": Annotated[
+        Path | None, about_table("A table of the actions' features, with a row for each.", "FILE")
+    ],
+    "wait": Annotated[
+        float | None,
+        about_table(
+            "Count only the rewards that came within this time, and wait no longer.", "SECONDS"
+        ),
+    ],
+    "default_reward": Annotated[
+        float | None,
+        about_table(
+            "The reward of a decision that got none, instead of the DecisionLog's own default."
+        ),
+    ],
+    "repeats": Annotated[
+        str | None,
+        about_table(
+            "What a decision with several rewards earns. By default, the sum.", "sum|first"
+        ),
+    ],
+}
 Target = Annotated[
     str,
     typer.Option(
@@ -142,12 +141,12 @@ class _ColumnLists(TyperCommand):
 
 
 @app.command(cls=_ColumnLists)
+@with_flags(_LOG_FLAGS)
 def evaluate(
-    logs: Logs, target: Target, against: Against = None, explore: Explore = False,
-    action: Action = "action", reward: Reward = "reward", propensity: Propensity = None,
-    candidates: Candidates = None, context: Context = None, categorical: Categorical = None,
-    items: Items = None, encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False,
-    wait: Wait = None, default_reward: DefaultReward = None, repeats: Repeats = None,
+    logs: Logs,
+    target: Target,
+    against: Against = None,
+    explore: Explore = False,
     estimators: Annotated[
         str,
         typer.Option(
@@ -157,9 +156,14 @@ def evaluate(
     clip: Annotated[
         float | None, typer.Option(help="Clip importance weights to this maximum.")
     ] = None,
-    model: Model = "linear", confidence: Confidence = 0.95, reward_range: Range = None,
-    seed: Seed = 0, plot: Plot = None, as_json: JsonFlag = False,
-) -> None:  # fmt: skip
+    model: Model = "linear",
+    confidence: Confidence = 0.95,
+    reward_range: Range = None,
+    seed: Seed = 0,
+    plot: Plot = None,
+    as_json: JsonFlag = False,
+    **given: Any,
+) -> None:
     """Estimate what another policy would have earned in a log."""
     from tolman import bandit
 
@@ -167,35 +171,44 @@ def evaluate(
         require_picture(plot)
     with only_results_on_stdout():
         evaluation = bandit.evaluate(
-            logs, _resolved(target), against=None if against is None else _resolved(against),
-            explore=explore, estimators=estimators.replace(",", " ").split(), model=model,
-            confidence=confidence, clip=clip, reward_range=reward_range, seed=seed, action=action,
-            reward=reward, propensity=propensity, candidates=candidates, context=context,
-            categorical=categorical or (), items=items, encoding=encoding,
-            decimal_comma=decimal_comma, wait=wait, default_reward=default_reward, repeats=repeats,
-        )  # fmt: skip
+            logs,
+            _resolved(target),
+            against=None if against is None else _resolved(against),
+            explore=explore,
+            estimators=estimators.replace(",", " ").split(),
+            model=model,
+            confidence=confidence,
+            clip=clip,
+            reward_range=reward_range,
+            seed=seed,
+            **_typed(given),
+        )
     compared = target if against is None else f"{target} against {against}"
-    _report(evaluation, f"{compared} on {evaluation.rows:,} rows", reward, plot, as_json)
+    _report(evaluation, f"{compared} on {evaluation.rows:,} rows", given["reward"], plot, as_json)
 
 
 @app.command(cls=_ColumnLists)
+@with_flags(_LOG_FLAGS)
 def fit(
     logs: Logs,
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="The file to write the policy to.")],
-    action: Action = "action", reward: Reward = "reward", propensity: Propensity = None,
-    candidates: Candidates = None, context: Context = None, categorical: Categorical = None,
-    items: Items = None, encoding: Encoding = "utf-8", decimal_comma: DecimalComma = False,
-    wait: Wait = None, default_reward: DefaultReward = None, repeats: Repeats = None,
     held_out: Annotated[
         float, typer.Option(help="The share of rows that is held out to evaluate the policy.")
     ] = 0.25,
-    split: Split = "random", time: Time = None, refit: Refit = False,
+    split: Split = "random",
+    time: Time = None,
+    refit: Refit = False,
     epsilon: Annotated[
         float, typer.Option(help="The probability that the policy's sample() explores.")
     ] = 0.05,
-    model: Model = "trees", confidence: Confidence = 0.95, reward_range: Range = None,
-    seed: Seed = 0, plot: Plot = None, as_json: JsonFlag = False,
-) -> None:  # fmt: skip
+    model: Model = "trees",
+    confidence: Confidence = 0.95,
+    reward_range: Range = None,
+    seed: Seed = 0,
+    plot: Plot = None,
+    as_json: JsonFlag = False,
+    **given: Any,
+) -> None:
     """Learn a policy from a log, and report its value on held-out rows."""
     from tolman import bandit
     from tolman.bandit.saving import FITTED_POLICY
@@ -206,12 +219,18 @@ def fit(
     if plot is not None:
         require_picture(plot)
     policy, evaluation = bandit.fit(
-        logs, model=model, held_out=held_out, split=split, time=time, refit=refit, epsilon=epsilon,
-        confidence=confidence, seed=seed, action=action, reward=reward, propensity=propensity,
-        candidates=candidates, context=context, categorical=categorical or (), items=items,
-        encoding=encoding, decimal_comma=decimal_comma, wait=wait, default_reward=default_reward,
-        repeats=repeats, reward_range=reward_range,
-    )  # fmt: skip
+        logs,
+        model=model,
+        held_out=held_out,
+        split=split,
+        time=time,
+        refit=refit,
+        epsilon=epsilon,
+        confidence=confidence,
+        seed=seed,
+        reward_range=reward_range,
+        **_typed(given),
+    )
     policy.save(out)
     reads = textwrap.shorten(", ".join(policy.features), 200) or "nothing: there is no --context"
     say(f"Wrote {out}. It chooses among {len(policy.actions):,} actions, and reads {reads}.")
@@ -219,7 +238,11 @@ def fit(
         say("It learned from all the rows. The estimates are for the policy before that refit.")
     facts = {"policy": str(out), "actions": policy.actions, "context": policy.features}
     title = f"{out} on {evaluation.rows:,} held-out rows"
-    _report(evaluation, title, reward, plot, as_json, **facts)
+    _report(evaluation, title, given["reward"], plot, as_json, **facts)
+
+
+def _typed(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def _resolved(target: str) -> Any:
@@ -240,16 +263,20 @@ def _resolved(target: str) -> Any:
 
 
 def _report(
-    evaluation: "Evaluation", title: str, reward: str, plot: Path | None, as_json: bool,
+    evaluation: "Evaluation",
+    title: str,
+    reward: str | None,
+    plot: Path | None,
+    as_json: bool,
     **facts: object,
-) -> None:  # fmt: skip
+) -> None:
     """`facts` are further fields for the JSON."""
     if as_json:
         show_json({**facts, **_as_json(evaluation)})
     else:
         _show_table(evaluation, title)
     if plot is not None:
-        _draw(evaluation, title, reward, plot)
+        _draw(evaluation, title, reward or "reward", plot)
 
 
 def _as_json(evaluation: "Evaluation") -> dict[str, object]:

@@ -93,10 +93,8 @@ def compare(
     from tolman.experiment.compare.rivals import Rival
     from tolman.experiment.compare.tables import heading, tables, verdicts
 
-    groups, rival = (
-        find_groups(runs),
-        Rival.of(flags.read_options(given).get("against"), given["scenarios"], episodes),
-    )
+    groups, options = find_groups(runs), flags.read_options(given)
+    rival = Rival.of(options.get("against"), options.get("scenarios"), episodes)
     with only_results_on_stdout():
         comparison = compare_groups(groups, metric, given["steps"], rival, flags.WHICH[best])
     if html is not None:

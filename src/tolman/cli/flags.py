@@ -8,8 +8,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from tolman.cli.tables import TABLE_FLAGS
 from tolman.cli.values import number_option, parse_pairs, repeated_option
 from tolman.loading import Which
+from tolman.runtime.errors import TolmanError
 from tolman.training.settings.options import RunOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -55,10 +57,16 @@ ALL_OPTIONS = [name for name in RunOptions.model_fields if name != "env"]
 def with_options(*names: str, **reworded: str) -> Callable[[Command], Command]:
     """Give a command a flag for each of these options of a run. Those in `reworded` have that help.
 
-    The command receives them in its `**given`, which `read_options` reads.
+    The command receives them in its `**given`, which `read_options` reads. One that takes a table
+    also gets the flags that say how it was saved.
     """
     meanings = {name: " ".join(RunOptions.meaning(name).split()) for name in names} | reworded
     flags = {name: _annotation(name, meaning) for name, meaning in meanings.items()}
+    return with_flags(flags | (TABLE_FLAGS if flags.keys() & {"data", "scenarios"} else {}))
+
+
+def with_flags(flags: Mapping[str, object]) -> Callable[[Command], Command]:
+    """Give a command these flags, each with its annotation. It receives them in its `**given`."""
     keyword = inspect.Parameter.KEYWORD_ONLY
     added = [inspect.Parameter(k, keyword, default=None, annotation=x) for k, x in flags.items()]
 
@@ -71,9 +79,37 @@ def with_options(*names: str, **reworded: str) -> Callable[[Command], Command]:
     return add_flags
 
 
-def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options whose flags were typed, as Python takes them."""
-    return {name: _read(name, typed) for name, typed in given.items() if typed is not None}
+def read_options(
+    given: Mapping[str, Any], recorded: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The options whose flags were typed, as Python takes them.
+
+    `recorded` are those of a settings file, which may name the tables that the flags describe.
+    """
+    typed = {name: x for name, x in given.items() if x is not None}
+    saved = {name: typed.pop(name) for name in TABLE_FLAGS if name in typed}
+    options = {name: _read(name, x) for name, x in typed.items()}
+    return (
+        options | _tables_with(saved, {**(recorded or {}), **options}, options)
+        if saved
+        else options
+    )
+
+
+def _tables_with(
+    saved: dict[str, Any], known: Mapping[str, Any], typed: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options that name a table, with how it was `saved`."""
+    changed: dict[str, Any] = {}
+    if known.get("data") is not None:
+        changed["data_args"] = saved | typed.get("data_args", {})
+    if isinstance(scenarios := known.get("scenarios"), (str, dict)):
+        changed["scenarios"] = {"data": scenarios} if isinstance(scenarios, str) else scenarios
+        changed["scenarios"] = changed["scenarios"] | saved
+    if not changed:
+        flag = f"--{next(iter(saved)).replace('_', '-')}"
+        raise TolmanError(f"{flag} says how a table was saved, and none is given. Leave it out.")
+    return changed
 
 
 def _read(name: str, typed: Any) -> Any:
@@ -89,10 +125,11 @@ def read_run(
     algorithm: str, env: Text, config: Path | None, sets: Texts, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], RunOptions]:
     """The agent's settings and the run's options, from a settings file, `--set` and the flags."""
-    from tolman.training.settings.config import combine
+    from tolman.training.settings.config import combine, read_toml
 
-    options = read_options({**given, "env": env})
-    return combine(algorithm, config, parse_pairs("--set", sets or ()), options)
+    settings = parse_pairs("--set", sets or ())
+    recorded = {**(read_toml(config) if config else {}), **settings}
+    return combine(algorithm, config, settings, read_options({**given, "env": env}, recorded))
 
 
 def flag_of(name: str) -> str:

@@ -49,9 +49,8 @@ def flags(cells: Cells) -> np.ndarray:
 
 def is_copy(cells: Cells, other: Cells) -> bool:
     """Whether the first rows of two columns that vary are equal, but for their signs."""
-    ours, theirs = (f"ltrim({x.key}::TEXT, '-')" for x in (cells, other))
-    same = f"bool_and({ours} = {theirs}) AND count(DISTINCT {theirs}) > 10"
-    return bool(cells.table.one(f"SELECT {same} FROM (FROM rows LIMIT 1000)")[0])
+    ours, theirs = ([(text or "").lstrip("-") for text in x.head(1000)] for x in (cells, other))
+    return ours == theirs and len(set(theirs)) > 10
 
 
 def _numbers_or_text(cells: Cells) -> Column:

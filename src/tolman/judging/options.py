@@ -10,7 +10,7 @@ from tolman.core.random_streams import Stream, first_episode_seed
 from tolman.core.settings import Count, Seed, Settings
 from tolman.core.tracking import Limits, Track, Tracked, limits_by_name, with_costs, with_sums
 from tolman.judging.naming import absolute, as_rivals, as_seats, as_teams
-from tolman.judging.scenarios import episodes_with, read_scenarios
+from tolman.judging.scenarios import as_scenarios, episodes_with
 
 
 class Default(int):
@@ -37,7 +37,7 @@ class EvaluationOptions(Settings):
     track: Track = Field(default_factory=dict)
     limits: Limits = Field(default_factory=dict)
     against: Annotated[Any, BeforeValidator(as_rivals)] = None
-    scenarios: Annotated[Any, BeforeValidator(read_scenarios)] = None
+    scenarios: Annotated[Any, BeforeValidator(as_scenarios)] = None
     players: Annotated[dict[str, Any], BeforeValidator(as_seats)] = Field(default_factory=dict)
     teams: Annotated[dict[str, str], BeforeValidator(as_teams)] = Field(default_factory=dict)
     known_costs: tuple[str, ...] = ()

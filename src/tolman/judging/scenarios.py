@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, cast
+from typing import TypeAlias, Unpack, cast
 
 import numpy as np
 
 from tolman.judging.intervals import LEAST_EPISODES
 from tolman.judging.naming import OBJECT
-from tolman.runtime.errors import TolmanError
-from tolman.tables.named import read_rows
+from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.opening import Tables
+from tolman.tables.options import ReadOptions
+from tolman.tables.rows import read_rows
 
 Scenario: TypeAlias = dict[str, object]
 ScenariosLike: TypeAlias = Sequence[Mapping[str, object]] | str | os.PathLike[str] | object
@@ -22,12 +23,31 @@ MOST_SCENARIOS = 100_000
 LEAST_TO_SHARE = 10
 
 
-def read_scenarios(given: object) -> object:
-    """A tuple of dictionaries. What a stored run holds in place of them passes unchanged."""
+def read_scenarios(
+    data: Tables, *, categorical: str | Sequence[str] = (), **options: Unpack[ReadOptions]
+) -> list[Scenario]:
+    """The scenarios in a table, as a dictionary for each row. An empty cell leaves its key out.
+
+    The columns in `categorical` stay text. The other options say how the table was saved, as for
+    `read_episodes`.
+    """
+    known = ["categorical", *ReadOptions.__annotations__]
+    if unknown := options.keys() - set(known):
+        raise TolmanError(f"There is no option {min(unknown)!r}. {suggest(min(unknown), known)}")
+    return read_rows(data, MOST_SCENARIOS, options, categorical)
+
+
+def as_scenarios(given: object) -> object:
+    """A tuple of dictionaries. What a stored run holds in place of them passes unchanged.
+
+    A settings file gives the arguments of `read_scenarios` as a table of its own.
+    """
     if given is None or (isinstance(given, dict) and OBJECT in given):
         return given
-    if isinstance(given, (str, os.PathLike)) or hasattr(given, "columns"):
-        given = read_rows(cast(Tables, given), MOST_SCENARIOS)
+    if isinstance(given, dict) and _is_table(given.get("data")):
+        given = read_scenarios(**given)
+    elif _is_table(given):
+        given = _read_without_options(cast(Tables, given))
     if not isinstance(given, (list, tuple)) or not all(isinstance(x, Mapping) for x in given):
         raise TolmanError(
             f"it is {given!r:.60}; give a table, or a list of the options of reset, such as "
@@ -66,6 +86,20 @@ def choosing_keys(keys: Sequence[int]) -> list[int]:
     distinct = list(dict.fromkeys(keys))
     judging = max(LEAST_EPISODES, len(distinct) // 2) if len(distinct) >= LEAST_TO_SHARE else 0
     return [distinct[at] for at in np.random.default_rng(0).permutation(len(distinct))[judging:]]
+
+
+def _is_table(given: object) -> bool:
+    return isinstance(given, (str, os.PathLike)) or hasattr(given, "columns")
+
+
+def _read_without_options(data: Tables) -> list[Scenario]:
+    try:
+        return read_scenarios(data)
+    except TolmanError as error:
+        if "in Python" not in str(error):
+            raise
+        where = "In Python, tolman.read_scenarios takes these options, and returns the scenarios."
+        raise TolmanError(f"{error} {where}") from None
 
 
 def _require_count(count: int) -> None:

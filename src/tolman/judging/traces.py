@@ -53,11 +53,16 @@ class Tracer:
             zip(_OWN, (first_episode + episode, step, steps.reward[step, episode]), strict=True)
         )
         for path, array in arrays.items():
-            own |= _columns(path, array[step, episode])
-        tracked = {
-            f"info.{k}" if k in own else k: x[step, episode] for k, x in steps.tracked.items()
-        }
-        self._rounds.append(own | tracked)
+            name = path.replace("['", ".").replace("']", "")
+            for place, column in _columns(array[step, episode]):
+                # The keys `tank.level` and `tank`, `level` would share the short name.
+                own[(path if name + place in own else name) + place] = column
+        for key, values in steps.tracked.items():
+            name = key
+            while name in own or (name != key and name in steps.tracked):
+                name = f"info.{name}"
+            own[name] = values[step, episode]
+        self._rounds.append(own)
 
     def trace(self) -> Trace:
         return joined_traces(self._rounds)
@@ -79,12 +84,11 @@ def _shown(leaf: Leaf, stored: np.ndarray) -> Tree:
     return stored if isinstance(leaf, Box) and leaf.offset is None else leaf.restore(stored)
 
 
-def _columns(path: str, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """`action['valves']` becomes `action.valves[0]` and so on. A lone number gets no index."""
-    name = path.replace("['", ".").replace("']", "")
+def _columns(rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Each number of a part, with its index as in `[0]`. A lone number gets no index."""
     for index in np.ndindex(rows.shape[1:]):
         place = "".join(f"[{i}]" for i in index) if rows[0].size > 1 else ""
-        yield name + place, rows[(slice(None), *index)]
+        yield place, rows[(slice(None), *index)]
 
 
 def columns_for(trace: Trace, keys: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV, TSV, JSON Lines, Parquet and data frames.
+"""Tables as people save them: CSV, TSV, xlsx, JSON Lines, Parquet and data frames.
 
 Nothing here knows what the rows mean.
 """

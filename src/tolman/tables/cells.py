@@ -1,24 +1,42 @@
-"""A table's text as numbers and categories. A cell that fits neither is named, never skipped."""
+"""A table's cells as numbers and categories. A cell that fits neither is named, never skipped."""
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tolman.runtime.errors import TolmanError, warn
-from tolman.tables import columns
-from tolman.tables.columns import AMOUNT, CODE, LARGEST, MISSING, TRUTHS, Categories, Column
+from tolman.runtime.errors import TolmanError
+from tolman.tables import arrow, columns, times
+from tolman.tables.arrow import Array, as_text, distinct, floats, matches, pa, pc
+from tolman.tables.columns import AMOUNT, FLAGS, LARGEST, MISSING, TRUTHS, Categories, Column
 from tolman.tables.nested import flatten, parse
-from tolman.tables.sources import TableError
+from tolman.tables.numerals import SPREADSHEET_ERROR, Custom, plain_numbers, read_numerals
+from tolman.tables.options import advice, missing_values
+from tolman.tables.spelling import merged
+from tolman.tables.stand_ins import find_stand_ins
 from tolman.tables.table import Table
 
-_MISSING = ", ".join(f"'{word}'" for word in sorted(MISSING))
-
-_STAND_IN = re.compile(r"9{3,}(\.9+)?|999\.25|3276[78]|65535")
-"""What loggers and spreadsheets write, with either sign, where they have no reading."""
-_LEAST_OTHERS = 20
-
 MOST_LEAVES = 2000
+
+_FAR = (
+    "That is far from its other values, so it counts as a missing value. If it is a real number, "
+    f"give {advice('stand_ins', False)}."
+)
+_LIST = re.compile(
+    r"""\[[\[\s"']*(([-+]?\.?\d[-+\d.e]*|true|false|nan|null|none)["']?[],;\s]|\])""", re.I
+)
+
+
+class _Numbers(NamedTuple):
+    """A column as numbers, before any is checked."""
+
+    values: np.ndarray
+    """NaN where a cell is missing, and infinite where it holds something else."""
+    is_likely: bool
+    """Whether the column seems to be meant as numbers, even if some are damaged."""
+    in_doubt: np.ndarray | None = None
+    """The rows whose number depends on the decimal mark."""
 
 
 class Cells(NamedTuple):
@@ -26,83 +44,86 @@ class Cells(NamedTuple):
 
     table: Table
     key: str
-    """Its identifier in SQL."""
     name: str
 
+    def column(self, numeric: bool | None) -> Column:
+        """Numbers, NaN where missing, or labels. Unless `numeric` says, the cells decide."""
+        if (values := self._numbers_if(numeric)) is None:
+            return merged(self._names())
+        return self._gaps(values)
+
+    def amounts(self) -> np.ndarray:
+        """`[rows]` numbers, NaN where missing. Here -9999 may be a real loss, so it is refused."""
+        return self._without_stand_ins(self._checked(self._numbers()))
+
     def numbers(self) -> np.ndarray:
-        """`[rows]` finite numbers. True and false count as 1 and 0."""
-        values = self._floats(self._number_or_truth(self.key) if self._is_text else self.key)
-        cure = "Give every row a finite number, or remove the row."
-        return self._checked(values, abs(values) < LARGEST, cure)
+        """The same, and none is missing. True and false count as 1 and 0."""
+        found, cure = self._numbers(), "Give every row a finite number, or remove the row."
+        values = self._without_stand_ins(self._checked(found, cure))
+        self.require(~np.isnan(values), cure)
+        return values
 
     def categories(self) -> Categories:
-        distinct = f"SELECT DISTINCT {self.key} FROM rows WHERE {self.key} IS NOT NULL ORDER BY 1"
-        self.table.database.execute(f"CREATE OR REPLACE TYPE names AS ENUM ({distinct})")
-        codes = self.table.array(f"coalesce(enum_code({self.key}::names)::INTEGER, -1)")
-        return Categories(codes, self.table.one("SELECT enum_range(NULL::names)")[0])
+        """The cells as they are written, with their different texts in order."""
+        codes, texts = distinct(as_text(self._cells))
+        kept = np.flatnonzero(~_is_among(texts, missing_values(self.table.options)[0]))
+        kept = kept[pc.sort_indices(texts.take(kept)).to_numpy()]
+        places = np.full(len(texts) + 1, -1, np.int32)
+        places[kept] = np.arange(len(kept))
+        return merged(Categories(places[codes], texts.take(kept).to_pylist()), columns.text_key)
 
-    def column(self, numeric: bool | None) -> Column:
-        """Numbers, NaN where missing, or categories. Unless `numeric` says, the cells decide."""
-        table, key, name = self
-        if not self._is_text:
-            self._warn_of_stand_ins(values := self._floats(key))
-            return values
-        missing = f"({key} IS NULL OR lower({key}) IN ({_MISSING}))"
-        if numeric is None:
-            numeral = f"{_number(key, False)} IS NOT NULL OR {key} SIMILAR TO '{AMOUNT}'"
-            counts = table.one(
-                f"SELECT count(*), count(*) FILTER ({numeral}), "
-                f"count(*) FILTER ({key} SIMILAR TO '{CODE}') FROM rows WHERE NOT {missing}"
-            )
-            numeric = columns.is_numeric(*counts)
-        if not numeric:
-            return self.categories()
-        number = f"coalesce({self._number_or_truth(key)}, 'Infinity'::DOUBLE)"
-        values = self._floats(f"CASE WHEN NOT {missing} THEN {number} END")
-        cure = (
-            "Write plain numbers, such as 1234.5, and leave the cell empty if a value is missing. "
-            f"If the column holds names, give --categorical {name!r} (in Python, categorical=)."
-        )
-        return self._checked(values, ~(abs(values) >= LARGEST), cure)
+    def head(self, count: int) -> list[str | None]:
+        return as_text(self._cells[:count]).to_pylist()
 
     def holds_lists(self) -> bool:
-        """Whether its first cell that is not empty is a list."""
-        first = f"SELECT {self.key}[1] = '[' FROM rows WHERE {self.key} IS NOT NULL LIMIT 1"
-        return self._is_text and self.table.one(first) == (True,)
+        """Whether its first cell that is not empty is a list of numbers. `[on]` is a label."""
+        if not arrow.is_text(cells := self._cells):
+            return arrow.is_list(cells)
+        first = pc.index(cells.is_valid(), True).as_py()
+        return first >= 0 and bool(_LIST.match(cells[first].as_py()))
 
     def vectors(self) -> np.ndarray:
         """`[rows, width]` numbers from lists, as JSON or NumPy prints them.
 
         An entry that is no number is NaN, and so is all of a list that is not of the usual length.
         """
-        table, key, _ = self
-        entries = rf"regexp_extract_all({key}, '[^][\s;{'' if table.decimal_comma else ','}]+')"
-        width = max(1, table.one(f"SELECT mode(len({entries})) FROM rows")[0])
-        usual = f"CASE WHEN len({entries}) = {width} THEN {entries} ELSE [] END"
-        number = f"coalesce({self._number_or_truth('entry')}, 'NaN'::DOUBLE)"
-        each = f"SELECT unnest(list_resize({usual}, {width})) AS entry FROM rows"
-        found = table.database.execute(f"SELECT {number} AS x FROM ({each})").fetchnumpy()
-        return found["x"].reshape(-1, width)
+        lists = self._cells
+        if not arrow.is_list(lists) or not arrow.is_number(pc.list_flatten(lists)):
+            texts = as_text(lists)
+            apart = r"[][\s;]+" if self._lists_decimal_commas(texts) else r"[][\s;,]+"
+            spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, apart, " "))
+            lists = pc.split_pattern(spaced, " ")
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        width = max(1, int(np.bincount(lengths[lengths > 0], minlength=1).argmax()))
+        entries = self._numbers(pc.list_flatten(lists.filter(lengths == width))).values
+        found = np.full((len(lengths), width), np.nan)
+        found[lengths == width] = np.where(np.isinf(entries), np.nan, entries).reshape(-1, width)
+        for entry in found.T:
+            entry[self._stand_ins(entry)] = np.nan
+        return found
 
-    def values(self, numeric: bool | None = None) -> list[object]:
-        """Each cell as Python would hold it: a number, text, a boolean, a nest or `None`."""
-        numeric = False if numeric is None and self.table.declares_text(self.name) else numeric
-        if not isinstance(found := self.column(numeric), Categories):
-            return columns.as_values(found)
-        words = {text.lower() for text in found.names} - MISSING
-        is_boolean = numeric is None and words <= TRUTHS.keys()
-        cells = [
-            TRUTHS.get(text.lower()) if is_boolean else parse(columns.text_key(text) or text)
-            for text in found.names
-        ]
-        return [None if code < 0 else cells[code] for code in found.codes.tolist()]
+    def values(self, numeric: bool | None = None, *, as_written: bool = False) -> list[object]:
+        """Each cell as Python would hold it: a number, text, a boolean, a nest or `None`.
+
+        With `as_written`, no two spellings become one, and -9999 is refused as by `amounts`.
+        """
+        if numeric is None and self.table.declares_text(self.name):
+            numeric = False
+        if (values := self._numbers_if(numeric)) is None:
+            codes, texts = self._names() if as_written else merged(self._names())
+            cells = [parse(columns.text_key(text) or text) for text in texts]
+            return [None if code < 0 else cells[code] for code in codes.tolist()]
+        found = self._exactly(self._without_stand_ins(values) if as_written else self._gaps(values))
+        if numeric is None and self._holds_truths():
+            return [None if cell is None else bool(cell) for cell in found]
+        return found
 
     def leaves(self) -> tuple[np.ndarray, dict[str, list[object]]]:
         """For nested cells, which distinct cell each row holds, and each leaf's values in those.
 
         An empty cell is the last. A column that is not nested has no leaves.
         """
-        if not self.table.one(f"SELECT bool_or({self.key}[1] IN ('{{', '[')) FROM rows")[0]:
+        if not self._may_nest():
             return np.zeros(0, int), {}
         codes, texts = self.categories()
         cells = [dict(flatten([(self.name, parse(text))])) for text in texts]
@@ -116,17 +137,40 @@ class Cells(NamedTuple):
             )
         return codes, {key: [cell.get(key) for cell in [*cells, {}]] for key in keys}
 
-    def times(self, series: np.ndarray | None = None, clock: "Cells | None" = None) -> np.ndarray:
-        """`[rows]` numbers that sort as the cells do in time. They are all dates or all numbers."""
-        if not self._is_text:
-            return self.numbers()
-        table, key, _ = self
-        dated = f"regexp_matches({key}, '^[0-9]{{4}}[-/][0-9]')"
-        seconds = f"CASE WHEN {dated} THEN epoch(TRY_CAST({key} AS TIMESTAMPTZ)) END"
-        (has_dates,) = table.one(f"SELECT bool_or({dated}) FROM rows")
-        found = self._floats(seconds if has_dates else _number(key, table.decimal_comma))
-        cure = "Write every time with its year first, as in 2025-01-31 14:05:00, or as a number."
-        self.require(np.isfinite(found), cure)
+    def holds_dates(self) -> bool:
+        return times.holds_dates(self._cells)
+
+    def times(
+        self,
+        series: np.ndarray | None = None,
+        clock: "Cells | None" = None,
+        may_be_missing: bool = False,
+    ) -> np.ndarray:
+        """`[rows]` seconds, if the cells are dates, or else their own numbers. NaN where missing.
+
+        The rows that have one number in `series` are in order among themselves, which tells the
+        two passes of a clock change apart. `clock` has the time of day, if these are only days.
+        """
+        cells, table = self._present(), self.table
+        if clock is not None:
+            days = pc.replace_substring_regex(as_text(cells), " 00:00:00$", "")
+            pieces = [x.cast(pa.string()) for x in (days, as_text(clock._present()))]
+            cells = pc.binary_join_element_wise(*pieces, " ")
+        if times.holds_dates(cells):
+            rows = np.flatnonzero(is_valid := cells.is_valid().to_numpy())
+            found = np.full(len(cells), np.nan)
+            found[rows] = times.read_times(
+                table.database,
+                cells.filter(is_valid),
+                table.options,
+                None if series is None else series[rows],
+                partial(self.require, rows=rows),
+            )
+        else:
+            cure = "Write every time as a date, such as 2025-01-31 14:05:00, or as a number."
+            found = self._checked(self._parsed(cells), cure)
+        if not may_be_missing:
+            self.require(~np.isnan(found), "Give every row its time, or remove the row.")
         return found
 
     def require(self, sound: np.ndarray, cure: str, rows: np.ndarray | None = None) -> None:
@@ -137,64 +181,172 @@ class Cells(NamedTuple):
         where, text = self._cell(faulty[0])
         value = "empty" if text is None else f"{text!r:.60}"
         more = f" (and {len(faulty) - 1:,} more cannot be used)" if len(faulty) > 1 else ""
-        raise TableError(f"{self.name!r} is {value} in {where}{more}", cure)
+        if faulty[0] in self.table.stand_ins.get(self.key, ()):
+            cure = f"{_FAR} {cure}"
+        raise TolmanError(f"{self.name!r} is {value} in {where}{more}. {cure}")
 
     @property
-    def _is_text(self) -> bool:
-        return self.table.types[self.key] == "VARCHAR"
+    def _cells(self) -> Array:
+        return self.table.cells[self.key]
 
-    def _cell(self, row: int) -> tuple[str, str | None]:
+    def _cell(self, row: int | np.integer) -> tuple[str, str | None]:
         """Where that row came from, and its text."""
-        query = f"SELECT place, {self.key}::TEXT FROM rows OFFSET $n"
-        place, text = self.table.one(query, n=int(row))
-        return self.table.where(place), text
+        return self.table.where(int(row)), as_text(self._cells.slice(row, 1))[0].as_py()
 
-    def _floats(self, expression: str) -> np.ndarray:
-        return self.table.array(f"coalesce({expression}, 'NaN'::DOUBLE)")
+    def _present(self) -> Array:
+        """The cells, empty where a word says that the value is missing."""
+        if not arrow.is_text(cells := self._cells):
+            return cells
+        words = MISSING | missing_values(self.table.options)[0] | {"nat"}
+        return pc.if_else(_is_among(cells, words), None, cells)
 
-    def _number_or_truth(self, text: str) -> str:
-        truth = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        return f"coalesce({_number(text, self.table.decimal_comma)}, {truth})"
+    def _holds_truths(self) -> bool:
+        if not arrow.is_text(cells := self._present()):
+            return cells.type == pa.bool_()
+        return bool(_is_among(cells.drop_null(), set(TRUTHS)).all())
 
-    def _checked(self, values: np.ndarray, sound: np.ndarray, cure: str) -> np.ndarray:
-        if not sound.all():
-            self.require(sound, self._decimal_cure() or cure)
-        self._warn_of_stand_ins(values)
+    def _may_nest(self) -> bool:
+        if not arrow.is_text(cells := self._cells):
+            return pa.types.is_nested(cells.type)
+        return any(pc.any(pc.starts_with(cells, bracket)).as_py() for bracket in "{[")
+
+    def _lists_decimal_commas(self, lists: Array) -> bool:
+        if (given := self.table.options.get("decimal_comma")) is not None:
+            return given and bool(self.table.separators)
+        are_spaced = bool(matches(lists, r".*,\d+[; ]+-?\d.*").any())
+        return are_spaced and self.table.decimal_marks == {","}
+
+    def _names(self) -> Categories:
+        """As `categories`, without the numbers in `missing`, and with no spreadsheet's error."""
+        codes, names = self.categories()
+        absent = set(map(columns.level, missing_values(self.table.options)[1]))
+        if absent:
+            is_kept = np.array([columns.level(name) not in absent for name in names], bool)
+            codes = np.append(np.where(is_kept, np.cumsum(is_kept) - 1, -1), -1)[codes]
+            names = [name for name, kept in zip(names, is_kept, strict=True) if kept]
+        is_error = np.append(matches(arrow.texts_of(names), SPREADSHEET_ERROR), False)[codes]
+        if is_error.any():
+            self.require(~is_error, f"Correct its formula. {self._if_missing(is_error)}")
+        return Categories(codes, names)
+
+    def _numbers_if(self, numeric: bool | None) -> np.ndarray | None:
+        """The checked numbers, or `None` if the cells are names."""
+        if numeric is False or (numeric is None and self.table.declares_categories(self.name)):
+            return None
+        found = self._numbers()
+        return self._checked(found) if numeric or found.is_likely else None
+
+    def _numbers(self, cells: "Array | None" = None) -> _Numbers:
+        found = self._parsed(self._cells if cells is None else cells)
+        for number in missing_values(self.table.options)[1]:
+            near = np.float32(number) if abs(number) < 1e38 else number
+            found.values[(found.values == number) | (found.values == float(near))] = np.nan
+        return found
+
+    def _parsed(self, cells: Array) -> _Numbers:
+        has_any = cells.null_count < len(cells)
+        if arrow.is_number(cells):
+            return _Numbers(floats(cells), has_any)
+        if (plain := plain_numbers(cells := as_text(cells))) is not None:
+            return _Numbers(plain, has_any and not _has_codes(cells))
+        codes, texts = distinct(cells)
+        values, in_doubt = read_numerals(texts, self._custom())
+        is_absent = _is_among(texts, MISSING | missing_values(self.table.options)[0])
+        is_number = ~np.isnan(values) | in_doubt
+        truths = TRUTHS if is_number.any() else FLAGS
+        for truth in True, False:
+            values[_is_among(texts, {word for word in truths if truths[word] is truth})] = truth
+        values[np.isnan(values)], values[is_absent] = np.inf, np.nan
+        is_number |= matches(texts, f"{AMOUNT}|{SPREADSHEET_ERROR}")
+        counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+        is_likely = _are_numbers(
+            texts.filter(~is_absent), is_number[~is_absent], counts[~is_absent]
+        )
+        doubtful = np.append(in_doubt, False)[codes] if in_doubt.any() else None
+        return _Numbers(np.append(values, np.nan)[codes], is_likely, doubtful)
+
+    def _custom(self) -> Custom:
+        table = self.table
+        return Custom(
+            table.options.get("decimal_comma"),
+            table.separators,
+            lambda: bool(table.separators) or table.declares_text(self.name),
+            lambda: table.decimal_marks,
+        )
+
+    def _checked(self, found: _Numbers, cure: str | None = None) -> np.ndarray:
+        if found.in_doubt is not None:
+            either = (
+                f"If decimals follow a comma, as in 1.250,5, give {advice('decimal_comma', True)}. "
+                f"If they follow a point, give {advice('decimal_comma', False)}."
+            )
+            self.require(~found.in_doubt, f"That can be read in two ways. {either}")
+        if (is_wrong := abs(found.values) >= LARGEST).any():
+            usual = (
+                f"Write plain numbers, such as 1234.5. {self._if_missing(is_wrong)} If the column "
+                f"holds names, give {advice('categorical', [self.name])}."
+            )
+            self.require(~is_wrong, cure or usual)
+        return found.values
+
+    def _if_missing(self, is_wrong: np.ndarray) -> str:
+        text = self._cell(is_wrong.argmax())[1]
+        return f"If it means that the value is missing, give {advice('missing', [text])}."
+
+    def _stand_ins(self, values: np.ndarray) -> np.ndarray:
+        if self.table.options.get("stand_ins") is False:
+            return np.zeros(len(values), bool)
+        return find_stand_ins(values)
+
+    def _gaps(self, values: np.ndarray) -> np.ndarray:
+        """With NaN in place of each stand-in."""
+        if (is_stand_in := self._stand_ins(values)).any():
+            if self.key not in self.table.stand_ins:
+                where, text = self._cell(is_stand_in.argmax())
+                count = f"{is_stand_in.sum():,} in all"
+                self.table.warnings.append(f"{self.name!r} is {text} in {where} ({count}). {_FAR}")
+            self.table.stand_ins[self.key] = np.flatnonzero(is_stand_in)
+            values[is_stand_in] = np.nan
         return values
 
-    def _decimal_cure(self) -> str | None:
-        """What to do if the other decimal mark explains the first cell that is not a number."""
-        if not self._is_text:
-            return None
-        key, comma = self.key, self.table.decimal_comma
-        first = self.table.one(
-            f"SELECT {_number(key, not comma)} FROM rows "
-            f"WHERE {_number(key, comma)} IS NULL AND lower({key}) NOT IN ({_MISSING})"
-        )
-        if first is None or first[0] is None:
-            return None
-        cure = "If the comma marks decimals, give --decimal-comma (in Python, decimal_comma=True)."
-        if comma:
-            cure = "If the point marks decimals, leave out --decimal-comma."
-        return f"{cure} If it separates thousands, remove it."
+    def _without_stand_ins(self, values: np.ndarray) -> np.ndarray:
+        if (is_stand_in := self._stand_ins(values)).any():
+            rest = values[~is_stand_in]
+            number = columns.as_values(values[is_stand_in][:1])
+            cure = (
+                f"Its other values run from {np.nanmin(rest):g} to {np.nanmax(rest):g}. If it "
+                f"stands for a missing value, give {advice('missing', number)}. If it is a real "
+                f"number, give {advice('stand_ins', False)}."
+            )
+            self.require(~is_stand_in, cure)
+        return values
 
-    def _warn_of_stand_ins(self, values: np.ndarray) -> None:
-        """Warn if an extreme value seems to mean "no reading"."""
-        for extreme in {x.reduce(values, initial=np.nan) for x in (np.fmin, np.fmax)}:
-            if not _STAND_IN.fullmatch(f"{abs(extreme):.7g}"):
-                continue
-            rest = values[np.isfinite(values) & (values != extreme)]
-            if len(rest) >= _LEAST_OTHERS and 4 * abs(rest - extreme).min() > np.ptp(rest) > 0:
-                rows = np.flatnonzero(values == extreme)
-                more = f" (and in {len(rows) - 1:,} more)" if len(rows) > 1 else ""
-                warn(
-                    f"{self.name!r} is {extreme:.7g} in {self._cell(rows[0])[0]}{more}, and its "
-                    f"other values run from {rest.min():g} to {rest.max():g}. Tolman reads it as "
-                    "a number. If it stands for a missing value, empty those cells."
-                )
+    def _exactly(self, values: np.ndarray) -> list[object]:
+        """A whole number keeps the digits that a float would lose."""
+        is_long = abs(values) >= 2**53
+        found = columns.as_values(np.where(is_long, 0, values))
+        rows = np.flatnonzero(is_long)
+        for row, text in zip(rows, as_text(self._cells.take(rows)).to_pylist(), strict=True):
+            found[row] = int(text) if re.fullmatch("[-+]?[0-9]+", text) else float(values[row])
+        return found
 
 
-def _number(column: str, decimal_comma: bool) -> str:
-    # Swapped, so that a point among decimal commas is refused: 1.234 might mean 1234.
-    text = f"translate({column}, ',.', '.,')" if decimal_comma else column
-    return f"TRY_CAST({text} AS DOUBLE)"
+def _is_among(texts: Array, words: set[str] | frozenset[str]) -> np.ndarray:
+    if not words:
+        return np.zeros(len(texts), bool)
+    return pc.is_in(pc.utf8_lower(texts), pa.array(words, texts.type)).to_numpy()
+
+
+def _has_codes(texts: Array) -> bool:
+    """Whether any is digits that are a name, such as 007."""
+    is_padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(pc.binary_length(texts), 1))
+    return bool(pc.any(pc.and_(is_padded, pc.ascii_is_decimal(texts))).as_py())
+
+
+def _are_numbers(texts: Array, is_number: np.ndarray, counts: np.ndarray) -> bool:
+    """Of a column's different texts. A sensor may say `Bad` more often than it gives a number."""
+    if not len(texts) or _has_codes(texts):
+        return False
+    if _is_among(texts, set(TRUTHS)).all():
+        return True
+    return 2 * counts[is_number].sum() > counts.sum() or is_number.sum() >= 5 * (~is_number).sum()

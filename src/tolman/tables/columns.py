@@ -13,11 +13,16 @@ from tolman.runtime.errors import TolmanError
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
 """How a number may be missing, in lower case."""
 TRUTHS = {"true": True, "false": False}
+FLAGS = {
+    **dict.fromkeys(["true", "yes", "wahr", "vrai", "verdadero", "vero", "waar"], True),
+    **dict.fromkeys(["false", "no", "falsch", "faux", "falso", "onwaar"], False),
+}
+"""Words for true and false, with those that spreadsheets write in other languages."""
 LARGEST = 1e100
 """Numbers stay below this, so that sums of their cubes are finite."""
 _SPACES = " \u00a0\u2009\u202f"
 AMOUNT = f"[-+−]?[$€£¥]? ?-?[0-9]+([,.’{_SPACES}][0-9]{{3}})*([.,][0-9]+)?[{_SPACES}]?[%$€£]?"
-"""A number as a spreadsheet dresses it. Python and DuckDB both read this pattern."""
+"""A number as a spreadsheet dresses it. Python and Arrow both read this pattern."""
 CODE = "0[0-9]+"
 """Digits that are a name, such as 007."""
 
@@ -44,17 +49,18 @@ def text_key(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip()
 
 
+def natural_key(name: str) -> list[str | int]:
+    """Sorts `part.2` before `part.10`."""
+    parts = re.split("([0-9]{1,100})", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 def level(value: object) -> str:
     """One spelling for a category, whether it came from a file or from Python: 3.0 is 3."""
     text = " ".join(text_key(value).split())
     if text.lower() in ("true", "false"):
         return text.lower()
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
-
-
-def is_numeric(cells: int, numerals: int, codes: int) -> bool:
-    """By these counts of its cells. Mostly numbers with a few words is a damaged numeric column."""
-    return numerals >= 0.9 * cells > 0 and not codes
 
 
 def take(column: Column, rows: np.ndarray) -> Column:
@@ -97,10 +103,12 @@ def read_number(name: str, value: Any, label: str = "context") -> float:
 
 
 def holds_numbers(values: Iterable[object]) -> bool | None:
-    """Whether these are numbers, by the rule for a table's column. `None` if all are missing."""
+    """Whether these are numbers, though a few may be damaged. `None` if all are missing."""
     texts = [text for value in values if (text := str(value).strip().lower()) not in MISSING]
-    codes = sum(bool(re.fullmatch(CODE, text)) for text in texts)
-    return is_numeric(len(texts), sum(map(_is_numeral, texts)), codes) if texts else None
+    if not texts:
+        return None
+    has_codes = any(re.fullmatch(CODE, text) for text in texts)
+    return not has_codes and sum(map(_is_numeral, texts)) >= 0.9 * len(texts)
 
 
 def read_column(
@@ -121,4 +129,4 @@ def _is_numeral(text: str) -> bool:
         float(text)
     except ValueError:
         return text in TRUTHS or bool(re.fullmatch(AMOUNT, text))
-    return True
+    return "_" not in text  # Python reads the name 1_11 as 111.

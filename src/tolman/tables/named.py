@@ -7,11 +7,9 @@ from itertools import chain
 
 import numpy as np
 
-from tolman.runtime.errors import TolmanError, suggest, warn
+from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.cells import Cells
-from tolman.tables.columns import Column, column_key, read_column, take
-from tolman.tables.opening import Tables, open_table
-from tolman.tables.sources import TableError
+from tolman.tables.columns import Column, column_key, natural_key, read_column, take
 from tolman.tables.table import Field, Table
 
 
@@ -32,20 +30,22 @@ class NamedColumns:
         """The columns that a pattern may match."""
         self._fields: dict[str, Field] = {}
         self._keys: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
+        self._exact = set(table.columns)
         self._leaves = cache(lambda root: self[root].leaves())
 
     def __getitem__(self, name: str) -> Cells:
         """The loaded column that is `name`, or that nests it."""
         root = self._roots(name)[0]
         if root not in self._keys:
-            root = next(each for each in self._keys if column_key(each) == column_key(root))
+            root = self._spellings[column_key(root)]
         return Cells(self.table, self._keys[root], name)
 
     def split(self, given: str | Iterable[str] | None) -> list[str]:
         """Each name or pattern. A comma separates two, unless it is in a column's own name."""
         names = [given] if isinstance(given, str) else map(str, () if given is None else given)
         parts = [x for name in names for x in ([name] if self.table.has(name) else name.split(","))]
-        return [x if x in self.table.columns else x.strip() for x in parts if x.strip()]
+        return [x if x in self._exact else x.strip() for x in parts if x.strip()]
 
     def expand(self, given: str | Iterable[str], apart_from: Iterable[str] = ()) -> list[str]:
         """The same, with each pattern replaced by the whole columns that it matches."""
@@ -55,7 +55,7 @@ class NamedColumns:
             if not self._is_pattern(name):
                 found.append(name)
             elif matching := [each for each in free if self._fits(name, each)]:
-                found += matching
+                found += _by_number(matching)
             else:
                 raise TolmanError(f"No unused column matches {name!r}. {suggest(name, free)}")
         return list(dict.fromkeys(found))
@@ -69,8 +69,9 @@ class NamedColumns:
         self.add(root for name in names for root in self._roots(name))
 
     def load(self, **others: Field) -> None:
-        """`others` are further columns, under the identifiers that the caller's SQL uses."""
+        """`others` are further columns, under keys of the caller's own."""
         self._keys = {name: f"c{index}" for index, name in enumerate(self._fields)}
+        self._spellings = {column_key(name): name for name in reversed(self._fields)}
         self.table.load(others | {self._keys[x]: field for x, field in self._fields.items()})
 
     def offers(self, name: str) -> bool:
@@ -123,25 +124,10 @@ class NamedColumns:
         return re.fullmatch(".*".join(parts), column_key(name), re.S) is not None
 
 
-def read_rows(data: Tables, most: int) -> list[dict[str, object]]:
-    """Each of at most `most` rows as Python values by name, without its empty cells."""
-    try:
-        with open_table(data) as table:
-            columns, names = NamedColumns(table), [x for x in table.columns if x.strip()]
-            if not names:
-                return []
-            columns.add(names)
-            columns.load()
-            if (count := table.count()) > most:
-                raise TolmanError(f"{table.name} has {count:,} rows. Give at most {most:,}.")
-            for warning in table.warnings:
-                warn(warning)
-            found = {name.strip(): columns[name].values() for name in names}
-    except TableError as error:
-        cure = "Save the table as UTF-8, with plain numbers such as 1234.5."
-        raise TableError(error.problem, cure) from None
-    rows = zip(*found.values(), strict=True)
-    return [{k: x for k, x in zip(found, row, strict=True) if x is not None} for row in rows]
+def _by_number(names: list[str]) -> list[str]:
+    """Names that differ only in their numbers are put in the order of those."""
+    stems = {tuple(natural_key(name)[::2]) for name in names}
+    return sorted(names, key=natural_key) if len(stems) == 1 else names
 
 
 def _prefixes(name: str) -> Iterator[str]:

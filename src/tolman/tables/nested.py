@@ -3,9 +3,12 @@
 import ast
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from numbers import Real
 
 import numpy as np
+
+from tolman.tables.columns import is_missing
 
 
 def flatten(
@@ -46,6 +49,27 @@ def parse(text: str) -> object:
                 continue
             return value if isinstance(value, (dict, list)) else text
     return text
+
+
+def spell(value: object) -> str | None:
+    """The text of a Python value, which loses no digit. `None` if the value is missing."""
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, (bool, np.bool_)):
+        return str(value).lower()
+    if isinstance(value, (Mapping, list, tuple, np.ndarray)):
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=_plain)
+    return None if is_missing(value) else str(value)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if is_missing(value):
+        return None
+    return float(value) if isinstance(value, Decimal) else str(value)
 
 
 def _is_numbers(value: object) -> bool:

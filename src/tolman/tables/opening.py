@@ -1,6 +1,5 @@
 """Opening files, folders and data frames as one `Table`."""
 
-import codecs
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,9 +9,13 @@ from typing import Any, TypeAlias
 
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import expanded
-from tolman.tables.options import ReadOptions
-from tolman.tables.sources import SUFFIXES, Frame, open_file, open_frame, suffix
-from tolman.tables.table import Table, explained
+from tolman.tables.delimited import open_delimited, open_workbook
+from tolman.tables.folders import JSON_LINES, PARQUET, WORKBOOKS, Partitions, files_in, suffix
+from tolman.tables.frames import Frame, open_frame, open_parquet
+from tolman.tables.json_lines import open_json_lines
+from tolman.tables.options import ReadOptions, require_sound
+from tolman.tables.sources import Database, Source, explained, open_text
+from tolman.tables.table import Part, Table
 
 Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[str] | Frame]
 """A file, a folder, a data frame, or a list of those."""
@@ -24,17 +27,13 @@ def open_table(
     expected: Sequence[str] = (),
     options: ReadOptions | None = None,
     unpacked: str | None = None,
-    memory: int | None = None,
 ) -> Iterator[Table]:
-    """The header of a CSV file is the line with most of the `expected` names.
+    """The header of a CSV file or a sheet is the line with most of the `expected` names.
 
-    In JSON Lines, the keys of an object under the key `unpacked` are columns too. Past `memory`
-    bytes, the cells go to a temporary file.
+    In JSON Lines, the keys of an object under the key `unpacked` are columns too.
     """
     duckdb = import_extra("duckdb", "bandit")
-    options = options or {}
-    encoding, decimal_comma = options.get("encoding") or "utf-8", bool(options.get("decimal_comma"))
-    _require_encoding(encoding)
+    require_sound(options := options or {})
     with tempfile.TemporaryDirectory(prefix="tolman-") as scratch:
         settings = {
             "autoinstall_known_extensions": False,
@@ -42,55 +41,48 @@ def open_table(
             "python_enable_replacements": False,
             "temp_directory": scratch,
         }
-        if memory is not None:  # Each thread needs buffers of its own.
-            settings |= {"memory_limit": f"{memory}B", "threads": min(4, os.cpu_count() or 1)}
         with duckdb.connect(config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
-            sources = []
-            for number, part in enumerate(_parts(data)):
-                is_file, copy = isinstance(part, Path), Path(scratch, str(number))
-                with explained(str(part) if is_file else f"the {type(part).__name__} as a table"):
-                    sources.append(
-                        open_file(database, part, copy, encoding, expected, unpacked)
-                        if isinstance(part, Path)
-                        else open_frame(database, part, number)
-                    )
-            yield Table(database, sources, decimal_comma)
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            parts = []
+            for number, (given, partitions) in enumerate(_parts(data)):
+                copy = Path(scratch, str(number))
+                with explained(str(given) if isinstance(given, Path) else "the data frame"):
+                    source = _open(database, given, copy, expected, options, unpacked)
+                parts.append(Part(source, partitions))
+            yield Table(database, parts, options)
 
 
-def _parts(data: Tables) -> list[Path | Frame]:
-    parts: dict[Path | int, Path | Frame] = {}
-    given: Sequence[Any] = data if isinstance(data, (list, tuple)) else [data]
-    for part in given:
-        if isinstance(part, (str, os.PathLike)):
-            parts |= {path.resolve(): path for path in _files(expanded(part))}
+def _open(
+    database: Database,
+    given: Path | Frame,
+    copy: Path,
+    expected: Sequence[str],
+    options: ReadOptions,
+    unpacked: str | None,
+) -> Source:
+    if not isinstance(given, Path):
+        return open_frame(given)
+    if suffix(given) in PARQUET:
+        return open_parquet(given)
+    if suffix(given) in WORKBOOKS:
+        return open_workbook(database, given, copy, expected, options)
+    if suffix(given) in (".xls", ".xlsb", ".ods"):
+        raise TolmanError(f"Cannot read a workbook such as {given}. Save it as xlsx or CSV.")
+    with open_text(given, options) as text:
+        if suffix(given) in JSON_LINES:
+            return open_json_lines(database, str(given), text, copy, unpacked)
+        return open_delimited(database, str(given), text, copy, expected, options)
+
+
+def _parts(data: Tables) -> list[tuple[Path | Frame, Partitions]]:
+    """What is given twice is read once."""
+    parts: dict[Path | int, tuple[Path | Frame, Partitions]] = {}
+    listed: Sequence[Any] = data if isinstance(data, (list, tuple)) else [data]
+    for given in listed:
+        if isinstance(given, (str, os.PathLike)):
+            parts |= {x.resolve(): (x, keys) for x, keys in files_in(expanded(given)).items()}
         else:
-            parts[id(part)] = part
+            parts[id(given)] = given, {}
     if not parts:
         raise TolmanError("The list of tables is empty. Give a file, a folder or a data frame.")
     return list(parts.values())
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise TolmanError(f"There is no file or folder {path}. Give the path of a local file.")
-    if not path.is_dir():
-        return [path]
-    tables = (each for each in path.rglob("*") if suffix(each) in SUFFIXES and each.is_file())
-    found = [each for each in tables if not _is_hidden(each.relative_to(path))]
-    if not found:
-        raise TolmanError(f"{path} holds no table. Expected files ending in {', '.join(SUFFIXES)}.")
-    return sorted(found)
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
-
-
-def _require_encoding(encoding: str) -> None:
-    try:
-        "".encode(codecs.lookup(encoding).name)
-    except LookupError:
-        raise TolmanError(
-            f"There is no encoding {encoding!r}. Try utf-8, utf-16, cp1252 or latin-1."
-        ) from None

@@ -1,16 +1,23 @@
-"""The chosen columns of several sources as one DuckDB table, and from there as arrays."""
+"""The chosen columns of several sources, as one table."""
 
-import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from tolman.runtime.errors import TolmanError, import_extra, suggest
+from tolman.runtime.errors import TolmanError, suggest
+from tolman.tables.arrow import Array, is_text, joined, pa, tidied
 from tolman.tables.columns import column_key
-from tolman.tables.sources import ABSENT, NESTED, NUMBER, TEXT, Database, Source
+from tolman.tables.folders import Partitions
+from tolman.tables.json_lines import ABSENT
+from tolman.tables.margins import count_total_rows, count_unit_rows
+from tolman.tables.numerals import decimal_marks
+from tolman.tables.options import ReadOptions, missing_values
+from tolman.tables.sources import Database, Place, Source, explained
+
+_SAMPLE = 200
 
 
 class Field(NamedTuple):
@@ -21,132 +28,156 @@ class Field(NamedTuple):
     pointer: str | None = None
     """Where it is in a JSON line, if that is not to be found by its name."""
     numeric: bool = False
-    """Whether to keep it as numbers, where every source already holds it so."""
+    """Whether a float32 keeps its bits. Otherwise, it is the number that it prints as."""
+
+
+class Part:
+    """A source, with the columns that the names of its folders add."""
+
+    def __init__(self, source: Source, partitions: Partitions) -> None:
+        self.source, self.units = source, 0
+        self.categories: set[Place | None] = set()
+        """The places of the columns that it declares to be categories, once they are read."""
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(source.columns):
+            self._places.setdefault(column_key(name), []).append(place)
+        added = {x: value for x, value in partitions.items() if column_key(x) not in self._places}
+        self._constants = {column_key(name): value for name, value in added.items()}
+        self.columns = [*source.columns, *added]
+
+    def find(self, name: str) -> int | None:
+        """The position of the column `name`, regardless of case and spaces unless two differ so."""
+        near = self._places.get(column_key(name), [])
+        if len(near) < 2:
+            return next(iter(near), None)
+        exact = [place for place in near if self.source.columns[place] == name]
+        if len(exact) != 1:
+            raise TolmanError(
+                f"{self.source.name} has {len(near)} columns named {name!r}. Rename all but one."
+            )
+        return exact[0]
+
+    def read(self, fields: Sequence[Field], missing: set[str]) -> tuple[list[Array], list[str]]:
+        """The cells of each field without the rows of units and totals, and what was left out."""
+        source, places = self.source, [self._place(field) for field in fields]
+        wanted = list(dict.fromkeys([0, *(place for place in places if place is not None)]))
+        with explained(source.name):
+            found = dict(zip(wanted, source.read(wanted), strict=True))
+        for place, cells in found.items():
+            if _holds_categories(cells):
+                self.categories.add(place)
+            found[place] = tidied(cells)
+        totals = 0
+        if source.pointers is None:
+            self.units = count_unit_rows(list(found.values()), missing)
+            totals = count_total_rows([cells[self.units :] for cells in found.values()])
+        rows = len(found[0]) - self.units - totals
+        columns = [
+            self._constant(field, rows) if place is None else found[place].slice(self.units, rows)
+            for field, place in zip(fields, places, strict=True)
+        ]
+        skipped = {"units": self.units, "totals": totals}
+        notes = [f"Rows of {x} skipped in {source.name}: {n}." for x, n in skipped.items() if n]
+        return columns, notes
+
+    def _place(self, field: Field) -> Place | None:
+        if self.source.pointers is not None and field.pointer is not None:
+            return field.pointer
+        place = self.find(field.name)
+        if place is not None or column_key(field.name) in self._constants:
+            return place
+        if self.source.pointers is not None:  # A line of JSON may lack any key.
+            return ABSENT
+        if not field.optional:
+            raise _missing(self.source.name, field.name, self.columns)
+        return None
+
+    def _constant(self, field: Field, rows: int) -> Array:
+        value = pa.scalar(self._constants.get(column_key(field.name)), pa.string())
+        return pa.chunked_array([pa.repeat(value, rows)])
 
 
 class Table:
-    """After `load`, the view `rows` has `place` and a column for each field, in row order."""
+    """After `load`, `cells` has a column for each field, in the order of the rows."""
 
-    def __init__(self, database: Database, sources: list[Source], decimal_comma: bool) -> None:
-        self.database, self.sources, self.decimal_comma = database, sources, decimal_comma
-        self.name = sources[0].name
-        self.warnings = [warning for each in sources for warning in each.warnings]
-        self.columns = list(dict.fromkeys(name for each in sources for name in each.columns))
-        self.types: dict[str, str] = {}
-        self._starts, self._keys = [0], set(map(column_key, self.columns))
+    def __init__(self, database: Database, parts: list[Part], options: ReadOptions) -> None:
+        self.database, self.options, self.name = database, options, parts[0].source.name
+        self._parts = [part for part in parts if part.source.columns]  # Spark leaves empty files.
+        self.sources = [part.source for part in self._parts]
+        self.warnings = [warning for part in parts for warning in part.source.warnings]
+        """What was left out, or read otherwise than it was written. Reading cells adds to them."""
+        names = dict.fromkeys(name for part in self._parts for name in part.columns)
+        unlisted = {name for source in self.sources for name in source.unlisted}
+        self.columns = [name for name in names if name not in unlisted]
+        self.cells: dict[str, Array] = {}
+        self.stand_ins: dict[str, np.ndarray] = {}
+        """For each key of `cells`, the rows whose number was read as a missing value."""
+        self._starts, self._keys = [0], set(map(column_key, names))
+        self._rows: np.ndarray | None = None
 
     def has(self, name: str) -> bool:
         return column_key(name) in self._keys
 
     def load(self, fields: dict[str, Field]) -> None:
-        """Read `fields`. Its keys become SQL identifiers, so they are never a user's words."""
         for field in fields.values():
             if not field.optional and not self.has(field.name):
                 raise _missing(self.name, field.name, self.columns)
-        self.types = {column: self._type(field) for column, field in fields.items()}
-        declared = ", ".join(f"{column} {kind}" for column, kind in self.types.items())
-        self.database.execute(f"CREATE TABLE cells ({declared})")
-        for source in self.sources:
-            with explained(source.name):
-                query, parameters = _insertion(source, [*fields.values()], [*self.types.values()])
-                (count,) = self.one(query, **parameters)
-            self._starts.append(self._starts[-1] + count)
-        self.database.execute("CREATE VIEW rows AS SELECT rowid AS place, * FROM cells")
+        pieces: dict[str, list[Array]] = {key: [] for key in fields}
+        for part in self._parts:
+            columns, notes = part.read(list(fields.values()), missing_values(self.options)[0])
+            for key, cells in zip(fields, columns, strict=True):
+                pieces[key].append(cells)
+            self.warnings += notes
+            self._starts.append(self._starts[-1] + len(columns[0]))
+        for key, field in fields.items():
+            cells = joined(pieces.pop(key))
+            if cells.type == pa.float32() and not field.numeric:
+                cells = cells.cast(pa.string()).cast(pa.float64())
+            self.cells[key] = cells
 
-    def _type(self, field: Field) -> str:
-        native = (s.declares(NUMBER, find(field.name, s.columns, s.name)) for s in self.sources)
-        return "DOUBLE" if field.numeric and all(native) else "VARCHAR"
-
-    def declares_text(self, name: str) -> bool:
-        """Whether a source with types, such as JSON or a data frame, holds `name` as text."""
-        return any(self._declares_text(source, name) for source in self.sources)
-
-    def _declares_text(self, source: Source, name: str) -> bool:
-        index = find(name, source.columns, source.name)
-        if source.pointers is None or index is None:
-            return source.declares(TEXT, index)
-        query = f"{source.query} WHERE json_type(json, $pointer) = 'VARCHAR' LIMIT 1"
-        return self.one(query, **source.parameters, pointer=source.pointers[index]) is not None
-
-    def one(self, query: str, **parameters: object) -> Any:
-        return self.database.execute(query, parameters).fetchone()
-
-    def array(self, expression: str) -> np.ndarray:
-        return self.database.execute(f"SELECT {expression} AS x FROM rows").fetchnumpy()["x"]
+    def keep(self, rows: np.ndarray) -> None:
+        """Keep only these of the loaded rows, in this order."""
+        for key, cells in self.cells.items():
+            # Ordinary strings hold at most 2 GiB in the one piece that `take` makes.
+            self.cells[key] = (cells.cast(pa.large_string()) if is_text(cells) else cells).take(
+                rows
+            )
+        self._rows = rows
 
     def count(self) -> int:
-        return self.one("SELECT count(*) FROM rows")[0]
+        return self._starts[-1] if self._rows is None else len(self._rows)
 
-    def where(self, place: int) -> str:
-        source = bisect_right(self._starts, place) - 1
-        return f"row {place - self._starts[source] + 1:,} of {self.sources[source].name}"
+    def where(self, row: int) -> str:
+        """Row 1 is the first below the header."""
+        place = row if self._rows is None else int(self._rows[row])
+        number = bisect_right(self._starts, place) - 1
+        part = self._parts[number]
+        return f"row {place - self._starts[number] + part.units + 1:,} of {part.source.name}"
 
+    def declares_text(self, name: str) -> bool:
+        """Whether a source with types holds `name` as text, and no row of units made it so."""
+        places = ((part, part.find(name)) for part in self._parts if not part.units)
+        return any(at is not None and part.source.declares_text(at) for part, at in places)
 
-def find(name: str, columns: Sequence[str], source: str) -> int | None:
-    """The position of the column `name`, regardless of case and spaces unless two differ so."""
-    near = [index for index, each in enumerate(columns) if column_key(each) == column_key(name)]
-    if len(near) > 1 and columns.count(name) != 1:
-        raise TolmanError(f"{source} has {len(near)} columns named {name!r}. Rename all but one.")
-    return columns.index(name) if name in columns else next(iter(near), None)
+    def declares_categories(self, name: str) -> bool:
+        return any(part.find(name) in part.categories for part in self._parts if part.categories)
 
+    @cached_property
+    def separators(self) -> set[str]:
+        return {source.separator for source in self.sources if source.separator}
 
-def _insertion(source: Source, fields: list[Field], types: list[str]) -> tuple[str, dict[str, Any]]:
-    found = [find(field.name, source.columns, source.name) for field in fields]
-    query, parameters = source.query, source.parameters
-    if source.pointers is None:
-        for field, index in zip(fields, found, strict=True):
-            if index is None and not field.optional:
-                raise _missing(source.name, field.name, source.columns)
-        cells = [_cell(source, index) for index in found]
-    else:
-        pointers = [
-            (ABSENT if index is None else source.pointers[index])
-            if field.pointer is None
-            else field.pointer
-            for field, index in zip(fields, found, strict=True)
-        ]
-        query = f"FROM (SELECT json_extract_string(json, $pointers) AS cells {query})"
-        parameters = {**parameters, "pointers": pointers}
-        cells = [f"cells[{index + 1}]" for index in range(len(fields))]
-    trimmed = ", ".join(
-        cell if kind == "DOUBLE" else f"nullif(trim({cell}::VARCHAR), '')"
-        for cell, kind in zip(cells, types, strict=True)
-    )
-    return f"INSERT INTO cells SELECT {trimmed} {query}", parameters
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """Those that the first numbers of the loaded columns show beyond doubt."""
+        return decimal_marks(joined([x[:_SAMPLE] for x in self.cells.values() if is_text(x)]))
 
 
-def _cell(source: Source, index: int | None) -> str:
-    if index is None:
-        return "NULL"
-    return f"to_json(#{index + 1})" if source.declares(NESTED, index) else f"#{index + 1}"
+def _holds_categories(cells: Array) -> bool:
+    kind = cells.type
+    return pa.types.is_dictionary(kind) and kind.value_type in (pa.string(), pa.large_string())
 
 
 def _missing(source: str, name: str, columns: Sequence[str]) -> TolmanError:
     if not (names := [column.strip() for column in columns if column.strip()]):
         return TolmanError(f"{source} is empty. Give a table with at least one row.")
     return TolmanError(f"{source} has no column {name!r}. {suggest(name, names)}")
-
-
-@contextmanager
-def explained(source: str) -> Iterator[None]:
-    """Turn DuckDB's errors into messages about `source`."""
-    try:
-        yield
-    except import_extra("duckdb", "bandit").Error as error:
-        text = str(error)
-        line = re.search(r"CSV Error on Line: (\d+)", text)
-        if line and (ragged := re.search(r"Expected Number of Columns: (\d+)", text)):
-            raise TolmanError(
-                f"Line {line[1]} of {source} does not have the header's {ragged[1]} cells. "
-                "Correct or remove it. Quote any cell that holds the separator, such as a "
-                "decimal comma."
-            ) from None
-        if line and "unterminated quote" in text:
-            raise TolmanError(
-                f'Line {line[1]} of {source} has an unmatched ". Close it, and write a " '
-                'inside a quoted cell as "".'
-            ) from None
-        raise TolmanError(
-            f"Cannot read {source}: {text.splitlines()[0]:.200} "
-            "Give a CSV, TSV, Parquet or JSON Lines file, or a data frame."
-        ) from None

@@ -47,6 +47,7 @@ def write(tmp_path):
     [
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";"),
+        SEMICOLONS,
         CLEAN.replace(",", " | "),
         CLEAN.replace("\n", "\r\n", 2),
         CLEAN.replace("\n", "\n\n  \n"),
@@ -91,7 +92,6 @@ def test_files_with_columns_in_another_order_are_read_together_once_each(write):
 @pytest.mark.parametrize(
     ("text", "encoding", "message", "cure"),
     [
-        (SEMICOLONS, "utf-8", "'2,5' in row 3 .* give --decimal-comma", {"decimal_comma": True}),
         (CLEAN, "cp1252", "--encoding cp1252", {"encoding": "cp1252"}),
         (CLEAN, "utf-16", "--encoding utf-16", {"encoding": "utf-16"}),
     ],
@@ -105,7 +105,7 @@ def test_an_ambiguous_file_names_the_flag_that_cures_it(text, encoding, message,
 
 def test_a_point_among_decimal_commas_is_not_guessed_at(write):
     with pytest.raises(TolmanError, match=r"'1\.250' in row 3"):
-        rows(write(SEMICOLONS.replace("2,5", "1.250")), decimal_comma=True)
+        rows(write(SEMICOLONS.replace("2,5", "1.250")))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,8 @@ def test_a_point_among_decimal_commas_is_not_guessed_at(write):
         ("log.jsonl", '{"action": 1}\n{"action": \n{}\n', "Row 2 of .* is not a JSON object"),
         ("log.parquet", CLEAN, "Cannot read .*log.parquet"),
         ("log.csv.gz", CLEAN, "Cannot read .*log.csv.gz"),
-        ("log.xlsx", CLEAN, "Save its sheet as CSV"),
+        ("log.xlsx", CLEAN, "Cannot read .*log.xlsx"),
+        ("log.ods", CLEAN, "Save it as xlsx"),
     ],
 )
 def test_a_damaged_file_is_refused_with_its_cause(name, text, message, write):
@@ -185,7 +186,7 @@ def test_a_context_is_numbers_unless_it_holds_words_codes_or_is_declared():
     assert context([3, 4], categorical="X") == ["3", "4"]
 
 
-@pytest.mark.parametrize("cells", [["1,046.10", "2,000.50"], ["$5", "$6"], [*"123456789", "1O"]])
+@pytest.mark.parametrize("cells", [["5%", "6%"], ["$5", "€6"], [*"123456789", "1O"]])
 def test_dressed_or_damaged_numbers_do_not_turn_into_categories(cells):
     with pytest.raises(TolmanError, match=r"plain numbers.*--categorical 'x'"):
         read(with_column("x", cells), context="x")

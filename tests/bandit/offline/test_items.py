@@ -95,7 +95,7 @@ def test_an_items_numbers_may_be_declared_names_and_new_items_are_pointed_out():
         (pd.concat([ITEMS, ITEMS[:1]]), "list 'i0' 2 times"),
         (ITEMS.assign(action=range(41)), "No action of the log"),
         (ITEMS[["action"]], "have no features"),
-        (ITEMS.assign(price="$5"), r"'price' is '\$5' in row 1"),
+        (ITEMS.assign(price="5%"), "'price' is '5%' in row 1"),
     ],
 )
 def test_bad_items_are_refused(items, message):

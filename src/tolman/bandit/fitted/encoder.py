@@ -8,7 +8,7 @@ import numpy as np
 
 from tolman.bandit.checks import Context
 from tolman.bandit.contexts import as_fields, read_fields
-from tolman.tables.columns import Categories, Column, level, read_number
+from tolman.tables.columns import Categories, Column, read_number
 from tolman.tables.spelling import MOST_LEVELS, Levels, count_levels
 
 KNOTS = 6
@@ -67,7 +67,7 @@ class BasisEncoder:
     def _index(self, name: str, column: Column) -> np.ndarray:
         if not isinstance(column, Categories):
             return column
-        positions = [self._levels[name].positions.get(level(text), -1) for text in column.names]
+        positions = [self._levels[name].position(text) for text in column.names]
         return np.array([*positions, -1], np.int32)[column.codes]
 
     def _index_value(self, name: str, value: object, label: str = "context") -> float:

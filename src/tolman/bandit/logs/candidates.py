@@ -3,12 +3,14 @@
 import graphlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from tolman.tables.columns import Categories
+from tolman.tables.columns import Categories, text_key
+from tolman.tables.spelling import spelling_key
 
 
 class Candidates(NamedTuple):
@@ -61,11 +63,28 @@ class Candidates(NamedTuple):
         return np.cumsum(self.sizes) - self.sizes
 
 
-def read_candidates(listed: Categories, index: dict[str, int]) -> Candidates:
-    """Set 0 is every action taken, for rows that list none. `index` gains those never taken."""
+def lists_two_spellings(listed: Categories) -> bool:
+    """Whether any row offered both of two actions such as `Sale` and `SALE`."""
+    key = cache(spelling_key)
+    sets = (set(_split(text)) for text in listed.names)
+    return any(len(set(map(key, names))) < len(names) for names in sets)
+
+
+def read_candidates(
+    listed: Categories, index: dict[str, int], key: Callable[[str], str] = text_key
+) -> Candidates:
+    """Set 0 is every action taken, for rows that list none. `index` gains those never taken.
+
+    Names that have the same `key` are one action.
+    """
+    spellings = {key(name): name for name in index}
+
+    @cache
+    def code(name: str) -> int:
+        return index.setdefault(spellings.setdefault(key(name), name), len(index))
+
     sets = [list(index.values())]
-    for text in listed.names:
-        sets.append([index.setdefault(name, len(index)) for name in dict.fromkeys(_split(text))])
+    sets += [list(dict.fromkeys(map(code, _split(text)))) for text in listed.names]
     members = np.array([action for each in sets for action in each], np.int64)
     return Candidates(listed.codes + 1, np.array([len(each) for each in sets]), members)
 

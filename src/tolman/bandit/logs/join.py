@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tolman.runtime.errors import TolmanError, warn
+from tolman.tables.arrow import as_text, pa
 from tolman.tables.cells import Cells
+from tolman.tables.json_lines import pointer
 from tolman.tables.opening import open_table
-from tolman.tables.sources import pointer
+from tolman.tables.sources import query_columns
 from tolman.tables.table import Field, Table
 
 EVENT_FIELDS = {
@@ -24,7 +26,7 @@ _EVENTS = """
 CREATE TABLE events AS
 SELECT *, epoch(TRY_CAST(event_time AS TIMESTAMPTZ)) AS seconds,
     coalesce($wait, TRY_CAST(event_wait AS DOUBLE)) AS wait
-FROM (SELECT rowid AS place, * FROM cells)
+FROM cells
 """
 
 _REWARDS = """
@@ -90,18 +92,24 @@ def join_rewards(
     Leaving out late rewards would favour quick actions. So they count, and they lengthen the wait,
     unless the caller sets a `wait` of its own.
     """
+    cells = {key: as_text(table.cells[key]) for key in (*EVENT_FIELDS, "reward")}
+    table.database.register("cells", pa.table({"place": np.arange(table.count()), **cells}))
     table.database.execute(_EVENTS, {"wait": wait})
     _check_events(table)
     table.database.execute(_REWARDS)
-    slowest = table.one(_SLOWEST)[0] if wait is None else 0
+    slowest = _one(table, _SLOWEST)[0] if wait is None else 0
     rules = {"fallback": default, "first": repeats == "first", "counts_late": wait is None}
     table.database.execute(_SETTLE, {**rules, "slowest": slowest, "now": time.time()})
-    table.database.execute("CREATE OR REPLACE VIEW rows AS FROM settled")
-    decisions, ids = table.one(
-        "SELECT count(*) FILTER (event_tolman = 'decision'), count(DISTINCT event_id) FROM events"
+    places, rewards = query_columns(table.database, "SELECT place, reward FROM settled", {})
+    table.keep(places.to_numpy())
+    table.cells["reward"] = rewards
+    table.options = {**table.options, "stand_ins": False}  # The service was given these numbers.
+    decisions, ids = _one(
+        table,
+        "SELECT count(*) FILTER (event_tolman = 'decision'), count(DISTINCT event_id) FROM events",
     )
-    (late,) = table.one("SELECT count(*) FROM rewards WHERE is_late")
-    (repeated,) = table.one("SELECT count(*) FROM rows WHERE payments > 1")
+    (late,) = _one(table, "SELECT count(*) FROM rewards WHERE is_late")
+    (repeated,) = _one(table, "SELECT count(*) FROM settled WHERE payments > 1")
     fate = "still count" if wait is None else "are not counted"
     combined = "are added up" if repeats == "sum" else "count only once"
     counts = {
@@ -116,13 +124,15 @@ def join_rewards(
 
 def decision_keys(table: Table) -> np.ndarray:
     """`[rows]`: 64 bits for each settled decision, the same whenever and wherever it is read."""
-    return table.array("('0x' || left(md5(event_id || ' ' || event_time), 16))::UBIGINT")
+    return _array(table, "('0x' || left(md5(event_id || ' ' || event_time), 16))::UBIGINT")
 
 
 def versions(table: Table) -> np.ndarray:
     """`[rows]`: how many rewards the deciding bandit had learned, or infinity if it was none."""
     count = "CASE WHEN length(event_version) < 12 THEN TRY_CAST(event_version AS BIGINT) END"
-    return table.array(f"coalesce({count}::DOUBLE, 'Infinity')")  # A policy's digest has 12 digits.
+    return _array(
+        table, f"coalesce({count}::DOUBLE, 'Infinity')"
+    )  # A policy's digest has 12 digits.
 
 
 def read_settled(folder: Path, skip: np.ndarray) -> tuple[list[dict[str, Any]], np.ndarray]:
@@ -140,24 +150,34 @@ def read_settled(folder: Path, skip: np.ndarray) -> tuple[list[dict[str, Any]], 
             warn(warning)
         keys, rewards = decision_keys(table), Cells(table, "reward", "reward").numbers()
         new = ~np.isin(keys, skip)
-        lines = table.array("line")[new]
+        lines = table.cells["line"].filter(new).to_pylist()
     settled = zip(lines, rewards[new].tolist(), strict=True)
     return [{**json.loads(line), "reward": reward} for line, reward in settled], keys[new]
 
 
+def _one(table: Table, query: str) -> Any:
+    return table.database.execute(query).fetchone()
+
+
+def _array(table: Table, expression: str) -> np.ndarray:
+    return table.database.execute(f"SELECT {expression} AS x FROM settled").fetchnumpy()["x"]
+
+
 def _check_events(table: Table) -> None:
-    (damaged,) = table.one(
+    (damaged,) = _one(
+        table,
         "SELECT min(place) FROM events WHERE event_id IS NULL OR seconds IS NULL OR NOT coalesce("
-        "event_tolman = 'reward' OR event_tolman = 'decision' AND wait IS NOT NULL, false)"
+        "event_tolman = 'reward' OR event_tolman = 'decision' AND wait IS NOT NULL, false)",
     )
     if damaged is not None:
         raise TolmanError(
             f"The entry in {table.where(damaged)} is not a decision or reward as DecisionLog "
             "writes them. Correct it, or read other logs separately."
         )
-    repeated = table.one(
+    repeated = _one(
+        table,
         "SELECT event_id, min(place) AS first, max(place) FROM events "
-        "WHERE event_tolman = 'decision' GROUP BY event_id HAVING count(*) > 1 ORDER BY first"
+        "WHERE event_tolman = 'decision' GROUP BY event_id HAVING count(*) > 1 ORDER BY first",
     )
     if repeated:
         id, first, last = repeated

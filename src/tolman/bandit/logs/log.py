@@ -8,6 +8,7 @@ import numpy as np
 
 from tolman.bandit.logs.candidates import Candidates
 from tolman.tables.columns import Column, take, text_key
+from tolman.tables.spelling import spelling_key
 
 CHUNK_CELLS = 2**19
 
@@ -46,10 +47,17 @@ class Log(NamedTuple):
         return np.bincount(self.actions, minlength=len(self.names)) > 0
 
     def recode(self, actions: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-        """`actions` as indices into a list of `names`, followed by those that it lacks."""
-        names = list(self.names)
+        """`actions` as indices into a list of `names`, followed by those that it lacks.
+
+        An action may respell a name, unless that name is among the `actions` too.
+        """
+        names, given = list(self.names), set(actions)
+        free = {spelling_key(name): code for code, name in enumerate(names) if name not in given}
         index = {text_key(name): code for code, name in enumerate(names)}
         index |= {name: code for code, name in enumerate(names)}
+        for name in actions:
+            if text_key(name) not in index and spelling_key(name) in free:
+                index[text_key(name)] = free.pop(spelling_key(name))
         for name in actions:
             if name not in index and index.setdefault(text_key(name), len(names)) == len(names):
                 names.append(name)

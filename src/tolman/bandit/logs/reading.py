@@ -9,16 +9,17 @@ import numpy as np
 
 from tolman.bandit.checks import read_numbers, require, require_one_of
 from tolman.bandit.logs import join
-from tolman.bandit.logs.candidates import Candidates, read_candidates
+from tolman.bandit.logs.candidates import Candidates, lists_two_spellings, read_candidates
 from tolman.bandit.logs.items import read_items, with_items
 from tolman.bandit.logs.log import Log
 from tolman.bandit.logs.options import LogOptions, open_as
-from tolman.bandit.logs.proofreading import check_text
+from tolman.bandit.logs.proofreading import check_text, require_no_totals
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.cells import Cells
-from tolman.tables.columns import Categories, Column, column_key
+from tolman.tables.columns import Categories, Column, column_key, text_key
 from tolman.tables.named import NamedColumns
 from tolman.tables.opening import Tables
+from tolman.tables.spelling import merged, spelling_key
 from tolman.tables.table import Field, Table
 
 Needs: TypeAlias = Callable[[NamedColumns], Sequence[str]]
@@ -57,7 +58,10 @@ def open_log(
         cells = {role: Cells(table, role, name) for role, name in names.items()}
         log = _read(cells, columns.features(context, categorical))
         log = with_items(log, *items) if items else log
-        warnings += [*log.warnings, *check_text(log, names["action"], declared)]
+        if not is_decision_log:
+            require_no_totals(log, cells["action"])
+        found = check_text(log, names["action"], declared)
+        warnings = [*table.warnings, *warnings, *log.warnings, *found]
         decisions = join.decision_keys(table) if is_decision_log else None
         yield OpenLog(log._replace(warnings=tuple(warnings), decisions=decisions), columns)
 
@@ -86,7 +90,7 @@ def _roles(layout: LogOptions, needs_propensity: bool) -> dict[str, Field]:
 
 def _load(columns: NamedColumns, fields: dict[str, Field], layout: LogOptions) -> list[str]:
     """Load `fields`, with a row for each decision. Returns warnings on what was left out."""
-    table, warnings = columns.table, list(columns.table.warnings)
+    table, warnings = columns.table, []
     if join.holds_events(table):
         if column_key(fields["reward"].name) == "reward":  # There may be none yet.
             fields["reward"] = fields["reward"]._replace(optional=True)
@@ -139,12 +143,22 @@ def _propensities(cells: Cells) -> np.ndarray | None:
 
 
 def _actions(taken: Cells, offered: Cells) -> tuple[list[str], np.ndarray, Candidates]:
-    codes, names = taken.categories()
-    taken.require(codes >= 0, "Name the action that was taken, or remove the row.")
+    """Two spellings are one action, unless a service or a row's candidates tell them apart."""
+    table, written = taken.table, taken.categories()
+    taken.require(written.codes >= 0, "Name the action that was taken, or remove the row.")
+    is_listed = table.has(offered.name)
+    listed = offered.categories() if is_listed else Categories(np.full_like(written.codes, -1), [])
+    is_exact = join.holds_events(table) or lists_two_spellings(listed)
+    key = text_key if is_exact else spelling_key
+    codes, names = merged(written, key)
+    if lost := sorted(set(written.names) - set(names)):
+        kept = next(name for name in names if key(name) == key(lost[0]))
+        table.warnings.append(
+            f"Spellings in {taken.name!r} that are read as another action's: {len(lost):,}, such "
+            f"as {lost[0]!r:.60} for {kept!r:.60}. If they are different actions, rename one."
+        )
     index = {name: code for code, name in enumerate(names)}
-    is_listed = offered.table.has(offered.name)
-    listed = offered.categories() if is_listed else Categories(np.full_like(codes, -1), [])
-    candidates = read_candidates(listed, index)
+    candidates = read_candidates(listed, index, key)
     if listed.names:
         cure = 'It must list the action taken, as in ["a", "b"] or a|b. See --candidates.'
         offered.require(candidates.contain(codes, len(index)), cure)

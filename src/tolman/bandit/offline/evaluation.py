@@ -63,7 +63,7 @@ def evaluate(
     Rows that a policy or a bandit has learned from are left out.
 
     Args:
-        log: A CSV, TSV, Parquet or JSON Lines file, a folder, a data frame, or a list of those.
+        log: A CSV, xlsx, Parquet or JSON Lines file, a folder, a data frame, or a list of those.
         target: `"uniform"`, `"constant:ACTION"`, `"column:COLUMN"`, `"probability:COLUMN"`,
             `"matrix:FILE"` or `"frequencies:LOG"`; a function from a row to an action, or to
             `{action: probability}`; a matrix of probabilities; or a fitted policy or online
@@ -78,8 +78,8 @@ def evaluate(
             0 and 1 get intervals only from an effective sample size of 400.
         seed: Fixes the folds of the reward model.
         layout: The log's columns and format: `action`, `reward`, `propensity`, `candidates`,
-            `context`, `categorical`, `items`, `encoding`, `decimal_comma`, `wait`,
-            `default_reward` and `repeats`.
+            `context`, `categorical`, `items`, `wait`, `default_reward` and `repeats`, and the
+            options of every table, such as `encoding` and `missing`.
     """
     settings = EstimatorSettings(estimators, model, confidence, clip, reward_range, seed)
     given = [target] if against is None else [target, against]

@@ -39,7 +39,7 @@ from tolman.core.tracking import (
 )
 from tolman.judging.naming import absolute, as_option, as_rivals, as_seats, as_teams, is_rule
 from tolman.judging.options import EvaluationOptions
-from tolman.judging.scenarios import episodes_with, read_scenarios
+from tolman.judging.scenarios import as_scenarios, episodes_with
 from tolman.judging.score import Score
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, suggest
@@ -141,7 +141,7 @@ class RunOptions(Settings):
     """A player to compare with, or several by name: a rule, a policy file or a run. It plays the
     same episodes as the policy, and the run ends with a verdict.
     """
-    scenarios: Annotated[Any, BeforeValidator(read_scenarios), Option("TABLE")] = None
+    scenarios: Annotated[Any, BeforeValidator(as_scenarios), Option("TABLE")] = None
     """The `options` of each evaluation episode's `reset`: a list, or a table with one row for each
     episode.
     """

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from tolman.bandit.logs.log import Log
 from tolman.bandit.logs.options import LogOptions, open_as
 from tolman.bandit.offline.targets.kinds import Stochastic
 from tolman.runtime.errors import TolmanError
-from tolman.tables.columns import as_values, column_key, level
+from tolman.tables.columns import TRUTHS, as_values, column_key, level
 from tolman.tables.named import NamedColumns
+from tolman.tables.spelling import spelling_key
 
 ROUNDING = 0.0201
 """How far from 1 the probabilities of a row may sum. They are then divided by their sum."""
@@ -128,8 +130,15 @@ def _floats(values: object) -> np.ndarray:
         ) from None
 
 
+def _value_key(value: object) -> str:
+    """A column of true and false is numbers, unless it also holds other words."""
+    text = spelling_key(value)
+    return str(int(TRUTHS[text])) if text in TRUTHS else text
+
+
 def _keys(log: Log, names: Sequence[str]) -> list[tuple[str, ...]]:
     if lacking := [name for name in names if name not in log.contexts]:
         raise TolmanError(f"The other log has no {lacking[0]!r}. Take it out of the context.")
-    columns = [map(level, as_values(log.contexts[name])) for name in names]
+    key = cache(_value_key)
+    columns = [map(key, as_values(log.contexts[name])) for name in names]
     return [row[1:] for row in zip(log.actions, *columns, strict=True)]

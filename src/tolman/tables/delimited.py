@@ -1,0 +1,132 @@
+"""CSV and TSV files, and the sheets of workbooks."""
+
+import csv
+import glob
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from datetime import datetime, time
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+from zipfile import BadZipFile
+
+from tolman.runtime.errors import TolmanError, import_extra, suggest
+from tolman.tables.arrow import Array
+from tolman.tables.columns import column_key
+from tolman.tables.headers import HEADER_SEARCH, SEPARATORS, find_header
+from tolman.tables.options import ReadOptions, advice
+from tolman.tables.sources import Database, Place, Source, blocks, first_line, query_columns
+
+_EMPTY_ROW = re.compile(r'\n(?:[ \t,;|]|"")++(?=\n|\Z)')
+
+# Nothing is left to DuckDB's sniffer, which may take ragged rows for a title or a comment.
+_CSV = (
+    "FROM read_csv($path, auto_detect = false, header = false, strict_mode = true, "
+    """delim = $separator, quote = '"', escape = '"', comment = '', columns = $columns, """
+    "hive_partitioning = false)"
+)
+
+Sheet = list[Sequence[object]]
+
+
+def open_delimited(
+    database: Database,
+    name: str,
+    text: IO[str],
+    copy: Path,
+    expected: Sequence[str],
+    options: ReadOptions,
+    separators: str = SEPARATORS,
+) -> Source:
+    """The rows are copied to `copy` as UTF-8, which also fixes a file that is still growing."""
+    given = options.get("header")
+    head = [first_line(text), *islice(text, (given or 0) + HEADER_SEARCH - 1)]
+    header = find_header(name, head, separators, expected, given)
+    repeated, empty = "\n" + "".join(head[header.start : header.end]), 0
+    with copy.open("w", encoding="utf-8", newline="") as out:
+        out.write("\n" * header.end)  # So that DuckDB's line numbers are the file's.
+        for block in chain(["".join(head[header.end :])], blocks(text)):
+            block, count = _EMPTY_ROW.subn("\n", "\n" + block)
+            if len(header.names) > 1:  # Exports that were joined each bring their header.
+                block = block.replace(repeated, "\n" * repeated.count("\n"))
+            out.write(block[1:])
+            empty += count
+    titles = sum(bool(line.strip(f'{SEPARATORS} "\n')) for line in head[: header.start])
+    skipped = {"above the header": titles, "of empty cells": empty}
+    notes = tuple(f"Lines {what} skipped in {name}: {n:,}." for what, n in skipped.items() if n)
+
+    def read(places: Sequence[Place]) -> list[Array]:
+        types = {f"c{index}": "VARCHAR" for index in range(len(header.names))}
+        query = f"SELECT {', '.join(f'c{place}' for place in places)} {_CSV}"
+        if len(types) == 1:  # Only here would a blank line be a row.
+            query += " WHERE c0 IS NOT NULL"
+        path = glob.escape(str(copy))
+        parameters = {"path": path, "separator": header.separator, "columns": types}
+        return query_columns(database, query, {**parameters})
+
+    return Source(name, header.names, read, separator=header.separator, warnings=notes)
+
+
+def open_workbook(
+    database: Database, path: Path, copy: Path, expected: Sequence[str], options: ReadOptions
+) -> Source:
+    """A sheet is read as the CSV file that holds all of its digits."""
+    rows = _chosen_sheet(path, _sheets(path), expected, options.get("sheet"))
+    width = max(map(len, rows), default=0)
+    with copy.with_suffix(".csv").open("w+", encoding="utf-8") as text:
+        padded = ([*map(_spelled, row), *[None] * (width - len(row))] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows(padded)
+        text.seek(0)
+        source = open_delimited(database, str(path), text, copy, expected, options, ",")
+    return source._replace(separator=None)
+
+
+def _sheets(path: Path) -> dict[str, Sheet]:
+    """The sheets that are not hidden or empty. A formula gives the value that was saved with it."""
+    openpyxl = import_extra("openpyxl", "bandit")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # They are about styles and extensions.
+            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+        ):
+            found = {x.title: _rows(x) for x in book.worksheets if x.sheet_state == "visible"}
+    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise TolmanError(f"Cannot read {path}: {error}. Save it again as xlsx.") from None
+    return {title: rows for title, rows in found.items() if rows}
+
+
+def _rows(sheet: Any) -> Sheet:
+    sheet.reset_dimensions()  # Some programs state a size that leaves rows out.
+    rows = list(sheet.iter_rows(values_only=True))
+    while rows and all(cell is None for cell in rows[-1]):
+        rows.pop()
+    return rows
+
+
+def _chosen_sheet(
+    path: Path, sheets: dict[str, Sheet], expected: Sequence[str], given: str | int | None
+) -> Sheet:
+    if given is not None:
+        for title, rows in sheets.items():
+            if column_key(title) == column_key(given):
+                return rows
+        raise TolmanError(f"{path} has no sheet {given!r:.60}. {suggest(str(given), sheets)}")
+    wanted = set(map(column_key, expected))
+    hits = {
+        title: max(len(wanted.intersection(map(column_key, x))) for x in rows[:HEADER_SEARCH])
+        for title, rows in sheets.items()
+    }
+    best = [title for title in sheets if hits[title] == max(hits.values())]
+    if len(best) > 1:
+        raise TolmanError(
+            f"{path} has several sheets that may hold the table: {best!r:.200}. Name one, as in "
+            f"{advice('sheet', best[0])}."
+        )
+    return sheets[best[0]] if best else []
+
+
+def _spelled(cell: object) -> object:
+    """A workbook holds a day as its midnight."""
+    return cell.date() if isinstance(cell, datetime) and cell.time() == time() else cell

@@ -1,0 +1,84 @@
+"""Files with a JSON object on each line."""
+
+import glob
+import json
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from tolman.runtime.errors import TolmanError
+from tolman.tables.arrow import Array
+from tolman.tables.sources import Database, Place, Source, blocks, first_line, query_columns
+
+ABSENT = "/~0absent"
+"""A JSON Pointer that leads nowhere."""
+
+_LINES = "FROM read_ndjson_objects($path, ignore_errors = true, hive_partitioning = false)"
+
+
+def pointer(key: str) -> str:
+    """The JSON Pointer (RFC 6901) to a top-level key."""
+    return "/" + key.replace("~", "~0").replace("/", "~1")
+
+
+def open_json_lines(
+    database: Database, name: str, text: IO[str], copy: Path, unpacked: str | None
+) -> Source:
+    """Each key is a column, and so is each key of an object under `unpacked`."""
+    with copy.open("w", encoding="utf-8", newline="") as out:
+        warnings = _copy_lines(name, text, out)
+    path = glob.escape(str(copy))
+    keys = _keys(database, name, path, unpacked)
+    pointers = list(keys.values())
+
+    def read(places: Sequence[Place]) -> list[Array]:
+        cells = ", ".join(f"cells[{index + 1}]" for index in range(len(places)))
+        query = f"SELECT {cells} FROM (SELECT json_extract_string(json, $at) AS cells {_LINES})"
+        at = [place if isinstance(place, str) else pointers[place] for place in places]
+        return query_columns(database, query, {"path": path, "at": at})
+
+    @cache
+    def texts() -> set[int]:
+        query = f"SELECT DISTINCT json_type(json, $at) {_LINES}"
+        rows = database.execute(query, {"path": path, "at": pointers}).fetchall()
+        return {at for (kinds,) in rows for at, kind in enumerate(kinds) if kind == "VARCHAR"}
+
+    return Source(
+        name, list(keys), read, lambda at: at in texts(), pointers=pointers, warnings=warnings
+    )
+
+
+def _copy_lines(name: str, text: IO[str], out: IO[str]) -> tuple[str, ...]:
+    for block in chain([first_line(text)], blocks(text)):
+        whole, newline, tail = block.rpartition("\n")
+        out.write(whole + newline)
+        if tail.strip():
+            try:
+                json.loads(tail)
+            except ValueError:
+                return (f"The last line of {name} is unfinished, and was left out.",)
+            out.write(tail)
+            break
+    return ()
+
+
+def _keys(database: Database, name: str, path: str, unpacked: str | None) -> dict[str, str]:
+    """Each with its pointer."""
+    root = ABSENT if unpacked is None else pointer(unpacked)
+    shapes = database.execute(
+        "SELECT json_type(json), json_keys(json), json_keys(json, $root), min(row) AS first "
+        f"FROM (SELECT json, row_number() OVER () AS row {_LINES}) GROUP BY ALL ORDER BY first",
+        {"path": path, "root": root},
+    ).fetchall()
+    outer: dict[str, str] = {}
+    inner: dict[str, str] = {}
+    for kind, keys, nested, row in shapes:
+        if kind != "OBJECT":
+            raise TolmanError(
+                f"Row {row:,} of {name} is not a JSON object. Write one whole object on each line."
+            )
+        outer |= {key: pointer(key) for key in keys if not (key == unpacked and nested)}
+        inner |= {key: root + pointer(key) for key in nested or ()}
+    return outer | inner

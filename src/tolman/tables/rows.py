@@ -1,0 +1,52 @@
+"""A table as a dictionary for each row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tolman.runtime.errors import TolmanError, warn
+from tolman.tables.cells import Cells
+from tolman.tables.columns import FLAGS, MISSING, column_key
+from tolman.tables.named import NamedColumns
+from tolman.tables.opening import Tables, open_table
+from tolman.tables.options import ReadOptions, advice
+from tolman.tables.spelling import check_spellings, count_levels
+
+
+def read_rows(
+    data: Tables,
+    most: int,
+    options: ReadOptions | None = None,
+    categorical: str | Sequence[str] = (),
+) -> list[dict[str, object]]:
+    """Each of at most `most` rows as Python values by name, without its empty cells."""
+    with open_table(data, (), options) as table:
+        columns, names = NamedColumns(table), [x for x in table.columns if x.strip()]
+        if not names:
+            return []
+        columns.add(names)
+        columns.load()
+        if (count := table.count()) > most:
+            raise TolmanError(f"{table.name} has {count:,} rows. Give at most {most:,}.")
+        declared = set(map(column_key, columns.expand(categorical)))
+        found = {x.strip(): _values(columns[x], column_key(x) in declared) for x in names}
+        for warning in table.warnings:
+            warn(warning)
+    rows = zip(*found.values(), strict=True)
+    return [{k: x for k, x in zip(found, row, strict=True) if x is not None} for row in rows]
+
+
+def _values(cells: Cells, is_declared: bool) -> list[object]:
+    """Whoever gets the rows cannot tell that text was meant as a number, or `no` as false."""
+    if is_declared:
+        return cells.values(False, as_written=True)
+    codes, texts = written = cells.categories()
+    words = [text.lower() for text in texts]
+    cure = f"Correct its formula. If the value is missing, give {advice('missing', ['#N/A'])}."
+    cells.require(np.array([*(word != "#n/a" for word in words), True])[codes], cure)
+    if set(words) - MISSING and set(words) - MISSING <= FLAGS.keys():
+        return [None if code < 0 else FLAGS.get(words[code]) for code in codes.tolist()]
+    values = cells.values(as_written=True)
+    if any(isinstance(value, str) for value in values):
+        cells.table.warnings += check_spellings(cells.name, count_levels(written))
+    return values

@@ -1,0 +1,172 @@
+"""Dates and times as seconds since 1970, the same on every machine."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from tolman.tables.arrow import Array, as_text, distinct, floats, is_text, matches, pa, pc
+from tolman.tables.options import ReadOptions, advice
+from tolman.tables.sources import Database, query_columns
+
+Require = Callable[[np.ndarray, str], None]
+"""Stops with the cure at the first row that is not sound."""
+
+_DATE = (
+    r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}|\d{1,2}\.?[- ][A-Za-z]{3,9}\.?[- ]\d{2,4}"
+    r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
+)
+_CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
+_DAY = 86_400
+_SAMPLE = 200
+
+_CERTAIN = ["%d-%b-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y", "%Y-%m-%d"]
+_FORMATS = {True: ["%d-%m-%y", "%d-%m-%Y"], False: ["%m-%d-%y", "%m-%d-%Y"]}
+"""By whether the day comes first."""
+
+_DAYS = """
+SELECT CASE WHEN year(day) >= 1000 THEN epoch(day) END FROM (
+    SELECT try_strptime(regexp_replace(date, '[^0-9A-Za-z]+', '-', 'g'), $formats) AS day FROM dates
+)
+"""
+_SECONDS = """
+SELECT CASE WHEN regexp_matches(clock, '[0-9 ][AaPp][Mm]$') THEN epoch(try_strptime(
+    day || replace(clock, ' ', ''),
+    ['%Y-%m-%d %I:%M%p', '%Y-%m-%d %I:%M:%S%p', '%Y-%m-%d %I:%M:%S.%f%p']
+)) ELSE epoch(TRY_CAST(day || clock AS TIMESTAMPTZ)) END
+FROM (SELECT (DATE '1970-01-01' + (day / 86400)::INTEGER) || ' ' AS day, clock FROM stamps)
+"""
+
+
+def holds_dates(cells: Array) -> bool:
+    """Whether its first cells show a date or a time of day."""
+    if pa.types.is_temporal(cells.type):
+        return True
+    if not is_text(cells):
+        return False
+    first = max(0, pc.index(cells.is_valid(), True).as_py())
+    return bool(matches(cells.slice(first, _SAMPLE), f"({_DATE})([T, _].*)?|{_CLOCK}").any())
+
+
+def read_times(
+    database: Database,
+    cells: Array,
+    options: ReadOptions,
+    series: np.ndarray | None,
+    require: Require,
+) -> np.ndarray:
+    """`series` numbers the rows that are in order among themselves. Without it, none need be."""
+    if pa.types.is_duration(cells.type):
+        return floats(cells.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6
+    seconds, is_local = _as_written(database, cells, options.get("day_first"), require)
+    if (zone := options.get("timezone")) is not None and is_local.any():
+        return np.where(is_local, _from_local(seconds, is_local, zone, series, require), seconds)
+    example = advice("timezone", "Europe/Berlin")
+    cure = f"Only some times name their zone. Give that of the others, as in {example}."
+    require(is_local == is_local[:1], cure)
+    return seconds
+
+
+def _as_written(
+    database: Database, cells: Array, day_first: bool | None, require: Require
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each time, and whether it names no zone, in which case it is taken to be in UTC."""
+    zone = getattr(cells.type, "tz", None)
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        kind = pa.timestamp("us", zone)
+        cells[:_SAMPLE].cast(kind, safe=False)  # Failing on a long column is slow.
+        ticks = cells.cast(kind, safe=False).cast(pa.int64())
+        return floats(ticks) / 1e6, np.full(len(cells), zone is None)
+    pattern = f"^(?P<date>(?:{_DATE})?)[T, _]*(?P<clock>.*)$"
+    parts = pc.extract_regex(as_text(cells), pattern)
+    dates, clocks = pc.struct_field(parts, 0), pc.struct_field(parts, 1)
+    clocks = pc.replace_substring(clocks, ",", ".")
+    is_local = matches(clocks, f"({_CLOCK})?")
+    if matches(dates, "").all():
+        seconds = _seconds(database, np.zeros(len(cells)), clocks, require)
+        cure = "It has no date, and the row before has a later time. Give each row its date too."
+        require(np.diff(seconds, prepend=-np.inf) >= 0, cure)
+        return seconds, np.zeros(len(cells), bool)
+    return _dated(database, dates, clocks, day_first, require), is_local
+
+
+def _dated(
+    database: Database, dates: Array, clocks: Array, day_first: bool | None, require: Require
+) -> np.ndarray:
+    codes, texts = distinct(dates)
+    database.register("dates", pa.table({"date": texts}))
+    readings = []
+    for order in (True, False) if day_first is None else (day_first,):
+        (days,) = query_columns(database, _DAYS, {"formats": [*_FORMATS[order], *_CERTAIN]})
+        readings.append(np.append(floats(days), np.nan)[codes])
+    readings.sort(key=lambda days: np.isnan(days).sum())
+    days, other = readings[0], readings[-1]
+    seconds = _seconds(database, days, clocks, require)
+    is_dotted = matches(texts, r"\d+\.\d+\.\d+").all()  # No country puts the month first in these.
+    if np.isnan(other).any() or is_dotted or np.ptp(other - days) == 0:
+        return seconds
+    unbroken = [x for x in (seconds, seconds - days + other) if np.diff(np.sort(x)).max() < _DAY]
+    if len(unbroken) != 1:
+        cure = (
+            f"If the day comes first, give {advice('day_first', True)}. If the month does, give "
+            f"{advice('day_first', False)}."
+        )
+        require(days == other, cure)
+    return unbroken[0]
+
+
+def _seconds(database: Database, days: np.ndarray, clocks: Array, require: Require) -> np.ndarray:
+    clocks = pc.if_else(matches(clocks, ""), "00:00:00", clocks)
+    stamps = pa.table({"day": pa.array(days, from_pandas=True), "clock": clocks})
+    database.register("stamps", stamps)
+    seconds = floats(query_columns(database, _SECONDS, {})[0])
+    cure = "Write all times alike, as in 2025-01-31 14:05:00 or 31.01.2025 14:05, or as numbers."
+    require(np.isfinite(seconds), cure)
+    return seconds
+
+
+def _from_local(
+    local: np.ndarray, is_local: np.ndarray, zone: str, series: np.ndarray | None, require: Require
+) -> np.ndarray:
+    """When the clocks go back, an hour comes twice, and only the order of the rows says which."""
+    stamps = pa.array(np.round(local * 1e6).astype(np.int64), pa.timestamp("us"))
+    early, late = (
+        pc.assume_timezone(stamps, zone, ambiguous=x, nonexistent=x).cast(pa.int64()).to_numpy()
+        for x in ("earliest", "latest")
+    )
+    is_twice = is_local & (late - early > 1e6)
+    cure = f"The clocks of {zone} skip that time. Check the zone: a logger may keep UTC all year."
+    require(~is_local | is_twice | (early == late), cure)
+    if series is None or not is_twice.any():
+        return early / 1e6
+    return np.where(_second_passes(local, is_twice, series, require), late, early) / 1e6
+
+
+def _second_passes(
+    local: np.ndarray, is_twice: np.ndarray, series: np.ndarray, require: Require
+) -> np.ndarray:
+    """Which rows come after the clocks went back."""
+    order = np.argsort(series, kind="stable")
+    steps = np.diff(local[order])[np.diff(series[order]) == 0]
+    order = order[::-1] if np.sign(steps).sum() < 0 else order
+    usual = np.median(abs(steps)) if len(steps) else np.inf
+    follows = np.concatenate([[False], np.diff(series[order]) == 0, [False]])
+    places = np.flatnonzero(is_twice[order])
+    is_new = (np.diff(series[order[places]]) != 0) | (abs(np.diff(local[order[places]])) > _DAY)
+    is_second, is_known = np.zeros(len(local), bool), np.ones(len(local), bool)
+    for hour in np.split(places, np.flatnonzero(is_new) + 1):
+        rows = order[hour]
+        moves = np.diff(local[rows])
+        turns = np.flatnonzero(moves < 0) + 1
+        if not len(turns) and len(rows) * usual > 1.5 * 3600:  # It holds both passes all the same.
+            turns = np.flatnonzero(moves < usual / 2) + 1
+        if len(turns):
+            is_second[rows[turns[0] :]], is_known[rows] = True, len(turns) == 1
+        else:
+            is_second[rows] = follows[hour[-1] + 1] and not follows[hour[0]]
+    cure = (
+        "That hour came twice, and the order of the rows does not show which is meant. Export the "
+        "rows unsorted, or with their times in UTC or with offsets."
+    )
+    require(is_known, cure)
+    return is_second

@@ -1,0 +1,101 @@
+import pandas as pd
+import pytest
+
+from tolman import TolmanError, TolmanWarning
+from tolman.tables.rows import read_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* skipped in")
+
+BODY = "0,40\n20,45\n35,50\n"
+CASES = [{"level": 0, "price": 40}, {"level": 20, "price": 45}, {"level": 35, "price": 50}]
+
+
+def test_rows_are_dictionaries_without_their_empty_cells(saved):
+    path = saved("day, storm,site\n3,true,007\n9,,008\n")
+    assert read_rows(path, 2) == [
+        {"day": 3, "storm": True, "site": "007"},
+        {"day": 9, "site": "008"},
+    ]
+    with pytest.raises(TolmanError, match=r"has 2 rows\. Give at most 1\."):
+        read_rows(path, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Hard cases, January\nlevel,price\n{BODY}",
+        f"Hard cases,\nlevel,price\n{BODY}",
+        f"Report,Cases\nExported,2025-01-31\n\nlevel,price\n{BODY}",
+        f"sep=;\nlevel;price\n{BODY.replace(',', ';')}",
+        f"level,price\nm3,EUR\n{BODY}",
+        f"Cases\n\nlevel,price\nWater level,Spot price\n[m],\n{BODY}",
+        f"level,price\n{BODY}Total,135\nAverage,45\n",
+        f"level,price\n{BODY},135\n",
+        f"level,price\n{BODY}\nEnd of report,\n",
+        "level,price\n0,40\nlevel,price\n20,45\n35,50\n",
+        ",level,price\n0,0,40\n1,20,45\n2,35,50\n",
+    ],
+)
+def test_titles_units_and_totals_are_no_rows(text, saved):
+    assert repr(read_rows(saved(text), 9)) == repr(CASES)
+
+
+def test_a_frame_that_pandas_read_with_its_units_gives_numbers(saved):
+    with pytest.warns(TolmanWarning, match="Rows of units skipped in the data frame: 1"):
+        assert read_rows(pd.read_csv(saved(f"level,price\nm3,EUR\n{BODY}")), 9) == CASES
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("name,loss\nnone,0\npartial,0.5\ntotal,1\n", ["none", "partial", "total"]),
+        ("name,loss\nlow,1\nhigh,9\naverage,5\n", ["low", "high", "average"]),
+        ("name,loss\nOslo,\nRome,3\n", ["Oslo", "Rome"]),
+        ("name,mode\nOslo,eco\nRome,off\n", ["Oslo", "Rome"]),
+        ("name,2024,2025\nOslo,1,2\nRome,3,4\n", ["Oslo", "Rome"]),
+    ],
+)
+def test_a_row_that_only_resembles_those_is_kept(text, names, saved):
+    assert [row["name"] for row in read_rows(saved(text), 9)] == names
+
+
+def test_two_lines_that_may_each_be_the_header_are_refused(saved):
+    path = saved(f"Tank,Market\nlevel,price\n{BODY}")
+    with pytest.raises(TolmanError, match=r"Line 1 or line 2 .*--header 2"):
+        read_rows(path, 9)
+    assert read_rows(path, 9, {"header": 2}) == CASES
+
+
+def test_a_row_is_counted_from_the_header_even_below_units(saved):
+    with pytest.raises(TolmanError, match=r"'ca\. 20' in row 3 "):
+        read_rows(saved("level,price\nm3,EUR\n0,40\nca. 20,45\n35,50\n"), 9)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("yes\nNo", [True, False]),
+        ("WAHR\nFALSCH", [True, False]),
+        ("on\noff", ["on", "off"]),
+        ("Data\ndata", ["Data", "data"]),
+        ("1_11\n1_12", ["1_11", "1_12"]),
+        ("1700000000000000001\n3", [1700000000000000001, 3]),
+        ("１２\n2,5", [12.0, 2.5]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*two spellings")
+def test_a_cell_is_what_its_writer_meant(cells, expected, saved):
+    assert repr([row["x"] for row in read_rows(saved(f"x\n{cells}\n"), 9)]) == repr(expected)
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "Bad", "-9999"])
+def test_a_cell_with_no_value_is_refused_until_it_is_declared_missing(cell, saved):
+    path = saved(f"x,y\n1,1\n{cell},2\n3,3\n")
+    with pytest.raises(TolmanError, match=r"in row 2 .*--missing"):
+        read_rows(path, 9)
+    assert read_rows(path, 9, {"missing": cell})[1] == {"y": 2}
+
+
+def test_a_declared_column_stays_text(saved):
+    rows = read_rows(saved("x,y\n1.10,no\n1.1,no\n"), 9, categorical="x,y")
+    assert rows == [{"x": "1.10", "y": "no"}, {"x": "1.1", "y": "no"}]
