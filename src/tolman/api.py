@@ -11,7 +11,7 @@ from tolman.core.protocols import Agent, Learner
 from tolman.core.tracking import Tracked
 from tolman.data.types import DataLike
 from tolman.envs.recipe import Recipe
-from tolman.envs.source import EnvSource
+from tolman.envs.source import EnvSource, require_known_arguments
 from tolman.envs.types import EnvLike, WrapperLike
 from tolman.experiment.compare.comparison import Comparison, compare_groups
 from tolman.experiment.compare.groups import find_groups
@@ -329,6 +329,7 @@ def evaluate(
         players=players or {},
         teams=teams or {},
     )
+    require_known_arguments(env, env_args)
     source = EnvSource.of(env, env_args, wrappers, options.render_mode, None, ignore_keys)
     return judging.evaluate(actor, source, options)
 

@@ -109,3 +109,24 @@ def test_a_trial_can_run_in_a_worker():
 def test_a_wrapped_atari_game_is_sound():
     source = EnvSource.of("ALE/Pong-v5", wrappers=[gymnasium.Wrapper])
     assert try_copies(source, 4) == Findings(steps=12)
+
+
+class Noisy(Counter):
+    """A clock, beside noise and a coin for each episode that follow no seed."""
+
+    noise = np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        self.coin = self.noise.integers(2)
+        return super().reset(seed=seed)
+
+    def show(self):
+        return np.float32([self.time, self.coin, *self.noise.random(2)])
+
+
+def test_a_shared_simulator_is_found_though_it_ignores_its_seed():
+    assert kinds(sharing_one_world(Noisy)) == (True, False, False)
+
+
+def test_a_coin_that_ignores_the_seed_is_not_taken_for_sharing():
+    assert not any(kinds(partial(Noisy, 100))[0] for _ in range(20))

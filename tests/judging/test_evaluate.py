@@ -115,17 +115,62 @@ def test_a_policy_and_a_rule_play_the_same_days_of_a_data_set(train, env):
         assert tolman.evaluate(player, env, episodes=32).returns == list(range(32))
 
 
-@pytest.mark.parametrize("length", [21, 500])
+@pytest.mark.parametrize("length", [21, 12_000])
 def test_an_episode_may_pass_the_attribute_max_episode_steps(length):
     env = type("Late", (Counter,), {"max_episode_steps": 20})
     with warnings.catch_warnings(action="error"):
-        assert tolman.evaluate(balance, partial(env, length), episodes=2).lengths == [length] * 2
+        assert tolman.evaluate(balance, partial(env, length), episodes=1).lengths == [length]
 
 
-def test_an_episode_that_never_ends_is_cut_at_its_declared_limit():
-    env = type("Endless", (Counter,), {"max_episode_steps": 20})
+class Declaring(Counter):
+    """It does not heed its own limit. The action 1 ends an episode at step 50, and 0 never does."""
+
+    max_episode_steps = 20
+
+    def step(self, action):
+        self.length = 50 if action else None
+        return super().step(action)
+
+
+def impatiently(rule, **more):
+    options = EvaluationOptions(episodes=3, seed=0, patience=100, **more)
+    return evaluate(rule, EnvSource.of(Declaring), options)
+
+
+def test_episodes_that_never_end_are_cut_at_their_declared_limit_for_every_player():
     with pytest.warns(tolman.TolmanWarning, match="3 of 3 evaluation episodes.* 20 steps"):
-        assert tolman.evaluate(balance, partial(env, None), episodes=3).returns == [20] * 3
+        result = impatiently(lambda _: 0, against=lambda _: 1)
+    assert result.returns == result.against.returns == [20] * 3
+
+
+def test_no_episode_is_cut_at_a_declared_limit_that_a_rival_has_played_past():
+    with pytest.raises(tolman.TolmanError, match=r"had not ended after 100 steps.*max_steps"):
+        impatiently(lambda _: 1, against=lambda _: 0)
+
+
+class Risky(Counter):
+    """Only a step with the action 1 has a crash in its info."""
+
+    def step(self, action):
+        return *super().step(action)[:4], {"crash": 1.0} if action else {}
+
+
+def test_a_tracked_sum_is_zero_in_an_episode_that_lacks_its_key():
+    turns = iter([1, 0, 0, 0])
+    env, track = partial(Risky, 1), {"crash": "sum"}
+    with warnings.catch_warnings(action="error"):
+        result = tolman.evaluate(
+            lambda _: 0, env, episodes=4, track=track, against=lambda _: next(turns)
+        )
+    assert (result.means["crash"], result.against.means["crash"]) == (0, 0.25)
+
+
+def test_a_limited_key_that_only_the_rival_meets_is_not_taken_for_a_typing_mistake():
+    result = tolman.evaluate(
+        lambda _: 0, Risky, episodes=2, limits={"crash": 1}, against=lambda _: 1
+    )
+    assert (result.means["crash"], result.against.means["crash"]) == (0, 4)
+    assert str(result).endswith("to tell.")
 
 
 def test_a_mistyped_track_key_is_warned_of_and_a_reserved_one_refused():

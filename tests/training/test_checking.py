@@ -16,7 +16,8 @@ def test_a_sound_environment_is_described_without_warnings():
     assert report["agents"] == ["ppo", "a2c", "trpo", "acktr", "dqn", "sac"]
 
 
-def test_each_fault_of_an_unsound_one_is_named():
+def test_each_fault_of_an_unsound_one_is_named(monkeypatch):
+    monkeypatch.setattr("tolman.training.checking.PATIENCE", 3000)
     unseeded = np.random.default_rng(0)
 
     class Unsound(Counter):
@@ -27,8 +28,7 @@ def test_each_fault_of_an_unsound_one_is_named():
 
     text = "\n".join(check_up(Unsound, {"length": None}, [])["warnings"])
     for part in (
-        "[1] varies too little",
-        "[2] went outside",
+        "Observation[2] went outside",
         "No episode ended",
         "same seed",
         "Every reward was 1",
@@ -65,7 +65,7 @@ class Strict(Counter):
 @pytest.mark.parametrize(
     "case",
     [
-        [Strict], [partial(Counter, 2500)], ["MountainCar-v0"], ["CliffWalking-v1"],
+        [Strict], [partial(Counter, 12_000)], ["MountainCar-v0"], ["CliffWalking-v1"],
         ["minigrid:MiniGrid-Empty-5x5-v0", "mission"],
     ],
 )  # fmt: skip

@@ -86,3 +86,32 @@ def test_episodes_of_unknown_length_are_not_begun_side_by_side(train, monkeypatc
     monkeypatch.setattr("tolman.envs.source.EnvSource.is_known_independent", True)
     run = train(partial(Counter, 50), steps=640, eval_every=None)
     assert run.evaluation_steps == 2 * 50
+
+
+class Mending(Counter):
+    """Its info has a crash only while that list is not empty."""
+
+    def __init__(self, crashes):
+        super().__init__()
+        self.crashes = crashes
+
+    def step(self, action):
+        return *super().step(action)[:4], {"crash": 1.0} if self.crashes else {}
+
+
+def test_a_policy_that_never_meets_a_tracked_cost_is_the_best_by_that_cost(train):
+    crashes = [True]
+
+    def mend(progress):
+        crashes.clear()
+
+    run = train(
+        lambda: Mending(crashes),
+        track={"crash": "sum"},
+        best_by="-crash",
+        eval_every=64,
+        callback=mend,
+    )
+    assert [row["eval_crash"] for row in run.metrics] == [4, 0, 0, 0]
+    assert [row["episode_crash"] for row in run.metrics] == pytest.approx([4, 2, 4 / 3, 1])
+    assert (run.path / "best.npz").read_bytes() == (run.path / "policy.npz").read_bytes()

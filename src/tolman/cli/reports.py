@@ -15,7 +15,7 @@ def show_evaluation(result: "Evaluation") -> None:
     from tolman.judging.result import limits_in_words, player_names, verdict
 
     if (against := result.against) is None:
-        show(f"{result}.")
+        show(str(result))
         if result.seats:
             rows = [[k, str(len(x.returns)), *_outcomes(x)] for k, x in result.seats.items()]
             show_table(["playing for", "games", "wins", "draws", "losses"], rows)

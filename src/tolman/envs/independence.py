@@ -23,12 +23,14 @@ from tolman.runtime.player import RandomPlayer
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import leaves
 
-_Signature = list[np.ndarray]
-"""The observations, masks, rewards and ends of one play."""
+_Signature = list[list[np.ndarray]]
+"""The observations, masks, rewards and ends of each step of one play."""
 
 _OTHER_SEED = 1_000_003
 _TIMEOUTS = 10  # The whole trial may take as long as this many of the slowest steps allowed.
 _CONFIRMATIONS = 2  # Unseeded noise that is rare can look like either fault in one pair of plays.
+_IS_DISTURBED = (0, 0, 1, 0, 1, 1, 1, 0, 1, 0, 0, 1, 1, 0)
+"""The plays of an unseeded environment. They follow no period that its state could have too."""
 
 
 def try_copies(source: EnvSource, length: int, worker_timeout: float | None = None) -> Findings:
@@ -79,15 +81,32 @@ class _CopiesTrial:
                 _same(disturbed, self._play(env, other)) and _same(first, self._play(env))
                 for _ in range(_CONFIRMATIONS)
             )
-            return Findings(shares_simulator=is_shared, repeats=is_shared)
+            return (
+                Findings(shares_simulator=True) if is_shared else self._unseeded(first, disturbed)
+            )
         # The copy does not repeat itself. If new copies do, then it has kept some state.
         again, second = self._play_twice_alone()
         if not _same(first, again) or _same(first, second):
-            return Findings(repeats=False)
+            return self._unseeded(first, disturbed)
         if _same(disturbed, second):
             return Findings(carries_state=True)
         repeats = _same(second, self._play_twice_alone()[1])
         return Findings(shares_simulator=repeats, carries_state=repeats, repeats=repeats)
+
+    def _unseeded(self, alone: _Signature, disturbed: _Signature) -> Findings:
+        """No play repeats, but some numbers may, such as a clock. Sharing changes those too."""
+        if not disturbed:
+            return Findings(repeats=False)
+        self._copies.close()
+        env, other = self._new_copy(), self._new_copy()
+        expected = _table(alone), _table(disturbed)
+        suspects = ~_is_close(*expected).all(axis=0)
+        for is_disturbed in _IS_DISTURBED:
+            played = self._play(env, other if is_disturbed else None)
+            suspects &= bool(played) and _is_close(expected[is_disturbed], _table(played)).all(0)
+            if not suspects.any():
+                return Findings(repeats=False)
+        return Findings(shares_simulator=True, repeats=False)
 
     def _play_twice_alone(self) -> tuple[_Signature, _Signature]:
         self._copies.close()
@@ -108,14 +127,14 @@ class _CopiesTrial:
         beside, trace = self._steps_of(other, _OTHER_SEED) if other else iter(()), []
         with suppress(Exception):
             for step in self._steps_of(env, 0):
-                trace += step
+                trace.append(step)
                 # Copies that only share these generators draw other noise, which does no harm.
                 with global_randomness_kept():
                     next(beside, None)
             return trace
         return []
 
-    def _steps_of(self, env: SerialPool, seed: int) -> Iterator[_Signature]:
+    def _steps_of(self, env: SerialPool, seed: int) -> Iterator[list[np.ndarray]]:
         play = Play(env, RandomPlayer(), seed, "in a trial of its copies")
         yield leaves(play.observations)
         for _ in range(self._length):
@@ -125,10 +144,18 @@ class _CopiesTrial:
 
 
 def _same(first: _Signature, second: _Signature) -> bool:
+    pairs = zip(leaves(first), leaves(second), strict=True)
+    return len(first) == len(second) and all(_is_close(*pair).all() for pair in pairs)
+
+
+def _is_close(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Box2D keeps its contacts across a reset, which changes the last digits."""
-    return len(first) == len(second) and all(
-        np.allclose(a, b, rtol=1e-6, atol=1e-6) for a, b in zip(first, second, strict=True)
-    )
+    return np.isclose(first, second, rtol=1e-6, atol=1e-6)
+
+
+def _table(signature: _Signature) -> np.ndarray:
+    """`[steps, numbers]`, without the reset."""
+    return np.array([np.concatenate(list(map(np.ravel, step))) for step in signature[1:]])
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Looks through an environment's wrappers, and into the members of a vector environment."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +16,14 @@ Layer = Any
 
 _OBSERVATION_WRAPPERS = (gymnasium.ObservationWrapper, vector.VectorObservationWrapper)
 _ACTION_WRAPPERS = (gymnasium.ActionWrapper, vector.VectorActionWrapper)
-_MEMBER_HOOKS = ("compute_reward", "observation", "action", "return_rms")
-"""Attributes that show that the members of a vector environment are worth inspecting."""
+_USUAL = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
+"""Wrappers that are no reason to inspect a vector's members."""
 
 
 def layers_of(env: Layer) -> list[Layer]:
     """The wrappers of `env`, outermost first, and then the environment inside them."""
     layers = [env]
-    while _is_wrapper(layers[-1]):
+    while is_wrapper(layers[-1]):
         layers.append(layers[-1].env)
     return layers
 
@@ -38,17 +39,27 @@ def extra_member(base: Layer) -> list[gymnasium.Env[Any, Any]]:
     """The members of an `AsyncVectorEnv` live in other processes, so one more is made here."""
     if not isinstance(base, vector.AsyncVectorEnv):
         return []
-    if not any(base.call("has_wrapper_attr", name)[0] for name in _MEMBER_HOOKS):
+    if not (_unseen_wrappers(base) or base.call("has_wrapper_attr", "compute_reward")[0]):
         return []
     try:
         return [base.env_fns[0]()]
     except Exception as error:
         warn(
             f"Making one more member of the AsyncVectorEnv raised {error!r:.100}. So Tolman "
-            "cannot see the members' wrappers, or use their compute_reward for hindsight. Give "
-            "the members' factory instead of the AsyncVectorEnv, and set workers."
+            "assumes that the policy needs the members' wrappers, and cannot use their "
+            "compute_reward for hindsight. Give the members' factory instead of the "
+            "AsyncVectorEnv, and set workers."
         )
         return []
+
+
+def _unseen_wrappers(base: Layer) -> list[str]:
+    """The unusual wrappers of an `AsyncVectorEnv`'s members, which print as `<Outer<Inner>>`."""
+    if not isinstance(base, vector.AsyncVectorEnv):
+        return []
+    printed = re.sub(r"<[^<>]*-v\d+>", "", base.call("__str__")[0])  # An id is no layer.
+    wrappers = re.findall(r"<(\w+)", printed)[:-1]
+    return [name for name in reversed(wrappers) if name not in _USUAL]
 
 
 def find_attribute(layers: Sequence[Layer], name: str) -> Any:
@@ -62,8 +73,9 @@ def transforming_wrappers(layers: Sequence[Layer], applied: Layer | None) -> lis
     One that changes the form of the observation is not among them, as to leave it out is an error.
     Nor is `applied`, which the policy applies itself.
     """
-    found = [x for x in reversed(layers) if x is not applied and _changes_meanings(x)]
-    return [f"a frozen {type(x).__name__}" if is_frozen(x) else type(x).__name__ for x in found]
+    found = [x for x in reversed(layers) if x is not applied and changes_meanings(x)]
+    names = [f"a frozen {type(x).__name__}" if is_frozen(x) else type(x).__name__ for x in found]
+    return [*(x for x in _unseen_wrappers(layers[-1]) if x not in HARMLESS), *names]
 
 
 def is_frozen(layer: Layer) -> bool:
@@ -75,32 +87,32 @@ def declared_time_limit(layers: Sequence[Layer]) -> int | None:
     """The least number of steps that any layer calls its limit. An episode may still pass it."""
     holders = [*layers, getattr(layers[0], "spec", None), getattr(layers[-1], "spec", None)]
     limits = [getattr(holder, "max_episode_steps", None) for holder in holders]
-    limits += [vars(x).get("_max_episode_steps") for x in layers if _is_wrapper(x)]
+    limits += [vars(x).get("_max_episode_steps") for x in layers if is_wrapper(x)]
     return min((x for x in limits if type(x) is int and x > 0), default=None)
 
 
-def _changes_meanings(layer: Layer) -> bool:
-    if not _is_wrapper(layer) or type(layer).__name__ in HARMLESS:
+def changes_meanings(layer: Layer) -> bool:
+    if not is_wrapper(layer) or type(layer).__name__ in HARMLESS:
         return False
     if isinstance(layer, _ACTION_WRAPPERS) or layer.action_space != layer.env.action_space:
         return True
     inner, outer = layer.env.observation_space, layer.observation_space
-    return changes_observations(layer) and _passes_for(inner, outer)
+    return changes_observations(layer) and passes_for(inner, outer)
 
 
 def changes_observations(layer: Layer) -> bool:
     return isinstance(layer, _OBSERVATION_WRAPPERS) or (
-        _is_wrapper(layer) and layer.observation_space != layer.env.observation_space
+        is_wrapper(layer) and layer.observation_space != layer.env.observation_space
     )
 
 
-def _passes_for(given: spaces.Space[Any], wanted: spaces.Space[Any]) -> bool:
+def passes_for(given: spaces.Space[Any], wanted: spaces.Space[Any]) -> bool:
     """Whether a policy for `wanted` would take a member of `given`. It ignores further keys."""
     ours = dict(parts_of(given))
     if parts := parts_of(wanted):
-        return all(key in ours and _passes_for(ours[key], part) for key, part in parts)
+        return all(key in ours and passes_for(ours[key], part) for key, part in parts)
     return not ours and given.shape == wanted.shape
 
 
-def _is_wrapper(layer: Layer) -> bool:
+def is_wrapper(layer: Layer) -> bool:
     return isinstance(layer, (gymnasium.Wrapper, vector.VectorWrapper))

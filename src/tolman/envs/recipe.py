@@ -103,6 +103,11 @@ class Stock:
         members = inspection.members_of(self.first) or self._inspected
         return outer + (inspection.layers_of(members[0]) if members else [])
 
+    @property
+    def extra_member(self) -> factories.GymEnv | None:
+        """The one that `layers` made for an `AsyncVectorEnv`, whose own are in other processes."""
+        return next(iter(self._inspected), None)
+
     def take(self) -> Any:
         """An environment of the caller's own, unless the recipe has only an instance."""
         first = self.first

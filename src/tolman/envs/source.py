@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from tolman.envs import factories, inspection, normalising, registry
 from tolman.envs.adapters import atari
-from tolman.envs.arguments import check_text
+from tolman.envs.arguments import like_defaults, require_known_names, require_usable_text
 from tolman.envs.copies import Findings
 from tolman.envs.games.game import Game
 from tolman.envs.playing import Play
@@ -82,9 +82,10 @@ class EnvSource:
         ignore_keys: Sequence[str] = (),
     ) -> Self:
         recipe = Recipe.of(env, args := args or {}, wrappers, ignore_keys, render_mode)
-        if recipe.factory is not None and any(isinstance(x, str) for x in args.values()):
-            constructor = registry.constructor_of(recipe.spec) if recipe.spec else recipe.factory
-            check_text(constructor, args, partial(_attempt, recipe), recipe.name)
+        if any(isinstance(x, str) for x in args.values()):
+            args = like_defaults(constructor := _constructor(recipe), args)
+            recipe = replace(recipe, args={**recipe.args, **args})
+            require_usable_text(constructor, args, partial(_attempt, recipe), recipe.name)
         return cls.probe(recipe, cluster)
 
     @classmethod
@@ -241,6 +242,21 @@ class EnvSource:
 
 
 _GREY = {"obs_type": "grayscale"}
+_OF_MAKE = {"render_mode", "max_episode_steps", "disable_env_checker"}
+
+
+def require_known_arguments(env: object, args: Mapping[str, object] | None) -> None:
+    """This is for new arguments alone, because a stored run must go on with its own."""
+    if args:
+        recipe = Recipe.of(env, args, (), (), None)
+        own = {key: x for key, x in args.items() if not (recipe.spec and key in _OF_MAKE)}
+        require_known_names(_constructor(recipe), own, recipe.name)
+
+
+def _constructor(recipe: Recipe) -> Callable[..., object]:
+    """What takes the recipe's arguments, if it has any."""
+    assert recipe.factory is not None
+    return registry.constructor_of(recipe.spec) if recipe.spec else recipe.factory
 
 
 def _time_limit(recipe: Recipe, layers: Sequence[inspection.Layer]) -> int | None:

@@ -1,5 +1,6 @@
 """From steps to episodes: returns, lengths and tracked values, in any stretch of `[T, N]` steps."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from tolman.core.records import Outcome
 from tolman.core.tracking import Reduction, Tracked, statistics
 from tolman.envs.pools.validation import SUCCESS
 from tolman.runtime.arrays import Array
+from tolman.runtime.errors import warn
 from tolman.runtime.trees import same_form, tree_map
 
 
@@ -59,6 +61,18 @@ class EpisodeTotals:
             divisor = np.where(count > 0, count if how == "mean" else 1, np.nan)
             finished[name] = (value / divisor)[~is_open]
         return finished
+
+
+def sums_in(track: Tracked) -> list[str]:
+    """The figures that are sums. One is 0 in an episode that lacks its key, as a rare cost is."""
+    return [name for name, x in statistics(track).items() if x.how == "sum"]
+
+
+def warn_of_absent(track: Tracked, reported: Collection[str]) -> None:
+    """`reported` are the figures that some episode gave."""
+    absent = (x.key for name, x in statistics(track).items() if name not in reported)
+    for key in dict.fromkeys(absent):
+        warn(f"track names {key!r}, but no episode's info has had that key so far.")
 
 
 def _reduce(how: Reduction, values: Array, counted: Array, starts: Array) -> np.ndarray:

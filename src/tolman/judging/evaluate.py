@@ -1,10 +1,12 @@
 """Evaluating any player on fresh episodes, alone or against another."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from tolman.envs.games.trial import try_game
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
+from tolman.judging.episodes import warn_of_absent
 from tolman.judging.games.judge import GameJudge
 from tolman.judging.games.offsets import observed_by, with_seat_offsets
 from tolman.judging.games.roster import Roster
@@ -31,16 +33,19 @@ def evaluate(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -
         if roster and roster.is_contest:
             rivals, opponent = {}, find_opponent(rivals)
 
+        pooling = Pooling()
+
         def open_judge(whose: Player, is_reused: bool) -> Judge:
             how = options if whose is player else options.replace(paths=None, video=None)
             if roster is None:
-                return simulator_judge(whose, source, how, is_reused)
-            pooling = Pooling(is_reused=is_reused)
-            return GameJudge(source, how, pooling, roster, opponent)
+                return simulator_judge(whose, source, how, pooling.kept(is_reused))
+            return GameJudge(source, how, pooling.kept(is_reused), roster, opponent)
 
         effort = Effort() if options.plays_on and (rivals or options.limits) else None
         score = Score(limits=options.named_limits)
-        return settle(player, rivals, open_judge, options, score, effort)
+        result = settle(player, rivals, open_judge, options, score, effort)
+    warn_of_absent(options.track, result.tracked)
+    return result
 
 
 def _roster(source: EnvSource, options: EvaluationOptions) -> Roster | None:
@@ -58,7 +63,7 @@ def _roster(source: EnvSource, options: EvaluationOptions) -> Roster | None:
 
 
 def simulator_judge(
-    player: Player, source: EnvSource, options: EvaluationOptions, is_reused: bool
+    player: Player, source: EnvSource, options: EvaluationOptions, pooling: Pooling
 ) -> Judge:
     """An environment may keep state across resets, such as the next day of a data set. So one copy
     plays all the episodes in order, unless the environment is known to keep none."""
@@ -68,6 +73,4 @@ def simulator_judge(
         require_same_spaces(trained, source.spaces, source.name)
         if source.is_known_independent and not source.recipe.renders:
             size = min(options.episodes, SIDE_BY_SIDE)
-    return SimulatorJudge(
-        Runner(source, options, options.tracked, Pooling(size, is_reused=is_reused))
-    )
+    return SimulatorJudge(Runner(source, options, options.tracked, replace(pooling, size=size)))

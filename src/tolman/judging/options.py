@@ -18,6 +18,7 @@ class Default(int):
 
 
 EPISODES = Default(100)
+PATIENCE = 200_000
 
 
 class EvaluationOptions(Settings):
@@ -27,7 +28,7 @@ class EvaluationOptions(Settings):
     seed: Seed
     stream: Stream = Stream.TEST
     max_steps: Count | None = None
-    patience: Count = 200_000
+    patience: Count = PATIENCE
     """Without `max_steps`, an episode that has not ended after so many steps has no return."""
     plays_on: bool = False
     """Whether to play more than `episodes` while a verdict is unclear."""

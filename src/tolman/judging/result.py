@@ -1,7 +1,7 @@
 """What an evaluation gives."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from tolman.envs.adapters.failures import FAILED
 from tolman.envs.pools.validation import SUCCESS
 from tolman.judging import words
 from tolman.judging.difference import Difference
+from tolman.judging.episodes import sums_in
 from tolman.judging.intervals import ALPHA, LEAST_EPISODES, mean_interval
 from tolman.judging.options import EvaluationOptions
 from tolman.judging.scenarios import keys_of
@@ -156,7 +157,7 @@ class Evaluation:
             meaning = f" ({self.meanings[name]})" if name in self.meanings else ""
             figures.setdefault(name, f"{name} {digits(mean, 4)}{meaning}")
         line = "; ".join([own, *(figures[name] for name in self.means if name != "return")])
-        return f"{line}. {verdict([self])}".rstrip(". ")
+        return f"{line}. {sentences}" if (sentences := verdict([self])) else f"{line}."
 
 
 def compare(
@@ -240,12 +241,11 @@ def judged(
         keys = np.resize(keys_of(options.scenarios), count)
         cases = np.where(np.isin(keys, options.chosen_on), -1, keys)
 
+    known = {name for x in (result, *rivals.values()) for name in x.tracked} | {score.key}
+    sums = [*score.limits, *(x for x in sums_in(options.track) if x in known)]
+
     def completed(own: Evaluation) -> Evaluation:
-        """An episode whose `info` never had a limited key had none of that cost."""
-        tracked = {**own.tracked}
-        for name in score.limits:
-            tracked[name] = np.nan_to_num(tracked.get(name, np.zeros(len(own.returns)))).tolist()
-        return replace(own, tracked=tracked, limits={**score.limits}, _alpha=alpha, _cases=cases)
+        return replace(with_zeros(own, sums), limits={**score.limits}, _alpha=alpha, _cases=cases)
 
     def strength(rival: Evaluation) -> tuple[int, float]:
         found = compare([result], rival, score)
@@ -261,6 +261,15 @@ def judged(
     others = {name: completed(_first(x, count)) for name, x in rivals.items()}
     ranked = sorted(others.values(), key=strength) if len(others) > 1 else [*others.values()]
     return replace(result, against=ranked[-1] if ranked else None, _rivals=others)
+
+
+def with_zeros(result: Evaluation, sums: Iterable[str]) -> Evaluation:
+    """An episode whose `info` never had the key of one of these `sums` had none of it."""
+    figures = figures_of(result)
+    absent = np.where(np.isnan(figures["return"]), np.nan, 0)
+    found = {name: figures.get(name, absent) for name in sums if name != FAILED}
+    filled = {name: np.where(np.isnan(x), absent, x).tolist() for name, x in found.items()}
+    return replace(result, tracked=result.tracked | filled)
 
 
 def _began_alike(ours: Evaluation, theirs: Evaluation) -> bool:

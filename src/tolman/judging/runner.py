@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from tolman.core.tracking import Tracked, meanings
 from tolman.envs import normalising
-from tolman.envs.playing import STEP_LIMIT, Play, step_limit
+from tolman.envs.playing import STEP_LIMIT, Play
 from tolman.envs.pools.pool import Observations, Pool
 from tolman.envs.scenarios import ScenarioDealer, require_options
 from tolman.envs.source import EnvSource
@@ -43,6 +43,14 @@ class Recorder(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass
+class Overruns:
+    """What became of the episodes that passed the environment's declared limit."""
+
+    some_ended: bool = False
+    some_never_ended: bool = False
+
+
 @dataclass(frozen=True)
 class Pooling:
     """The copies of the environment that a runner plays on."""
@@ -52,6 +60,8 @@ class Pooling:
     timeout: float = WORKER_TIMEOUT
     is_reused: bool = False
     """Whether the next sitting may use the same copies."""
+    overruns: Overruns = field(default_factory=Overruns)
+    """Players that are compared share this, so that no episode is cut for only one of them."""
 
     def kept(self, is_kept: bool) -> "Pooling":
         return replace(self, is_reused=self.is_reused or is_kept)
@@ -99,7 +109,7 @@ class Runner:
 
     def run(self, player: Player, episodes: int, allowance: float, first: int) -> Evaluation:
         """As `Judge.play`."""
-        limit = _StepLimit(self.options, self.source)
+        limit = _StepLimit(self.options, self.source, self._pooling.overruns)
         tracer = Tracer(self.source.spaces) if self.options.trace else None
         size, last_step = self._prepare(player).size, self.steps + allowance
         rounds, starts, played, cut = [], [], 0, 0
@@ -202,36 +212,37 @@ class NeverEnds(TolmanError):
 class _StepLimit:
     """Where episodes are cut. Only `max_steps`, or the environment's own limit, can end one there.
 
-    A declared limit may be off by a step, or count something else. So episodes are played past it,
-    and are cut there only if they then turn out never to end.
+    A declared limit may be off by a step, or count something else, such as days. So episodes are
+    played past it. If the first that passes it never ends, all are cut there from then on.
     """
 
-    def __init__(self, options: EvaluationOptions, source: EnvSource) -> None:
-        self._is_given, declared = options.max_steps is not None, source.time_limit
-        self._declared = None if self._is_given else declared
-        is_known = declared or (source.recipe.spec and source.is_known_independent)
-        self.steps = options.max_steps or (step_limit(declared) if is_known else options.patience)
-        self.longest = min(self.steps, declared or 0)
+    def __init__(self, options: EvaluationOptions, source: EnvSource, overruns: Overruns) -> None:
+        self._declared, self._overruns = source.time_limit or 0, overruns
+        self._cut = options.max_steps or (self._declared if overruns.some_never_ended else 0)
+        is_known = source.recipe.spec and source.is_known_independent
+        patience = STEP_LIMIT if is_known else options.patience
+        self.steps = self._cut or max(patience, 2 * self._declared)
+        self.longest = min(self.steps, self._declared)
         """The most steps that the next episode is expected to take, or 0 if nothing is known."""
 
     def apply(self, steps: Steps, unfinished: np.ndarray) -> Steps:
         lengths = steps.valid.sum(axis=0)
         self.longest = max(self.longest, int(lengths[~unfinished].max(initial=0)))
+        self._overruns.some_ended |= self.longest > self._declared
         if not unfinished.any():
             return steps
-        if self._is_given:
-            self.longest = self.steps
-            return steps
-        if self._declared != self.longest:
-            raise NeverEnds(self.steps, float((steps.reward * steps.valid).sum(axis=0).mean()))
-        self.steps = self.longest
+        if not self._cut:
+            if self._overruns.some_ended or not self._declared:
+                raise NeverEnds(self.steps, float((steps.reward * steps.valid).sum(axis=0).mean()))
+            self._cut, self._overruns.some_never_ended = self._declared, True
+        self.steps = self.longest = self._cut
         return _first_episodes(tree_map(lambda x: x[: self.steps], steps))
 
     def warn(self, cut: int, played: int) -> None:
-        cure = " Give the environment a time limit, or set max_steps (eval_max_steps)."
+        where = "max_episode_steps" if self._overruns.some_never_ended else "max_steps"
         warn(
             f"{cut} of {played} evaluation episodes had not ended after {self.steps:,} steps, "
-            f"and were cut.{'' if self._is_given else cure}"
+            f"and were cut there, as {where} asks."
         )
 
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tolman.core.tracking import statistics
-from tolman.envs.adapters.failures import FAILED
 from tolman.judging.intervals import ALPHA, FIRST_LOOK, LEAST_EPISODES, MOST_EPISODES, looks
 from tolman.judging.judge import Judge
 from tolman.judging.options import EvaluationOptions
 from tolman.judging.result import Evaluation, figures_of, is_clear, joined, judged
 from tolman.judging.score import Score
-from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import Player
 
 OpenJudge = Callable[[Player, bool], Judge]
@@ -52,7 +51,7 @@ def settle(
             return judged(ours, dict(zip(rivals, theirs, strict=True)), options, score, alpha)
 
         played.play_to(options.episodes, effort.first_steps if effort else np.inf)
-        _require_keys(joined(played.parts[0]), options)
+        _require_costs([x for parts in played.parts for x in parts], options)
         if effort is None:
             return result(ALPHA)
         length = max(x.steps for x in judges) / played.count
@@ -111,17 +110,11 @@ def _repeats(players: list[Player], open_judge: OpenJudge) -> bool:
     return all(np.allclose(first[x], second[x], 1e-9, 0, True) for x in ("return", "length"))
 
 
-def _require_keys(result: Evaluation, options: EvaluationOptions) -> None:
-    missing = [
-        x.key
-        for name, x in statistics(options.tracked).items()
-        if name not in (*result.tracked, FAILED)
-    ]
-    for key in dict.fromkeys(missing):
-        if key in options.limits and key not in options.known_costs:
-            raise TolmanError(
-                f"limits names {key!r}, but the episodes' info never had that key. Check its "
-                "spelling. If the cost is rare, put it in every step's info, as 0 where it is none."
-            )
-        if key not in options.limits:
-            warn(f"track names {key!r}, but the episodes' info never had that key.")
+def _require_costs(results: list[Evaluation], options: EvaluationOptions) -> None:
+    figures = statistics(options.tracked)
+    seen = {figures[name].key for x in results for name in x.tracked if name in figures}
+    if missing := [key for key in options.limits if key not in (*seen, *options.known_costs)]:
+        raise TolmanError(
+            f"limits names {missing[0]!r}, but the episodes' info never had that key. Check its "
+            "spelling. If the cost is rare, put it in every step's info, as 0 where it is none."
+        )

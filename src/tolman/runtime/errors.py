@@ -26,7 +26,11 @@ class SpaceError(TolmanError):
         return f"{self.problem}. {self.detail}"
 
     def at(self, place: str) -> "SpaceError":
-        return SpaceError(f"{self.problem} {place}", self.detail)
+        return type(self)(f"{self.problem} {place}", self.detail)
+
+
+class NotFinite(SpaceError):
+    """An observation or a reward that is NaN or infinite."""
 
 
 def warn(message: str) -> None:

@@ -9,7 +9,6 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from tolman.agents import AGENTS
@@ -20,23 +19,27 @@ from tolman.envs.adapters.goal_task import has_goals, with_goals
 from tolman.envs.checker import gymnasium_complaints
 from tolman.envs.games.trial import TRIAL_STEPS, try_game
 from tolman.envs.independence import try_copies
-from tolman.envs.playing import Play, step_limit
-from tolman.envs.source import EnvSource
+from tolman.envs.offsets import probe_offsets
+from tolman.envs.playing import Play
+from tolman.envs.source import EnvSource, require_known_arguments
 from tolman.envs.types import EnvLike, WrapperLike
+from tolman.envs.watching import MOST_STEPS, with_watched_wrappers
 from tolman.judging.games.roster import Roster, listed
+from tolman.judging.options import PATIENCE
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import RandomPlayer
 from tolman.runtime.spaces import Box, Spaces
-from tolman.runtime.trees import Tree, leaves, merge_steps, named_leaves, stack, tree_map
+from tolman.runtime.trees import Tree, leaves, merge_steps, named_leaves, tree_map
 from tolman.training.loops.loop import first_state
 from tolman.training.settings.presets import build_preset, make_agent
-from tolman.training.tasks.copies import sharing_warning, state_warnings
+from tolman.training.tasks.copies import SEPARATE_MEMBERS, sharing_warning, state_warnings
 
 STEPS = 2000
 SECONDS = 5.0
 _REPEATED_STEPS = 200
 _TRIAL_LENGTH = 32
+_STRIDE = 200
 
 
 class _RandomSteps(NamedTuple):
@@ -49,7 +52,7 @@ class _RandomSteps(NamedTuple):
     seconds: float
     """The time that the environment took."""
     never_ends: bool
-    """Whether the first episode was followed to where evaluation cuts one, and had not ended."""
+    """Whether the first episode was followed to where evaluation gives up, and had not ended."""
 
 
 def check_up(
@@ -59,18 +62,24 @@ def check_up(
     ignore_keys: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Facts about an environment, `notes` and `warnings`. What would stop training is raised."""
+    require_known_arguments(env, env_args)
     with closing(EnvSource.of(env, env_args, wrappers, ignore_keys=ignore_keys)) as source:
-        return _check_game(source) if source.players else _check_simulator(source)
+        source = with_watched_wrappers(source, MOST_STEPS, SECONDS)
+        report = _check_game(source) if source.players else _check_simulator(source)
+    if names := ", ".join(source.transforming_wrappers):
+        report["notes"].append(f"Wherever the policy acts, it will need these wrappers: {names}.")
+    return report
 
 
 def _check_simulator(source: EnvSource) -> dict[str, Any]:
+    source = probe_offsets(source)
     play = _play(source, STEPS, waits_for_end=True)
     speed, rewards = int(play.valid.sum()) / play.seconds, play.outcome.reward[play.valid]
     findings = try_copies(source, int(min(_TRIAL_LENGTH, max(4, speed))))
     repeats = _repeats(source, play)
     warnings = [
         *_episode_warnings(source, play),
-        *_scale_warnings(source, play),
+        *_scale_warnings(play),
         *_goal_warnings(source, play),
         *_copy_warnings(replace(source, findings=findings), repeats),
         *(f"Gymnasium's checker: {text}" for text in gymnasium_complaints(source)),
@@ -141,7 +150,8 @@ def _fits_game(name: str, roster: Roster) -> bool:
 def _copy_warnings(source: EnvSource, repeats: bool) -> Iterator[str]:
     yield from state_warnings(source)
     if source.findings and source.findings.shares_simulator:
-        yield f"{sharing_warning(source)} Train with workers, or it will use one copy."
+        cure = "Train with workers, or it will use one copy."
+        yield f"{sharing_warning(source)} {SEPARATE_MEMBERS if source.kind == 'vector' else cure}"
     if not repeats:
         yield (
             "The same seed and actions gave different results, so runs will not repeat or resume "
@@ -152,19 +162,23 @@ def _copy_warnings(source: EnvSource, repeats: bool) -> Iterator[str]:
 
 def _play(source: EnvSource, steps: int, waits_for_end: bool = False) -> _RandomSteps:
     """Random allowed actions, from seed 0. Steps past `steps` only look for an episode's end."""
-    most, parts = step_limit(source.time_limit), []
+    # Gymnasium's own tasks all have ends, though random actions may not find them.
+    is_known = source.recipe.spec is not None and source.is_known_independent
+    most, parts = _patience(source) if waits_for_end and not is_known else 0, []
     with closing(source.open_pool(1)) as pool:
         play = Play(pool, RandomPlayer(), 0, f"of {source.name}")
         while play.time < steps and play.seconds < SECONDS:
             parts.append(play.keep(1)[1:])
         seen, _, outcome, valid = tree_map(lambda *pieces: np.concatenate(pieces), *parts)
-        seconds, has_ended = play.seconds, not waits_for_end or outcome.done.any()
+        seconds, has_ended = play.seconds, outcome.done.any()
         while not has_ended and play.time < most and play.seconds < SECONDS:
-            has_ended = play.run(1).outcome.done.any()
-    # Gymnasium's own tasks all have ends, though random actions may not find them.
-    is_known = source.recipe.spec is not None and source.is_known_independent
-    never_ends = not has_ended and play.time == most and not is_known
+            has_ended = play.run(_STRIDE).outcome.done.any()
+    never_ends = not has_ended and 0 < most <= play.time
     return _RandomSteps(seen.obs, outcome, valid, pool.spaces, max(seconds, 1e-9), never_ends)
+
+
+def _patience(source: EnvSource) -> int:
+    return max(PATIENCE, 2 * (source.time_limit or 0))
 
 
 def _repeats(source: EnvSource, first: _RandomSteps) -> bool:
@@ -207,8 +221,8 @@ def _notes(play: _RandomSteps) -> Iterator[str]:
 def _episode_warnings(source: EnvSource, play: _RandomSteps) -> Iterator[str]:
     if play.never_ends:
         yield (
-            f"No episode ended in {step_limit(source.time_limit):,} steps, so "
-            "evaluation will cut them. Give the environment a time limit."
+            f"No episode ended in {_patience(source):,} steps, and one that never ends has no "
+            "return. Report a time limit as truncated, or train with --eval-max-steps."
         )
         yield from filter(None, [_constant_reward(play)])
 
@@ -222,14 +236,12 @@ def _goal_warnings(source: EnvSource, play: _RandomSteps) -> Iterator[str]:
             yield str(error)
 
 
-def _scale_warnings(source: EnvSource, play: _RandomSteps) -> Iterator[str]:
+def _scale_warnings(play: _RandomSteps) -> Iterator[str]:
     spaces = play.spaces
     stored = leaves(merge_steps(play.outcome.next_obs), like=spaces.observation)
-    raw = _raw_observations(source, spaces) or stored
-    named = named_leaves(spaces.observation)
-    for (path, leaf), seen, exact in zip(named, stored, raw, strict=True):
+    for (path, leaf), seen in zip(named_leaves(spaces.observation), stored, strict=True):
         if isinstance(leaf, Box) and not leaf.is_image:
-            yield from _column_warnings(f"Observation{path}", leaf, seen, exact.astype(float))
+            yield from _column_warnings(f"Observation{path}", leaf, seen)
     for path, leaf in named_leaves(spaces.action):
         if isinstance(leaf, Box) and not leaf.bounded.all():
             yield (
@@ -238,37 +250,13 @@ def _scale_warnings(source: EnvSource, play: _RandomSteps) -> Iterator[str]:
             )
 
 
-def _column_warnings(name: str, leaf: Box, seen: np.ndarray, exact: np.ndarray) -> Iterator[str]:
-    def where(flags: np.ndarray) -> str:
-        places = [str(index.tolist()) for index in np.argwhere(flags)] if flags.ndim else [""]
-        return name + ", ".join(places[:4]) + (f" and {len(places) - 4} more" if places[4:] else "")
-
-    spread, spacing = exact.std(axis=0), np.spacing(np.abs(exact).max(axis=0).astype(np.float32))
-    if (erased := (np.ptp(exact, axis=0) > 0) & (spread < 10 * spacing)).any():
-        yield (
-            f"{where(erased)} varies too little for float32 to represent the changes. Subtract "
-            "its offset."
-        )
-    slack = 1e-6 * np.abs(seen)
+def _column_warnings(name: str, leaf: Box, stored: np.ndarray) -> Iterator[str]:
+    seen = leaf.restore(stored)
+    slack = 1e-6 * np.abs(stored)
     if (outside := ((seen + slack < leaf.low) | (seen - slack > leaf.high)).any(axis=0)).any():
-        yield f"{where(outside)} went outside the bounds of its space."
-    if (huge := np.abs(seen).max(axis=0) > 1e15).any():
-        yield f"{where(huge)} passed 1e15, where float32 cannot hold a variance. Rescale it."
+        yield f"{name}{_places(outside)} went outside the bounds of its space, and is not clipped."
 
 
-def _raw_observations(source: EnvSource, spaces: Spaces) -> list[np.ndarray] | None:
-    """Observations in their own dtype, as a pool would already have rounded them."""
-    if source.kind != "single":
-        return None
-    seen: list[list[np.ndarray]] = []
-
-    def keep(obs: Tree) -> Tree:
-        pairs = zip(leaves(spaces.observation), leaves(obs, like=spaces.observation), strict=True)
-        seen.append([np.array(x if isinstance(leaf, Box) else 0) for leaf, x in pairs])
-        return obs
-
-    def spied() -> gymnasium.Env[Any, Any]:
-        return gymnasium.wrappers.TransformObservation(source.stock.take(), keep, None)
-
-    _play(EnvSource.of(spied, ignore_keys=source.recipe.ignore_keys), _REPEATED_STEPS)
-    return stack(seen)
+def _places(flags: np.ndarray) -> str:
+    places = [str(index.tolist()) for index in np.argwhere(flags)] if flags.ndim else [""]
+    return ", ".join(places[:4]) + (f" and {len(places) - 4} more" if places[4:] else "")

@@ -8,20 +8,16 @@ Signals escalate in three steps, so that a signal that is sent twice does not co
 3. The third acts at once, as it would without Tolman.
 """
 
-import re
 import signal
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from types import FrameType
 
 from tolman.envs.pools import seeded_env
+from tolman.remote.errors import modules_passed
 from tolman.remote.host import STOP_SIGNALS
-from tolman.runtime.errors import SpaceError, TolmanError
-
-_NOT_FINITE = re.compile(r" is (NaN|-?inf)")
+from tolman.runtime.errors import NotFinite, TolmanError
 
 _received: list[int] = []
 """The signals that the main thread is putting off."""
@@ -112,10 +108,9 @@ def resume_advice(error: Exception, command: str, could_drop: bool) -> str:
 
 
 def _is_from_simulator(error: Exception) -> bool:
-    """An error from another process has its traceback only as text, so the text is searched."""
     if isinstance(error, TolmanError):
-        return isinstance(error, SpaceError) and bool(_NOT_FINITE.search(error.problem))
-    return Path(seeded_env.__file__).name in "".join(traceback.format_exception(error))
+        return isinstance(error, NotFinite)
+    return seeded_env.__name__ in modules_passed(error)
 
 
 def last_line(error: Exception) -> str:

@@ -21,7 +21,7 @@ from tolman.training.settings.options import RunOptions
 from tolman.training.stored import StoredRun
 from tolman.training.tasks.combinations import require_combinable
 from tolman.training.tasks.log import LogTask, data_origin
-from tolman.training.tasks.opening import open_task
+from tolman.training.tasks.opening import check_new_arguments, open_task
 from tolman.training.tasks.task import Task
 
 
@@ -140,6 +140,7 @@ def new_specs(
             yield (spec := _filled_in(task, options, chosen, is_budgeted))
             task = spec.task
 
+    check_new_arguments(options)
     with open_task(options, cluster, None if options.is_from_rule else options.start_from) as task:
         yield specs(task)
 

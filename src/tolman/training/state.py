@@ -11,10 +11,9 @@ from tolman.core.metrics import TRAINING, Row, write_limits
 from tolman.core.random_streams import Stream, first_episode_seed, random_stream
 from tolman.core.records import Clock, clock_at
 from tolman.core.settings import Fraction, NonNegative, Total
-from tolman.core.tracking import statistics
 from tolman.envs.adapters.failures import FAILED
 from tolman.envs.pools.pool import InexactRestore
-from tolman.judging.episodes import EpisodeTotals
+from tolman.judging.episodes import EpisodeTotals, sums_in, warn_of_absent
 from tolman.nets.torsos import Torso
 from tolman.runtime.errors import SpaceError, TolmanError, warn
 from tolman.runtime.io.files import reading
@@ -147,7 +146,9 @@ class TrainState:
         steps, reports = self.loop.advance(*self.next_inputs())
         episodes, dropped = self._without_dropped(self._episodes.add(steps))
         limits = self._score_limits
-        episodes |= {name: np.nan_to_num(episodes[name]) for name in limits}
+        episodes |= {
+            name: np.nan_to_num(episodes[name]) for name in (*limits, *self._seen_sums(episodes))
+        }
         counters.add(int(steps.valid.sum()) - dropped, episodes)
         counters.time_used = self.pace.advance(counters.time_used)
         self._require_costs(steps.tracked)
@@ -159,12 +160,14 @@ class TrainState:
         if self._options.drop_failed_episodes:
             row["dropped_episodes"] = counters.dropped_episodes
         if counters.episodes and not had_episodes:
-            tracked = statistics(self._options.track).items()
-            for key in dict.fromkeys(
-                x.key for name, x in tracked if TRAINING.name(name) not in row
-            ):
-                warn(f"track names {key!r}, but the first episodes' info never had that key.")
+            warn_of_absent(self._options.track, TRAINING.read(row))
         return row
+
+    def _seen_sums(self, episodes: dict[str, np.ndarray]) -> list[str]:
+        """The tracked sums whose keys these episodes or earlier ones have had."""
+        seen = {name for x in self.counters.recent for name, (_, count) in x.items() if count}
+        sums = sums_in(self._options.track)
+        return [name for name in sums if name in seen or not np.isnan(episodes[name]).all()]
 
     def _require_costs(self, tracked: dict[str, np.ndarray]) -> None:
         """A misspelled key would look like a limit that is always kept."""

@@ -11,10 +11,11 @@ from tolman.core.metrics import AGAINST, DIFFERENCE, EVALUATION, TRAINING, Row, 
 from tolman.core.random_streams import Stream
 from tolman.envs.playing import STEP_LIMIT
 from tolman.judging.diagnosis import diagnose
+from tolman.judging.episodes import sums_in
 from tolman.judging.intervals import LEAST_EPISODES
 from tolman.judging.judge import Judge
 from tolman.judging.players import PolicyPlayer
-from tolman.judging.result import Evaluation, compare, figures_of, judged, means_of
+from tolman.judging.result import Evaluation, compare, figures_of, judged, means_of, with_zeros
 from tolman.judging.runner import NeverEnds
 from tolman.judging.scenarios import choosing_keys, keys_of
 from tolman.judging.score import Figures, Score
@@ -254,7 +255,7 @@ class Validation:
 
 def choosing_figures(result: Evaluation, options: RunOptions) -> Figures:
     """The figures that the score needs, without the scenarios that are left to judge."""
-    figures, score = figures_of(result), options.score
+    figures, score = figures_of(with_zeros(result, sums_in(options.track))), options.score
     rows = np.arange(len(result.returns))
     if keys := keys_of(options.scenarios):
         rows = rows[np.isin(np.resize(keys, len(rows)), choosing_keys(keys))]

@@ -27,8 +27,8 @@ def test_with_workers_each_copy_of_a_shared_simulator_gets_a_process(train):
     assert [(row["episode_length"], row["eval_length"]) for row in run.metrics] == [(4, 4)] * 2
 
 
-def test_a_vector_of_copies_that_share_a_simulator_is_warned_of(train):
-    with pytest.warns(TolmanWarning, match="share one simulator.*AsyncVectorEnv"):
+def test_a_vector_of_copies_that_share_a_simulator_is_refused(train):
+    with pytest.raises(tolman.TolmanError, match=r"share one simulator.*AsyncVectorEnv"):
         train(vector_of(sharing_one_world(), "SameStep"))
 
 

@@ -41,16 +41,27 @@ class GoalWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     evaluation_options = EVALUATE
 
     def __init__(
-        self, env: gymnasium.Env[Any, Any], goals: SamplerLike, *,
-        achieved: Sequence[int] | None = None, key: str | None = None,
-        eval_goals: SamplerLike | None = None, reward: str = "distance",
-        threshold: float | None = None, terminate: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        env: gymnasium.Env[Any, Any],
+        goals: SamplerLike,
+        *,
+        achieved: Sequence[int] | None = None,
+        key: str | None = None,
+        eval_goals: SamplerLike | None = None,
+        reward: str = "distance",
+        threshold: float | None = None,
+        terminate: bool = False,
+    ) -> None:
         super().__init__(env)
         self._rule = _Settings(
-            goals=goals, eval_goals=eval_goals, reward=reward, threshold=threshold,
-            terminate=terminate, achieved=achieved, key=key,
-        )  # fmt: skip
+            goals=goals,
+            eval_goals=eval_goals,
+            reward=reward,
+            threshold=threshold,
+            terminate=terminate,
+            achieved=achieved,
+            key=key,
+        )
         whole = env.observation_space
         state = _state_space(whole, key)
         self._coordinates = list(self._rule.achieved or range(state.low.size))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tolman.core.limits import Cost
 from tolman.envs.inspection import Layer
-from tolman.runtime.errors import SpaceError
+from tolman.runtime.errors import NotFinite, SpaceError
 from tolman.runtime.masks import allowed_actions
 from tolman.runtime.rules import accepts
 from tolman.runtime.spaces import Spaces
@@ -53,14 +53,14 @@ def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:
     return tuple(result)
 
 
-def read_number(value: Any, name: str) -> float:
+def read_number(value: Any, name: str, not_finite: type[SpaceError] = SpaceError) -> float:
     """A finite number, from a Python or NumPy one or an array of size 1."""
     try:
         number = float(value if isinstance(value, float) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise SpaceError(f"{name} is {value!r:.60}", "Expected one number.") from None
     if not abs(number) <= FLOAT32_MAX:
-        raise SpaceError(
+        raise not_finite(
             f"{name} is {'NaN' if math.isnan(number) else number}", "It must be finite."
         )
     return number
@@ -68,7 +68,7 @@ def read_number(value: Any, name: str) -> float:
 
 def read_reward(value: Any) -> float:
     try:
-        return read_number(value, "The reward")
+        return read_number(value, "The reward", NotFinite)
     except SpaceError:
         if not isinstance(value, Mapping) and np.array(value, object).size < 2:
             raise

@@ -21,11 +21,13 @@ from tolman.experiment.rules.constants import Candidate, ConstantSpace, in_words
 from tolman.experiment.rules.judges import Judges
 from tolman.experiment.rules.search import Search
 from tolman.judging.difference import Verdict
+from tolman.judging.episodes import warn_of_absent
 from tolman.judging.evaluate import simulator_judge
 from tolman.judging.naming import RivalsLike
 from tolman.judging.options import EPISODES
 from tolman.judging.players import find_rivals
 from tolman.judging.result import Evaluation, compare, limits_in_words, means_of, verdict
+from tolman.judging.runner import Pooling
 from tolman.judging.scenarios import Scenario, ScenariosLike, choosing_keys, keys_of
 from tolman.judging.settling import Effort, settle
 from tolman.judging.words import counted, digits
@@ -200,7 +202,9 @@ class _Study:
     def _cost(self, player: Player) -> float:
         """The share of the allowance that one episode takes. No verdict uses that episode."""
         before = self._allowance.spent
-        with closing(simulator_judge(player, self._judged_source, self._judging, False)) as judge:
+        with closing(
+            simulator_judge(player, self._judged_source, self._judging, Pooling())
+        ) as judge:
             judge.play(player, 1, first=-1)
             self._allowance.steps += judge.steps
         return self._allowance.spent - before
@@ -222,14 +226,19 @@ class _Study:
                 effort = Effort(seconds=amount)
             elif is_open:
                 effort = Effort(amount / (1 + len(self._rivals)), _NO_HURRY)
-        return settle(
+        pooling = Pooling()
+        result = settle(
             player,
             self._rivals,
-            lambda whose, keeps: simulator_judge(whose, self._judged_source, how, keeps),
+            lambda whose, keeps: simulator_judge(
+                whose, self._judged_source, how, pooling.kept(keeps)
+            ),
             how,
             self._options.score,
             effort,
         )
+        warn_of_absent(self._options.track, result.tracked)
+        return result
 
     def _in_words(self, result: Evaluation) -> str:
         score, means = self._options.score, means_of(result)

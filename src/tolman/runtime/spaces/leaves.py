@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tolman.runtime.arrays import Array, as_array, clip, namespace
-from tolman.runtime.errors import SpaceError, require_range
+from tolman.runtime.errors import NotFinite, SpaceError, require_range
 
 LIMIT = 10.0
 """Normalised inputs are clipped to this many standard deviations."""
@@ -196,7 +196,7 @@ class Box(Leaf):
             index = np.argwhere(~np.isfinite(array))[0]
             what = "NaN" if np.isnan(array[tuple(index)]) else "infinite"
             where = index.tolist() if array.ndim else ""
-            raise SpaceError(f"{name}{where} is {what}", "Every value must be a finite float32.")
+            raise NotFinite(f"{name}{where} is {what}", "Every value must be a finite float32.")
         return array
 
     def convert(self, given: Array) -> Array:

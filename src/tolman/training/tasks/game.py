@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self, cast
 
 import numpy as np
@@ -33,7 +33,7 @@ from tolman.training.loops.game import GameLoop, learning_games
 from tolman.training.settings import presets
 from tolman.training.settings.options import RunOptions
 from tolman.training.starts.warm_start import warm_start
-from tolman.training.tasks.copies import fit_copies, judged_copies
+from tolman.training.tasks.judges import judged_copies
 from tolman.training.tasks.task import Judging, Learning, Task
 
 _EPISODES_OF_A_CONTEST = 300
@@ -72,12 +72,6 @@ class GameTask(Task):
             options = options.replace(eval_episodes=_EPISODES_OF_A_CONTEST)
         critic = _central_critic(options.central_critic, traits_of(agent).has_replay, roster)
         return options.replace(teams=roster.teams, central_critic=critic), agent
-
-    def prepare(
-        self, options: RunOptions, agent: Agent | Learner, is_new: bool
-    ) -> tuple[Self, RunOptions, Agent | Learner]:
-        source, options, agent = fit_copies(self.source, options, agent, is_new)
-        return replace(self, source=source), options, agent
 
     @contextmanager
     def learning(

@@ -22,7 +22,7 @@ from tolman.training.loops.loop import first_state
 from tolman.training.loops.recorded import RecordedLoop, filled, size_with
 from tolman.training.settings.options import RunOptions
 from tolman.training.starts.warm_start import warm_start
-from tolman.training.tasks.copies import simulator_judging
+from tolman.training.tasks.judges import simulator_judging
 from tolman.training.tasks.simulator import deployed
 from tolman.training.tasks.task import Judging, Learning, Task
 

@@ -1,12 +1,14 @@
 """The one way in which a run's options become a task."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from tolman.data.episodes import Episodes, in_offsets_of
 from tolman.data.fitting import in_spaces
 from tolman.envs.offsets import probe_offsets
-from tolman.envs.source import EnvSource
+from tolman.envs.source import EnvSource, require_known_arguments
+from tolman.envs.watching import with_watched_wrappers
 from tolman.judging.players import PolicyPlayer, find_player
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
@@ -16,6 +18,9 @@ from tolman.training.tasks.game import GameTask
 from tolman.training.tasks.log import LogTask, read_data
 from tolman.training.tasks.simulator import SimulatorTask
 from tolman.training.tasks.task import Task
+
+_WATCHED_SHARE = 0.01
+"""Of the run's steps and of its time, for the trial of wrappers."""
 
 
 @contextmanager
@@ -36,6 +41,7 @@ def open_task(
             source = stack.enter_context(closing(opening(cluster=cluster)))
             source = stack.enter_context(closing(_read_like(source, start)))
         require_combinable(options, source)
+        source = source and _watched(source, options)
         if source is not None and episodes is not None and stored is None:
             episodes = in_spaces(episodes, source.spaces)
         if episodes is not None:
@@ -50,6 +56,20 @@ def open_task(
             yield GameTask.of(source, options, start)
         else:
             yield SimulatorTask(source, episodes)
+
+
+def check_new_arguments(options: RunOptions) -> None:
+    if options.env is not None:
+        require_known_arguments(options.env, options.env_args)
+    if options.has_environment:
+        judged_on = options.env if options.eval_env is None else options.eval_env
+        require_known_arguments(judged_on, options.eval_env_args)
+
+
+def _watched(source: EnvSource, options: RunOptions) -> EnvSource:
+    steps, seconds = _WATCHED_SHARE * options.steps, _WATCHED_SHARE * (options.time or math.inf)
+    timeout = options.worker_timeout if options.workers else None
+    return with_watched_wrappers(source, int(steps), seconds, timeout)
 
 
 def _trained_player(trained: object) -> PolicyPlayer | None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 from tolman.agents.complete import complete
 from tolman.agents.traits import traits_of
@@ -22,6 +21,7 @@ from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.policy import Policy
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
+from tolman.runtime.wrappers import NORMALISER
 from tolman.training.loops.compiled import CompiledLoop
 from tolman.training.loops.host import HostLoop
 from tolman.training.loops.loop import Init, Loop, first_state, on_host
@@ -29,7 +29,7 @@ from tolman.training.loops.recorded import filled, size_with
 from tolman.training.settings.options import RunOptions
 from tolman.training.starts.cloning import start_from_rule
 from tolman.training.starts.warm_start import warm_start
-from tolman.training.tasks.copies import fit_copies, simulator_judging
+from tolman.training.tasks.judges import simulator_judging
 from tolman.training.tasks.task import Judging, Learning, Task
 
 
@@ -51,12 +51,6 @@ class SimulatorTask(Task):
                 "costs when you record or read the episodes."
             )
         return options, agent
-
-    def prepare(
-        self, options: RunOptions, agent: Agent | Learner, is_new: bool
-    ) -> tuple[Self, RunOptions, Agent | Learner]:
-        source, options, agent = fit_copies(self.source, options, agent, is_new)
-        return replace(self, source=source), options, agent
 
     @contextmanager
     def learning(
@@ -83,8 +77,7 @@ class SimulatorTask(Task):
                     f"This {source.name} cannot be copied faithfully, so it is the only "
                     "environment. Give its class or a factory to run several."
                 )
-            statistics = pool.observation_statistics if source.normalises_observations else list
-            learning = Learning(loop, partial(deployed, whole, statistics))
+            learning = Learning(loop, partial(deployed, whole, partial(_statistics, source, pool)))
             if clone:
                 learning = learning._replace(
                     steps=clone.steps, metrics=clone.metrics, cloned=clone.rule
@@ -105,6 +98,14 @@ class SimulatorTask(Task):
         if check and source.recipe.spec is None:
             check_pure_rewards(check, pool)
         return CompiledLoop(agent, pool, source.name, init, seed, options.devices)
+
+
+def _statistics(source: EnvSource, pool: Pool | JaxPool) -> normalising.Statistics:
+    """Without its `epsilon`, a normaliser is one that the policy does not apply."""
+    found = pool.observation_statistics() if source.normalises_observations else []
+    if NORMALISER not in source.transforming_wrappers:
+        return found
+    return [{key: x for key, x in each.items() if key != "epsilon"} for each in found]
 
 
 def deployed(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from tolman.core.metrics import Row
@@ -19,6 +19,7 @@ from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
 from tolman.training.loops.loop import Loop
 from tolman.training.settings.options import RunOptions
+from tolman.training.tasks.copies import fit_copies
 
 
 class Learning(NamedTuple):
@@ -85,11 +86,13 @@ class Task(ABC):
         """Fill in what a new run leaves to its task. The user set the options in `given`."""
         return options, agent
 
-    @abstractmethod
     def prepare(
         self, options: RunOptions, agent: Agent | Learner, is_new: bool
     ) -> tuple[Self, RunOptions, Agent | Learner]:
         """Find the facts that depend on the run, whenever it starts or resumes."""
+        assert self.source is not None
+        source, options, agent = fit_copies(self.source, options, agent, is_new)
+        return replace(self, source=source), options, agent
 
     @abstractmethod
     def learning(
