@@ -51,3 +51,23 @@ def test_a_rule_is_kept_within_its_space_and_its_mask():
     shop = gymnasium.wrappers.TimeLimit(job_shop.JobShop(), 5)
     with pytest.raises(TolmanError, match=r"mask forbids in a recording of JobShop at step 4"):
         tolman.record(lambda obs: 0, shop, episodes=1)
+
+
+@pytest.mark.slow
+def test_a_long_episode_is_recorded_to_its_end():
+    episodes = tolman.record(lambda obs: 0, Counter, episodes=1, env_args={"length": 10_050})
+    assert (episodes.returns.tolist(), episodes.terminated.tolist()) == ([10_050], [True])
+
+
+def test_episodes_that_never_end_are_all_cut_at_one_length(monkeypatch):
+    monkeypatch.setattr("tolman.judging.recording.PATIENCE", 50)
+    monkeypatch.setattr("tolman.envs.playing.STEP_LIMIT", 20)
+    with pytest.warns(tolman.TolmanWarning, match="cut after 20 steps"):
+        episodes = tolman.record(lambda obs: 0, Counter, episodes=2, env_args={"length": -1})
+    assert episodes.observations[:, 0].tolist() == list(range(21)) * 2
+
+
+def test_a_cost_that_was_never_reported_is_not_recorded_as_zero():
+    with pytest.warns(tolman.TolmanWarning, match="'tiem'"):
+        episodes = tolman.record(lambda obs: 0, Counter, episodes=1, costs=["time", "tiem"])
+    assert list(episodes.costs) == ["time"]

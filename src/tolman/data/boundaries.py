@@ -1,126 +1,179 @@
-"""Putting a table's rows in order, and finding where its episodes end."""
+"""Which of a table's ordered rows make each step, and where its episodes end."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from tolman.data.ordering import Marks, Timeline, Where
 from tolman.runtime.errors import TolmanError, warn
 
-Where = Callable[[int], str]
-"""From a row's number to words such as "row 7 of plant.csv"."""
-
-_GAP = 1.5
-"""Two rows have a gap between them if they are this many usual intervals apart."""
-
-
-class TimeColumn(NamedTuple):
-    """A column of times."""
-
-    name: str
-    times: np.ndarray
-    is_named: bool
-    """If the user did not name it, it only gives warnings."""
-    splits: bool = False
-    """Whether a gap ends an episode."""
+_CHANCE = 1e-3
+"""Last rewards stand out if others like them would do so less often than this."""
 
 
 class Boundaries(NamedTuple):
-    """The table's rows that make up the episodes, in order."""
+    """For each step, the rows of the table that hold its parts."""
 
-    observation_rows: np.ndarray
-    step_rows: np.ndarray
-    lengths: np.ndarray
+    rows: np.ndarray
+    """Those of its observation and its mask."""
+    action_rows: np.ndarray
+    outcome_rows: np.ndarray
+    """Those of its reward, its costs and its flags."""
+    next_rows: np.ndarray
+    """Those of the observation that followed it. Where the log has none, its own row."""
+    is_last: np.ndarray
     terminated: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(np.flatnonzero(self.is_last), prepend=-1)
+
+    @property
+    def observation_rows(self) -> np.ndarray:
+        """An episode has one more observation than it has steps."""
+        return np.insert(self.rows, np.flatnonzero(self.is_last) + 1, self.next_rows[self.is_last])
+
+    def only(self, is_kept: np.ndarray) -> "Boundaries":
+        """Without the other steps. An episode is cut before each of those."""
+        is_last = self.is_last | ~np.roll(is_kept, -1)
+        return Boundaries(*(x[is_kept] for x in self._replace(is_last=is_last)))
+
+
+class _Ends(NamedTuple):
+    """For each of the ordered rows."""
+
+    is_last: np.ndarray
+    terminated: np.ndarray
+
+    def firsts_and_lasts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places of those rows, in the episodes that have more than one."""
+        is_first = np.roll(self.is_last, 1)
+        return np.flatnonzero(is_first & ~self.is_last), np.flatnonzero(self.is_last & ~is_first)
 
 
 def find_boundaries(
-    groups: np.ndarray,
-    terminated: np.ndarray,
-    truncated: np.ndarray,
-    clock: TimeColumn | None,
-    where: Where,
+    timeline: Timeline, marks: Marks, has_action: np.ndarray, rewards: np.ndarray, where: Where
 ) -> Boundaries:
-    """`groups` numbers each row's episode. A last row is a step only if it terminated."""
-    order = _order(groups, clock if clock and clock.is_named else None, where)
-    changes, terminated = np.diff(groups[order], append=-1) != 0, terminated[order]
-    is_last = changes | terminated | truncated[order]
-    if clock is not None:
-        is_last |= _gaps(clock, order, is_last, where)
-    lasts = np.flatnonzero(is_last)
-    rows, ended = np.diff(lasts, prepend=-1), terminated[lasts]
-    lengths = rows - 1 + ended
-    if not lengths.any():
+    """`rewards` has NaN for each row of the table that has none.
+
+    A step needs the observation that followed it, unless it ended the episode.
+    """
+    rows = timeline.rows
+    acts, rewards, is_flagged = has_action[rows], rewards[rows], marks.ends[rows]
+    if marks.groups.any():
+        _require_flags_at_ends(timeline, is_flagged, acts, where)
+    ends = _Ends(timeline.is_last | is_flagged, marks.terminated[rows])
+    acts_late = _is_beside_result(timeline, ends, acts, where)
+    if not acts_late:
+        ends = _with_last_observations(timeline, ends, acts)
+    pays_late = _pays_late(ends, acts, rewards, acts_late)
+    closes = np.zeros(len(rows), bool)
+    if not (acts_late or pays_late):
+        if (ends.terminated & acts).any():
+            closes = ends.terminated & (acts | marks.terminated[rows] & ~np.roll(is_flagged, 1))
+        is_open = ends.is_last & ~ends.terminated & acts & ~np.isnan(rewards)
+        if marks.truncated.any():
+            is_open &= is_flagged
+        if _stand_out(rewards[is_open], rewards[~ends.is_last]):
+            closes |= is_open
+    _warn_of_lone_rows(rows[timeline.is_last & np.roll(timeline.is_last, 1) & ~closes], where)
+    steps = np.flatnonzero(closes | ~(ends.is_last | timeline.is_before_gap))
+    if not len(steps):
         raise TolmanError(
             "No episode has two rows, or a row that terminated, so there is no step to learn "
             "from. Check that episode names a column whose value stays the same during an "
-            "episode."
+            "episode, or give episode='' for one long series."
         )
-    follows_end = np.concatenate([[False], ~changes[lasts[:-1]] & ended[:-1]])
-    firsts = order[lasts - rows + 1]
-    _warn_of(firsts[(lengths == 0) & ~follows_end], "is an episode of one row, with no step", where)
-    if groups.any():
-        again = "follows a termination in its episode, so it begins a new episode"
-        _warn_of(firsts[(lengths > 0) & follows_end], again, where)
-    copies = np.repeat(lengths > 0, rows) * (1 + terminated)  # Nothing reads a terminal successor.
-    kept = lengths > 0
-    return Boundaries(
-        np.repeat(order, copies), order[~is_last | terminated], lengths[kept], ended[kept]
+    following = steps + ~closes[steps]
+    is_last = closes[steps] | (np.append(steps[1:], -1) != following)
+    terminated = closes[steps] | (is_last & ends.terminated[following])
+    action_rows, outcome_rows = rows[steps + acts_late], rows[steps + pays_late]
+    return Boundaries(rows[steps], action_rows, outcome_rows, rows[following], is_last, terminated)
+
+
+def _mostly(holds: np.ndarray) -> bool:
+    return bool(2 * np.count_nonzero(holds) > len(holds))
+
+
+def _require_flags_at_ends(
+    timeline: Timeline, is_flagged: np.ndarray, acts: np.ndarray, where: Where
+) -> None:
+    """Where episodes have names, those show whether the flags mean what they should."""
+    early = np.flatnonzero(is_flagged & ~timeline.is_last)
+    if len(early) < 2:
+        return
+    place = where(timeline.rows[early[0]])
+    if is_flagged[early + 1].all() and acts[early + 1].all():
+        raise TolmanError(
+            f"The flag that ends an episode is true in {place}, and in every later row of that "
+            "episode. Make it true only in the row where the episode ended, and take out any rows "
+            "after that. If each row is an episode of its own, give episode=''."
+        )
+    if np.roll(timeline.is_last, 1)[is_flagged].all():
+        raise TolmanError(
+            f"The flag that ends an episode is true only in first rows, such as {place}. If the "
+            "newest rows come first, name a time column, or reverse the rows. If the flag marks "
+            "an episode's start, call its column is_first."
+        )
+
+
+def _is_beside_result(timeline: Timeline, ends: _Ends, acts: np.ndarray, where: Where) -> bool:
+    """Whether each action stands in the row of the observation that it led to.
+
+    Such a log begins each episode with what `reset` gave, which has no action.
+    """
+    firsts, lasts = ends.firsts_and_lasts()
+    if len(firsts) < 2 or not _mostly(~acts[firsts]) or not _mostly(acts[lasts]):
+        return False
+    if _mostly(~acts[np.roll(timeline.is_last, 1)]):
+        return True
+    if _mostly(~acts[timeline.is_last]):
+        return False
+    raise TolmanError(
+        f"The row after each episode's end has no action, as in "
+        f"{where(timeline.rows[firsts[~acts[firsts]][0]])}. It may hold the last observation of "
+        "that episode, or the first of the next. Add a column that names each row's episode."
     )
 
 
-def _order(groups: np.ndarray, clock: TimeColumn | None, where: Where) -> np.ndarray:
-    """Episodes keep the order of their first rows."""
-    _, firsts, codes = np.unique(groups, return_index=True, return_inverse=True)
-    first_row = firsts[codes]
-    if clock is None:
-        starts = np.flatnonzero(np.diff(groups, prepend=-1))
-        if len(resumed := starts[first_row[starts] != starts]):
-            row = resumed[0]
-            raise TolmanError(
-                f"There is a gap in the episode that begins in {where(first_row[row])}: it "
-                f"continues in {where(row)}, after other episodes. If their rows are mixed, name "
-                "a time column. If these are two episodes, give them different names."
-            )
-        return np.arange(len(groups))
-    order = np.lexsort((clock.times, first_row))
-    is_repeated = (np.diff(clock.times[order]) == 0) & (np.diff(first_row[order]) == 0)
-    # A count of steps begins again after each termination, and cannot order the rows.
-    return np.argsort(first_row, kind="stable") if is_repeated.any() else order
+def _with_last_observations(timeline: Timeline, ends: _Ends, acts: np.ndarray) -> _Ends:
+    """A flagged step may be followed by a row that holds only its result, and then ends there."""
+    flagged = np.flatnonzero(ends.is_last & ~timeline.is_last & acts)
+    is_result = ~acts[flagged + 1]
+    if not (_mostly(is_result) and _mostly(~acts[timeline.is_last])):
+        is_result &= ends.is_last[flagged + 1]
+    is_last, terminated, moved = ends.is_last.copy(), ends.terminated.copy(), flagged[is_result]
+    is_last[moved + 1], terminated[moved + 1] = True, terminated[moved] | terminated[moved + 1]
+    is_last[moved], terminated[moved] = False, False
+    return _Ends(is_last, terminated)
 
 
-def _gaps(clock: TimeColumn, order: np.ndarray, is_last: np.ndarray, where: Where) -> np.ndarray:
-    """The rows after which an episode is to be cut. Any other gap is reported."""
-    intervals = np.diff(clock.times[order], append=np.nan)
-    forward = intervals[~is_last & (intervals > 0)]
-    usual = np.quantile(forward, 0.5, method="lower") if len(forward) else np.inf
-    is_gap, is_back = ~is_last & (intervals > _GAP * usual), ~is_last & (intervals <= 0)
-    is_wrong = is_back | (is_gap & (not clock.splits))
-    if is_wrong.any():
-        place = is_wrong.argmax()
-        row, more = where(order[place + 1]), int(is_wrong.sum()) - 1
-        if is_back[place]:
-            text = f"{clock.name!r} does not move forward in {row}"
-            cure = (
-                "Remove the row if it is repeated, and check the columns that mark where "
-                "episodes begin and end."
-            )
-        else:
-            moved = f"moves by {intervals[place]:g} where {usual:g} is usual"
-            text = f"There is a gap before {row}: {clock.name!r} {moved}"
-            cure = "Fill it in, or give split_at_gaps=True to begin a new episode there."
-        text += f" ({more:,} more rows have the same problem)." if more else "."
-        if clock.is_named:
-            raise TolmanError(f"{text} {cure}")
-        warn(
-            f"{text} The rows are read as one step after another. To treat that column as the "
-            f"time, give time={clock.name!r}."
-        )
-    return is_gap & clock.splits
+def _pays_late(ends: _Ends, acts: np.ndarray, rewards: np.ndarray, acts_late: bool) -> bool:
+    """Whether each reward stands beside the observation that came with it."""
+    firsts, lasts = ends.firsts_and_lasts()
+    first, last = rewards[firsts], rewards[lasts]
+    if acts_late:
+        return _mostly(np.isnan(first)) or _mostly(~np.isnan(last))
+    if len(firsts) > 1 and _mostly(np.isnan(first)) and _mostly(~np.isnan(last)):
+        return True
+    begins_unpaid = not np.nan_to_num(first).any()
+    return begins_unpaid and not acts[lasts].any() and bool(np.nan_to_num(last).any())
 
 
-def _warn_of(rows: np.ndarray, what: str, where: Where) -> None:
+def _stand_out(lasts: np.ndarray, others: np.ndarray) -> bool:
+    """Whether the episodes' last rewards are of a kind that no other step earns.
+
+    Their ends are then a part of the task, and a learner must see them. A 0 only fills a cell.
+    """
+    if len(others := others[~np.isnan(others)]) < 3:
+        return False
+    margin = abs(np.diff(others)).mean()
+    is_beyond = (lasts < others.min() - margin) | (lasts > others.max() + margin)
+    count, share = np.count_nonzero(is_beyond & (lasts != 0)), len(lasts) / len(others)
+    return bool(count and (not margin or (share / (1 + share)) ** count < _CHANCE))
+
+
+def _warn_of_lone_rows(rows: np.ndarray, where: Where) -> None:
     if len(rows):
         more = f" The same is true of {len(rows) - 1:,} more." if len(rows) > 1 else ""
-        place = where(rows[0])
-        warn(f"{place[0].upper()}{place[1:]} {what}.{more}")
+        warn(f"The episode in {where(rows[0])} has only that row, and so no step.{more}")

@@ -1,93 +1,114 @@
-"""The observations, actions and flags in a table of episodes. None of them may be missing."""
+"""A table's whole columns as observations, actions and flags, with their missing cells marked."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from tolman.data.fitting import Ordered
-from tolman.runtime.errors import TolmanError, warn
+from tolman.data.labels import MOST_LABELS, Ordered
+from tolman.runtime.errors import TolmanError
 from tolman.tables.cells import Cells
-from tolman.tables.columns import AMOUNT, CODE, MISSING, TRUTHS, Categories, Column, level, take
-from tolman.tables.spelling import check_spellings, count_levels
+from tolman.tables.columns import FLAGS, MISSING, Categories, Column, level
+from tolman.tables.spelling import Levels
 
-MOST_CATEGORIES = 1000
+_UNDECLARED = -2
+"""The code of a cell that `categorical` does not list. That of a missing one is -1."""
 _FLAGS = {
-    **dict.fromkeys(["1", "true", "yes", "t", "y"], 1),
-    **dict.fromkeys(["0", "false", "no", "f", "n"], 0),
+    **dict.fromkeys(["1", "-1", "t", "y", "x", "on"], 1.0),
+    **dict.fromkeys(["0", "f", "n", "off"], 0.0),
+    **{word: float(truth) for word, truth in FLAGS.items()},
     **dict.fromkeys(MISSING, np.nan),
 }
 _ABSENT = MISSING - {"none"}  # That is a fair name for doing nothing.
-_FILL = "Fill it in. Or remove the row, and end the episode before it."
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def features(cells: Cells, rows: np.ndarray, order: Sequence[object] | None) -> Column:
+def features(cells: Cells, order: Sequence[object] | None) -> Column:
     """Numbers, lists of numbers or text. A column that was declared categorical has an `order`."""
-    if cells.holds_lists():
-        found: Column = cells.vectors()
-    else:
-        found = _numbers_or_text(cells) if order is None else cells.categories()
-    if isinstance(found := take(found, rows), Categories):
-        return _tidy(cells, found, rows, [level(x) for x in order or ()])
-    with np.errstate(over="ignore"):
-        return _complete(cells, found.astype(np.float32), rows)
+    if order:
+        return _in_order(cells, [level(x) for x in order])
+    if order is None and cells.holds_lists():
+        return cells.vectors()
+    if not isinstance(found := cells.column(None if order is None else False), Categories):
+        return found
+    absent = _ABSENT if order is None else _ABSENT - {"na"}
+    codes = [-1 if name.lower() in absent else code for code, name in enumerate(found.names)]
+    return Categories(np.array([*codes, -1], np.int32)[found.codes], found.names)
 
 
-def numbers(cells: Cells, rows: np.ndarray) -> np.ndarray:
-    found = cells.column(numeric=True)
-    assert not isinstance(found, Categories)
-    return _complete(cells, found[rows], rows)
+def is_present(column: Column) -> np.ndarray:
+    if isinstance(column, Categories):
+        return column.codes != -1
+    return np.asarray((abs(column) <= _LARGEST).reshape(len(column), -1).all(axis=1))
+
+
+def is_empty(column: Column) -> np.ndarray:
+    """A list that lacks only some of its numbers is neither present nor empty."""
+    if isinstance(column, Categories):
+        return column.codes == -1
+    return np.asarray(np.isnan(column).reshape(len(column), -1).all(axis=1))
+
+
+def are_equal(column: Column, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    values = column.codes if isinstance(column, Categories) else column
+    first, second = values[rows], values[others]
+    is_equal = (first == second) | (np.isnan(first) & np.isnan(second))
+    return np.asarray(is_equal.all(axis=tuple(range(1, is_equal.ndim))))
+
+
+def at_rows(cells: Cells, column: Column, rows: np.ndarray) -> Column:
+    """None may be missing there. Text keeps the labels that were declared, or those that occur."""
+    if not isinstance(column, Categories):
+        return column[rows]
+    codes = column.codes[rows]
+    if isinstance(column, Ordered):
+        cells.require(codes >= 0, f"categorical lists only: {', '.join(column.names):.200}.", rows)
+        return Ordered(codes, column.names)
+    labels = [level(name) for name in column.names]
+    names = sorted({labels[code] for code in np.unique(codes)}, key=_label_key)
+    if len(names) > MOST_LABELS:
+        raise TolmanError(
+            f"{cells.name!r} is text with {len(names):,} values, past the limit of "
+            f"{MOST_LABELS:,}. Leave it out, or turn it into numbers."
+        )
+    places = {name: place for place, name in enumerate(names)}
+    return Categories(np.array([places.get(x, -1) for x in labels], np.int32)[codes], names)
 
 
 def flags(cells: Cells) -> np.ndarray:
-    """1 or 0 for each row, and NaN where the cell is empty."""
+    """1 or 0 for each row, and NaN for an empty cell, unless only the true cells are filled."""
     codes, words = cells.categories()
-    found = np.array([*(_FLAGS.get(level(x).lower(), -1) for x in words), np.nan])[codes]
-    cells.require(found != -1, "Write true or false, or 1 or 0.")
-    return found
+    values = np.array([*map(_flag, words), np.nan], np.float32)
+    cells.require(values[codes] != -1, "Write true or false, or 1 or 0.")
+    return (values if (values == 0).any() else np.nan_to_num(values))[codes]
 
 
-def is_copy(cells: Cells, other: Cells) -> bool:
-    """Whether the first rows of two columns that vary are equal, but for their signs."""
-    ours, theirs = ([(text or "").lstrip("-") for text in x.head(1000)] for x in (cells, other))
-    return ours == theirs and len(set(theirs)) > 10
+def holds_flags(cells: Cells) -> bool:
+    """Words among flags are damage, but other numbers show that it is a count or a length."""
+    words = cells.categories().names
+    others = [x for x in words if _flag(x) == -1]
+    has_flags = any(_flag(x) >= 0 for x in words)
+    return has_flags and not any(x.lstrip("-+.")[:1].isdigit() for x in others)
 
 
-def _numbers_or_text(cells: Cells) -> Column:
-    """A few words among numbers are damage, and true and false are numbers."""
-    if not isinstance(found := cells.column(None), Categories):
-        return found
-    counts = {x: n for x, n in count_levels(found).items() if x.lower() not in _ABSENT}
-    numerals = sum(n for x, n in counts.items() if _is_numeral(x))
-    is_numeric = 2 * numerals > sum(counts.values()) or counts.keys() <= TRUTHS.keys()
-    return cells.column(numeric=True) if is_numeric else found
+def _flag(text: str) -> float:
+    """-1 if it is none. A vector environment's flag is a list of one."""
+    bare = text.lower().removeprefix("tensor").strip("[]() ").removesuffix(".")
+    return _FLAGS.get(level(bare), -1)
 
 
-def _complete(cells: Cells, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    needed = f"a list of {values.shape[1]} numbers" if values.ndim > 1 else "a number"
-    sound = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-    cells.require(sound, f"It must be {needed}. {_FILL}", rows)
-    return values
+def _label_key(name: str) -> tuple[float, str]:
+    """Whole numbers come in their own order, and words in the alphabet's."""
+    return (int(name) if name.removeprefix("-").isdecimal() else np.inf), name
 
 
-def _tidy(cells: Cells, column: Categories, rows: np.ndarray, declared: list[str]) -> Categories:
-    """With one name for each value: those that were declared, or else those that occur."""
-    counts = +count_levels(column)
-    names = declared or sorted(x for x in counts if x.lower() not in _ABSENT)
-    if len(names) > MOST_CATEGORIES:
-        raise TolmanError(
-            f"{cells.name!r} is text with {len(names):,} values, past the limit of "
-            f"{MOST_CATEGORIES:,}. Leave it out, or turn it into numbers."
-        )
-    places = {text: place for place, text in enumerate(names)}
-    codes = np.array([*(places.get(level(x), -1) for x in column.names), -1], np.int32)
-    codes = codes[column.codes]
-    cure = f"categorical lists only: {', '.join(names):.200}." if declared else _FILL
-    cells.require(codes >= 0, cure, rows)
-    for warning in check_spellings(cells.name, counts):
-        warn(warning)
-    return Ordered(codes, names) if declared else Categories(codes, names)
+def _in_order(cells: Cells, names: list[str]) -> Ordered:
+    if len(set(names)) < len(names):
+        raise TolmanError(f"categorical lists a value of {cells.name!r} twice. List each once.")
+    (codes, words), places = cells.categories(), Levels(cells.name, names)
 
+    def code(word: str) -> int:
+        if (place := places.position(word)) >= 0:
+            return place
+        return -1 if word.lower() in MISSING else _UNDECLARED
 
-def _is_numeral(text: str) -> bool:
-    return bool(re.fullmatch(f"{AMOUNT}([eE][-+]?[0-9]+)?", text)) and not re.fullmatch(CODE, text)
+    return Ordered(np.array([*map(code, words), -1], np.int32)[codes], names)

@@ -44,6 +44,12 @@ class Episodes:
     """The options that were allowed with each observation, if any were ever forbidden."""
     costs: dict[str, np.ndarray] = field(default_factory=dict)
     """Further numbers for each step, by name."""
+    last_rewards: np.ndarray | None = None
+    """For each episode of a table, the reward of a last row that is no step, because the table
+    does not hold what followed it."""
+    period: float | None = None
+    """The time from one step to the next, if a table's column of times is evenly spaced. It is in
+    seconds for dates, and otherwise in that column's unit."""
 
     @property
     def observations(self) -> Tree:
@@ -64,12 +70,13 @@ class Episodes:
 
     @property
     def returns(self) -> np.ndarray:
-        """The sum of each episode's rewards."""
-        return np.add.reduceat(self.rewards, first_steps(self.lengths))
+        """The sum of each episode's rewards, with its entry in `last_rewards`."""
+        earned = np.add.reduceat(self.rewards, first_steps(self.lengths))
+        return earned if self.last_rewards is None else earned + self.last_rewards
 
     def save(self, folder: str | PathLike[str]) -> Path:
         """Write a Minari dataset into a new folder. No lossy compression is used."""
-        return write_dataset(folder, self.spaces, list(self.costs), _each(self))
+        return write_dataset(folder, self.spaces, list(self.costs), self.period, _each(self))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -119,11 +126,20 @@ def _stretches(whole: Episodes, firsts: np.ndarray, lengths: np.ndarray) -> Epis
     steps = np.repeat(firsts, lengths) + _counting(lengths)
     rows = np.repeat(first_rows, lengths + 1) + _counting(lengths + 1)
     within = first_rows - firsts
-    terminated = whole.terminated[within] & (firsts + lengths == np.cumsum(whole.lengths)[within])
+    is_end = firsts + lengths == np.cumsum(whole.lengths)[within]
     obs, masks = tree_map(lambda x: x[rows], (whole._stored.obs, whole.masks))
     per_step = whole._stored.actions, whole.rewards, whole.costs
     actions, rewards, costs = tree_map(lambda x: x[steps], per_step)
-    return Episodes(whole.spaces, Stored(obs, actions), rewards, lengths, terminated, masks, costs)
+    return replace(
+        whole,
+        _stored=Stored(obs, actions),
+        rewards=rewards,
+        lengths=lengths,
+        terminated=whole.terminated[within] & is_end,
+        masks=masks,
+        costs=costs,
+        last_rewards=tree_map(lambda x: x[within] * is_end, whole.last_rewards),
+    )
 
 
 def _each(episodes: Episodes) -> Iterator[OneEpisode]:
@@ -133,7 +149,8 @@ def _each(episodes: Episodes) -> Iterator[OneEpisode]:
         obs, masks = tree_map(itemgetter(rows), (episodes._stored.obs, episodes.masks))
         per_step = episodes._stored.actions, episodes.rewards, episodes.costs
         actions, rewards, costs = tree_map(itemgetter(steps), per_step)
-        yield OneEpisode(obs, actions, rewards, episodes.terminated[number], masks, costs)
+        last = 0.0 if episodes.last_rewards is None else float(episodes.last_rewards[number])
+        yield OneEpisode(obs, actions, rewards, episodes.terminated[number], masks, costs, last)
 
 
 def _members(space: Tree, stored: Tree) -> Tree:

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tolman.data.labels import Ordered, OrderedLabels
 from tolman.runtime.errors import warn
 from tolman.runtime.labels import Labelled
 from tolman.runtime.spaces import Box, Choice
+from tolman.runtime.spaces.offsets import with_offsets_from_bounds
 from tolman.runtime.trees import Tree
 from tolman.tables.columns import Categories, Column
 
@@ -22,7 +24,7 @@ def observation_space_of(columns: Mapping[str, Column]) -> Tree:
 
     def leaf(column: Column) -> Box | Choice:
         if isinstance(column, Categories):
-            return _among(column.names)
+            return _among(column)
         low, high = (np.full(column.shape[1:], x, np.float32) for x in (-np.inf, np.inf))
         return Box(low, high)
 
@@ -39,9 +41,9 @@ def action_space_of(columns: Mapping[str, Column], is_lone: bool) -> Tree:
 
 def _action_leaf(column: Column) -> Box | Choice:
     if isinstance(column, Categories):
-        return _among(column.names)
+        return _among(column)
     low, high = np.asarray(column.min(axis=0)), np.asarray(column.max(axis=0))
-    is_whole = not (column % 1).any() and abs(column).max() < 2**24
+    is_whole = not (column % 1).any() and abs(column).max() <= 2**53
     distinct = np.unique(column if is_whole else column[:0])
     most = min(MOST_CHOICES, max(FEW, len(column) // FEW))
     if 0 < len(distinct) <= most:
@@ -49,13 +51,15 @@ def _action_leaf(column: Column) -> Box | Choice:
             return Choice(np.array(high - low + 1, np.int64), low.astype(np.int64))
         if column.ndim == 1:
             return Labelled.of(np.array(distinct, np.int64))
-    return Box(low.astype(np.float32), high.astype(np.float32))
+    exact = with_offsets_from_bounds(Box(low, high))
+    return Box(low.astype(np.float32), high.astype(np.float32)) if exact.offset is None else exact
 
 
-def _among(names: list[str]) -> Labelled:
+def _among(column: Categories) -> Labelled:
     """Whole numbers that were declared categorical stay numbers."""
+    names, kind = column.names, OrderedLabels if isinstance(column, Ordered) else Labelled
     is_whole = all(re.fullmatch("0|-?[1-9][0-9]{0,14}", text) for text in names)
-    return Labelled.of(list(map(int, names)) if is_whole else names)
+    return kind.of(list(map(int, names)) if is_whole else names)
 
 
 def _in_words(leaf: Box | Choice) -> str:

@@ -1,21 +1,23 @@
 """Writing a Minari dataset, and what Tolman adds to that format. Minari writes the files."""
 
+import json
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from gymnasium import spaces as gym
 
+from tolman.data.labels import OrderedLabels
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import expanded
 from tolman.runtime.labels import Labelled
 from tolman.runtime.spaces import Box, Choice, Spaces
-from tolman.runtime.trees import Tree, leaves, tree_map
+from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map
 
 MASK_KEY, OWN_KEY = "action_mask", "tolman"
 
@@ -29,6 +31,24 @@ class OneEpisode(NamedTuple):
     terminated: np.bool_
     masks: np.ndarray | None
     costs: dict[str, np.ndarray]
+    last_reward: float
+
+
+class Note(TypedDict, total=False):
+    """What Minari has no place for, as JSON under `OWN_KEY` in the info of each episode's reset.
+
+    It is there because Minari keeps only the episodes when it combines datasets.
+    """
+
+    labels: dict[str, list[str] | list[int]]
+    """By the leaf's path, such as `observation['sky']`."""
+    ordered: list[str]
+    """The paths of the labels whose order the user gave."""
+    costs: list[str]
+    period: float | None
+    last_reward: float
+    escapes: bool
+    """Whether any name had to be `escaped`."""
 
 
 def require_writable(folder: str | os.PathLike[str]) -> Path:
@@ -39,7 +59,11 @@ def require_writable(folder: str | os.PathLike[str]) -> Path:
 
 
 def write_dataset(
-    folder: str | os.PathLike[str], spaces: Spaces, costs: list[str], episodes: Iterable[OneEpisode]
+    folder: str | os.PathLike[str],
+    spaces: Spaces,
+    costs: list[str],
+    period: float | None,
+    episodes: Iterable[OneEpisode],
 ) -> Path:
     """The folder appears only once it is whole."""
     minari, target = import_minari(), require_writable(folder)
@@ -59,6 +83,7 @@ def write_dataset(
         "minari_version": minari.__version__,
         OWN_KEY: {"costs": costs, "labels": labels},
     }
+    note = _note(spaces, costs, period)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", ".", target.parent) as scratch:
@@ -67,7 +92,7 @@ def write_dataset(
                 whole / "data", *map(_as_gymnasium, renamed(both, escaped)), jpeg_encoding=False
             )
             storage.update_metadata(metadata)
-            storage.update_episodes(_buffer(i, x, spaces) for i, x in enumerate(episodes))
+            storage.update_episodes(_buffer(i, x, spaces, note) for i, x in enumerate(episodes))
             if target.exists():
                 target.rmdir()
             whole.rename(target)
@@ -81,9 +106,27 @@ def import_minari() -> ModuleType:
     return import_extra("minari", "data")
 
 
-def _buffer(number: int, episode: OneEpisode, spaces: Spaces) -> object:
+def leaves_by_path(spaces: Spaces) -> dict[str, Box | Choice]:
+    observation = named_leaves(spaces.observation, "observation")
+    return dict([*observation, *named_leaves(spaces.action, "action")])
+
+
+def _note(spaces: Spaces, costs: list[str], period: float | None) -> Note:
+    parts = leaves_by_path(spaces)
+    return Note(
+        labels={path: x.labels.tolist() for path, x in parts.items() if isinstance(x, Labelled)},
+        ordered=[path for path, x in parts.items() if isinstance(x, OrderedLabels)],
+        costs=costs,
+        period=period,
+        escapes=any(escaped(name) != name for name in (*parts, *costs)),
+    )
+
+
+def _buffer(number: int, episode: OneEpisode, spaces: Spaces, note: Note) -> object:
     """An info comes with each observation, so a cost has a 0 for the reset."""
-    infos = {escaped(name): np.append(0.0, x) for name, x in episode.costs.items()}
+    infos: dict[str, object] = {escaped(k): np.append(0.0, x) for k, x in episode.costs.items()}
+    if said := {k: x for k, x in (note | Note(last_reward=episode.last_reward)).items() if x}:
+        infos[OWN_KEY] = [json.dumps(said), *[""] * len(episode.rewards)]
     if episode.masks is not None:
         infos[MASK_KEY] = episode.masks
     is_last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1

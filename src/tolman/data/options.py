@@ -1,5 +1,6 @@
 """Which column of a table holds what."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -15,12 +16,12 @@ class TableOptions(Settings):
     """The keywords of `read_episodes`, which describes them."""
 
     observation: Names = ()
-    action: Names = "action"
-    reward: str | None = None
-    episode: Names = ()
+    action: Names | None = None
+    reward: str | Callable[..., object] | None = None
+    episode: Names | None = None
     terminated: str | None = None
     truncated: str | None = None
-    time: str | None = None
+    time: Names | None = None
     split_at_gaps: bool = False
     mask: Names = ()
     costs: Names = ()

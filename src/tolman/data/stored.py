@@ -9,6 +9,7 @@ from tolman.runtime.spaces.packing import pack_space, unpack_space
 from tolman.runtime.trees import leaves, unflatten
 
 _ARRAYS = ("rewards", "lengths", "terminated", "masks")
+_SINCE_FORMAT_3 = ("last_rewards", "period")
 
 
 def write_episodes(episodes: Episodes, path: Path) -> None:
@@ -19,7 +20,8 @@ def write_episodes(episodes: Episodes, path: Path) -> None:
         "actions": leaves(stored.actions, like=spaces.action),
         "costs": list(episodes.costs.items()),
     }
-    write_file(path, "episodes", content | {name: getattr(episodes, name) for name in _ARRAYS})
+    fields = {name: getattr(episodes, name) for name in (*_ARRAYS, *_SINCE_FORMAT_3)}
+    write_file(path, "episodes", content | fields)
 
 
 def load_episodes(path: Path) -> Episodes:
@@ -29,5 +31,6 @@ def load_episodes(path: Path) -> Episodes:
         spaces = Spaces(unpack_space(observation), unpack_space(action)).with_masks(has_masks)
         obs = unflatten(spaces.observation, content["obs"])
         stored = Stored(obs, unflatten(spaces.action, content["actions"]))
-        rewards, lengths, terminated, masks = (content[name] for name in _ARRAYS)
-        return Episodes(spaces, stored, rewards, lengths, terminated, masks, dict(content["costs"]))
+        fields = {name: content[name] for name in _ARRAYS}
+        fields |= {name: content.get(name) for name in _SINCE_FORMAT_3}
+        return Episodes(spaces, stored, costs=dict(content["costs"]), **fields)

@@ -1,219 +1,268 @@
 """From a table with one row for each step to `Episodes`."""
 
-import re
-from collections.abc import Collection, Sequence
-from itertools import chain, cycle, product
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
 from tolman.data import inference
-from tolman.data.boundaries import Boundaries, TimeColumn, find_boundaries
-from tolman.data.columns import features, flags, is_copy, numbers
+from tolman.data.boundaries import Boundaries, find_boundaries
+from tolman.data.clocks import found_clock, named_clock
+from tolman.data.columns import (
+    are_equal,
+    at_rows,
+    features,
+    flags,
+    holds_flags,
+    is_empty,
+    is_present,
+)
 from tolman.data.episodes import Episodes, Stored
-from tolman.data.fitting import Part, fit_columns, with_masks
+from tolman.data.fitting import with_masks
+from tolman.data.masks import read_masks
+from tolman.data.members import Part, fit_columns, require_within_bounds
 from tolman.data.options import TableOptions
+from tolman.data.ordering import Marks, TimeColumn, Timeline, Where, order_rows
+from tolman.data.rewards import STUDIED, computed_rewards, logged_rewards, require_known_before
+from tolman.data.roles import DONE, FLAGS, Roles, expected_names, find_roles, plain_name
 from tolman.envs.spaces import convert_spaces
-from tolman.runtime.errors import TolmanError, import_extra, suggest, warn
-from tolman.runtime.labels import Labelled
-from tolman.runtime.masks import is_allowed
+from tolman.runtime.errors import TolmanError, import_extra, warn
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
-from tolman.tables.columns import Categories, Column, column_key, level
+from tolman.tables.cells import Cells
+from tolman.tables.columns import Categories, Column, column_key, take
 from tolman.tables.named import NamedColumns
 from tolman.tables.opening import Tables, open_table
 from tolman.tables.options import read_options_in
 
-_CLOCKS = ("step", "timestep", "timestamp", "datetime", "time", "t")
-"""If no time column is named, the first of these that the table has is searched for gaps."""
+_FILL = "Fill it in, or give split_at_gaps=True to begin a new episode after it."
+_FIRST_ROW = (
+    "If each action stands beside its result, move the columns of the action and the reward up by "
+    "one row. If the action was only not logged, give split_at_gaps=True."
+)
+_MOST_LEFT_OUT = 0.2
+"""Past this share of steps that lack a value, the user is told."""
 
 
-class _Roles(NamedTuple):
-    """The names of the columns that hold each thing."""
+class _Values(NamedTuple):
+    """Whole columns by name, with their missing cells."""
 
-    observation: list[str]
-    action: list[str]
-    reward: list[str]
-    episode: list[str]
-    terminated: list[str]
-    truncated: list[str]
-    mask: list[str]
-    costs: list[str]
-    time: list[str]
+    observed: dict[str, Column]
+    taken: dict[str, Column]
+    rewards: dict[str, np.ndarray]
+    """One column, or none."""
+    costs: dict[str, np.ndarray]
+    flags: dict[str, np.ndarray]
+
+    def are_copies(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        columns = chain.from_iterable(x.values() for x in self)
+        return np.asarray(np.all([are_equal(x, rows, others) for x in columns], axis=0))
 
 
 def read_table(data: Tables, options: TableOptions) -> Episodes:
     import_extra("duckdb", "data")
-    with open_table(data, _expected(options), read_options_in(dict(options))) as table:
+    with open_table(data, expected_names(options), read_options_in(dict(options))) as table:
         columns = NamedColumns(table)
-        orders, roles = _orders(columns, options), _roles(columns, options)
-        _load(columns, roles, orders)
-        found = _boundaries(columns, roles, options)
-
-        def read(part: Part, rows: np.ndarray) -> tuple[Tree, Tree]:
-            """The space of the observations or the actions, and their stored values."""
-            names = getattr(roles, part)
-            values = {x: features(columns[x], rows, orders.get(column_key(x))) for x in names}
-            space = _space(values, options, part)
-            return space, fit_columns(
-                values, space, part, lambda x, sound, cure: columns[x].require(sound, cure, rows)
-            )
-
-        observed, obs = read("observation", found.observation_rows)
-        taken, actions = read("action", found.step_rows)
-        spaces = Spaces(observed, taken)
-        rewards = [numbers(columns[name], found.step_rows) for name in roles.reward]
-        costs = {name: numbers(columns[name], found.step_rows) for name in roles.costs}
-        masks = _masks(columns, roles, spaces, actions, found) if roles.mask else None
-    if not rewards:
-        warn(
-            "The table has no column 'reward', so it can only be used for behaviour cloning. "
-            "Name the reward's column, as reward=..."
+        roles = _loaded(columns, find_roles(columns, options))
+        values = _values(columns, roles)
+        for warning in table.warnings:
+            warn(warning)
+        marks = _marks(columns, roles, values.flags)
+        timeline = _timeline(columns, roles, values, marks, options.split_at_gaps)
+        if roles.episode:
+            _require_guesses_agree(columns, roles, values, timeline)
+        has_action = ~np.all([is_empty(x) for x in values.taken.values()], axis=0)
+        logged = next(iter(values.rewards.values()), np.full(len(has_action), np.nan))
+        found = find_boundaries(timeline, marks, has_action, logged, table.where)
+        found = _complete(columns, roles, values, found, options.split_at_gaps)
+        observed, obs = _fitted(
+            columns, values.observed, found.observation_rows, options, "observation"
         )
-        rewards = [np.zeros(len(found.step_rows))]
-    outcomes = rewards[0], found.lengths, found.terminated
-    return with_masks(Episodes(spaces, Stored(obs, actions), *outcomes, costs=costs), masks)
+        taken, actions = _fitted(columns, values.taken, found.action_rows, options, "action")
+        rewards, last_rewards = _rewards(roles, values, found, has_action, table.where)
+        spaces, masks = Spaces(observed, taken), None
+        if roles.mask:
+            listed, acted = [columns[x] for x in roles.mask], columns[roles.action[0]]
+            masks = read_masks(listed, values.taken, acted, spaces, actions, found)
+    episodes = Episodes(
+        spaces,
+        Stored(obs, actions),
+        rewards,
+        found.lengths,
+        found.terminated[found.is_last],
+        costs={name: x[found.outcome_rows] for name, x in values.costs.items()},
+        last_rewards=last_rewards,
+        period=timeline.period,
+    )
+    return with_masks(episodes, masks)
 
 
-def _expected(options: TableOptions) -> list[str]:
-    given = [getattr(options, role) or role for role in _Roles._fields]
-    names = [name for each in given for name in ([each] if isinstance(each, str) else each)]
-    return [*names, *(part for name in names for part in name.split(","))]
-
-
-def _roles(columns: NamedColumns, options: TableOptions) -> _Roles:
-    """A column that is called as its role is need not be named."""
-    table, found = columns.table, {}
-    for role in _Roles._fields[1:]:
-        is_implied = role in ("reward", "episode", "terminated", "truncated") and table.has(role)
-        found[role] = columns.expand(getattr(options, role) or (role if is_implied else ()))
-    for role in "reward", "terminated", "truncated", "time":
-        if len(found[role]) > 1:
-            raise TolmanError(f"{role} names {len(found[role])} columns. Name one.")
-    if options.split_at_gaps and not options.time:
-        raise TolmanError("split_at_gaps needs a time column. Name one, as time=...")
-    observation = columns.expand(options.observation, apart_from=chain(*found.values()))
-    if not observation or not found["action"]:
-        raise TolmanError(
-            "Name the columns that the controller saw and those that it set, as observation=[...] "
-            f"and action=... The table has: {', '.join(table.columns):.500}."
-        )
-    outcomes = {column_key(name): role for role in ("action", "reward") for name in found[role]}
-    for name in observation:
-        if outcome := outcomes.get(column_key(name)):
-            raise TolmanError(
-                f"{name!r} is the {outcome}, which is not known before acting. Take it out of the "
-                "observation."
-            )
-    found["time"] = found["time"] or [name for name in _CLOCKS if table.has(name)][:1]
-    return _Roles(observation, **found)
-
-
-def _orders(columns: NamedColumns, options: TableOptions) -> dict[str, Sequence[object]]:
-    """By its key, each column that was declared categorical, with any order of its values."""
-    if isinstance(options.categorical, dict):
-        return {column_key(name): order for name, order in options.categorical.items()}
-    return {column_key(name): () for name in columns.expand(options.categorical)}
-
-
-def _load(columns: NamedColumns, roles: _Roles, declared: Collection[str]) -> None:
-    read = [*roles.observation, *roles.action, *roles.reward, *roles.costs, *roles.time]
-    if unread := [key for key in declared if key not in map(column_key, read)]:
-        raise TolmanError(
-            f"categorical has {unread[0]!r}, which is not among the columns that are read. "
-            f"{suggest(unread[0], read)}"
-        )
-    columns.add(read, numeric=True)
-    columns.add(name for name in read if column_key(name) in declared)
-    columns.add([*roles.episode, *roles.terminated, *roles.truncated, *roles.mask])
+def _loaded(columns: NamedColumns, roles: Roles) -> Roles:
+    """Load the columns. One that has a flag's name and holds something else is then no flag."""
+    read = [*roles.observation, *roles.action, *roles.reward, *roles.costs]
+    columns.add([*roles.time, *roles.clocks, *read], numeric=True)
+    columns.add(name for name in read if column_key(name) in roles.categorical)
+    columns.add(chain(roles.episode, roles.mask, *(getattr(roles, role) for role in FLAGS)))
     columns.load()
-    for warning in columns.table.warnings:
-        warn(warning)
     if not columns.table.count():
         raise TolmanError(f"{columns.table.name} has no rows. Give a log with at least one.")
-    for name, reward in product(roles.observation, roles.reward):
-        if is_copy(columns[name], columns[reward]):
-            warn(
-                f"{name!r} is in the observation, and repeats the reward of its own row. If it is "
-                "known only after acting, take it out of the observation."
-            )
+    return roles.settled([name for name in roles.guessed if holds_flags(columns[name])])
 
 
-def _boundaries(columns: NamedColumns, roles: _Roles, options: TableOptions) -> Boundaries:
+def _values(columns: NamedColumns, roles: Roles) -> _Values:
+    observed, taken = (
+        {x: features(columns[x], roles.categorical.get(column_key(x))) for x in names}
+        for names in (roles.observation, roles.action)
+    )
+    rewards, costs = ({x: columns[x].amounts() for x in y} for y in (roles.reward, roles.costs))
+    marked = {name: flags(columns[name]) for role in FLAGS for name in getattr(roles, role)}
+    return _Values(observed, taken, rewards, costs, marked)
+
+
+def _marks(columns: NamedColumns, roles: Roles, marked: Mapping[str, np.ndarray]) -> Marks:
+    """`done` is true at every end, so it means a termination where no other flag says which."""
     groups = np.zeros(columns.table.count(), np.int64)
     for name in roles.episode:
         codes, names = columns[name].categories()
-        cure = "Name the episode in every row. Remove any row that holds units or totals."
-        columns[name].require(codes >= 0, cure)
+        columns[name].require(codes >= 0, "Name the episode in every row.")
         groups = np.unique(groups, return_inverse=True)[1] * len(names) + codes
-    ends = {name: flags(columns[name]) for name in (*roles.terminated, *roles.truncated)}
-    terminated, truncated = (
-        ends[names[0]] == 1 if names else np.zeros(len(groups), bool)
-        for names in (roles.terminated, roles.truncated)
+
+    def is_true(names: list[str]) -> np.ndarray:
+        return np.any([np.zeros(len(groups), bool), *(marked[x] == 1 for x in names)], axis=0)
+
+    done, terminated, truncated = map(is_true, (roles.done, roles.terminated, roles.truncated))
+    if all(DONE.fullmatch(plain_name(name)) for name in roles.terminated):
+        terminated = (terminated | done) & ~truncated
+    return Marks(groups, is_true(roles.starts), terminated, (truncated | done) & ~terminated)
+
+
+def _timeline(
+    columns: NamedColumns, roles: Roles, values: _Values, marks: Marks, splits: bool
+) -> Timeline:
+    clock: TimeColumn | None
+    if roles.time:
+        clock = named_clock(columns, roles.time, marks.groups)
+    else:
+        keys = set(map(column_key, roles.observation))
+        observed = [name for name in roles.clocks if column_key(name) in keys]
+        clock = found_clock(columns, roles.clocks, observed, marks.groups)
+    if clock is not None and (not splits or np.isnan(clock.times).all()):
+        cure = "Give every row a time. Or give split_at_gaps=True to leave out those without one."
+        columns[clock.name].require(~np.isnan(clock.times), cure)
+    return order_rows(marks, clock, splits, values.are_copies, columns.table.where)
+
+
+def _require_guesses_agree(
+    columns: NamedColumns, roles: Roles, values: _Values, timeline: Timeline
+) -> None:
+    """In the middle of a named episode, `done` may as well be about a job."""
+    inner = timeline.rows[~(timeline.is_last | np.roll(timeline.is_last, -1))]
+    for name in (x for x in roles.guessed if x not in roles.starts):
+        role = "truncated" if name in roles.truncated else "terminated"
+        cure = (
+            f"That is before the end of its episode. If a new episode begins after such a row, "
+            f"give {role}={name!r}. If the column means something else, give {role}=''."
+        )
+        columns[name].require(values.flags[name][inner] != 1, cure, inner)
+
+
+def _needed(
+    columns: NamedColumns, roles: Roles, values: _Values, found: Boundaries
+) -> Iterator[tuple[str, Column, np.ndarray]]:
+    """Each column, with the row of it that each step needs."""
+    read = flags if len(roles.mask) > 1 else Cells.categories
+    masks = {name: read(columns[name]) for name in roles.mask}
+    for group, rows in (
+        (values.taken, found.action_rows),
+        (values.observed | masks, found.rows),
+        (values.observed, found.next_rows),
+        (values.rewards | values.costs | values.flags, found.outcome_rows),
+    ):
+        for name, column in group.items():
+            yield name, column, rows
+
+
+def _complete(
+    columns: NamedColumns, roles: Roles, values: _Values, found: Boundaries, splits: bool
+) -> Boundaries:
+    """The steps that lack no value. Any other is an error, unless it `splits` its episode."""
+    is_whole, worst = np.ones(len(found.rows), bool), (0, "")
+    for name, column, rows in _needed(columns, roles, values, found):
+        is_there = is_present(column)[rows]
+        if not splits and not is_there.all():
+            is_first = name in values.taken and not is_there[0] and is_there[1:].all()
+            columns[name].require(is_there, _FIRST_ROW if is_first else _cure(column), rows)
+        is_whole &= is_there
+        worst = max(worst, (int(np.count_nonzero(~is_there)), name))
+    if np.mean(~is_whole) > _MOST_LEFT_OUT:
+        text = (
+            f"{np.count_nonzero(~is_whole):,} of {len(is_whole):,} steps lack a value, and "
+            f"{worst[1]!r} is missing most often. To keep more steps, leave that column out."
+        )
+        if not is_whole.any():
+            raise TolmanError(text)
+        warn(text)
+    return found if is_whole.all() else found.only(is_whole)
+
+
+def _cure(column: Column) -> str:
+    if isinstance(column, Categories):
+        return f"{_FILL} If it is a label, list the column's labels in categorical."
+    is_list = column.ndim > 1
+    return f"It must be a list of {column.shape[1]} numbers. {_FILL}" if is_list else _FILL
+
+
+def _rewards(
+    roles: Roles, values: _Values, found: Boundaries, has_action: np.ndarray, where: Where
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Those of the steps, and the episodes' `last_rewards`."""
+    if roles.function is not None:
+        return computed_rewards(roles.function, values.observed, values.taken, found, where), None
+    if not roles.reward:
+        warn(
+            "The table has no column 'reward', so it can only be used for behaviour cloning. "
+            "Give reward=..., as a column's name or as a function."
+        )
+        return np.zeros(len(found.rows)), None
+    logged = values.rewards[roles.reward[0]]
+    first = Boundaries(*(x[:STUDIED] for x in found))
+    acted = take(values.taken[roles.action[0]], first.action_rows)
+    for name, column in values.observed.items():
+        if isinstance(column, np.ndarray) and column.ndim == 1:
+            require_known_before(name, column[first.rows], logged[first.outcome_rows], acted)
+    return logged_rewards(logged, found, has_action)
+
+
+def _fitted(
+    columns: NamedColumns,
+    whole: Mapping[str, Column],
+    rows: np.ndarray,
+    options: TableOptions,
+    part: Part,
+) -> tuple[Tree, Tree]:
+    """The space of the observations or the actions, and their stored values."""
+    values = {name: at_rows(columns[name], x, rows) for name, x in whole.items()}
+    space, stored = fit_columns(
+        values,
+        _space(values, options, part),
+        part,
+        lambda name, sound, cure: columns[name].require(sound, cure, rows),
     )
-    clock = None
-    for name in roles.time:
-        try:
-            times = columns[name].times()
-            clock = TimeColumn(name, times, bool(options.time), options.split_at_gaps)
-        except TolmanError:
-            if options.time:  # A column that nobody named may hold anything.
-                raise
-    found = find_boundaries(groups, terminated, truncated, clock, columns.table.where)
-    for name, values in ends.items():
-        is_known = ~np.isnan(values[found.step_rows])
-        columns[name].require(is_known, "Write true or false in every row.", found.step_rows)
-    return found
+    if part == "observation":
+        require_within_bounds(values, space)
+    return space, stored
 
 
 def _space(values: dict[str, Column], options: TableOptions, part: Part) -> Tree:
     if (given := getattr(options, f"{part}_space")) is None:
         if part == "observation":
             return inference.observation_space_of(values)
-        is_lone = isinstance(options.action, str) and len(values) == 1
+        is_lone = not isinstance(options.action, tuple) and len(values) == 1
         return inference.action_space_of(values, is_lone)
     if not isinstance(given, gymnasium.Space):
         raise TolmanError(f"{part}_space is {given!r:.60}; give a Gymnasium space.")
     other = gymnasium.spaces.Discrete(1)
     pair = (other, given) if part == "action" else (given, other)
     return getattr(convert_spaces(*pair), part)
-
-
-def _masks(
-    columns: NamedColumns, roles: _Roles, spaces: Spaces, actions: Tree, found: Boundaries
-) -> np.ndarray:
-    """From a column of flags for each option, or from one column of lists."""
-    if len(roles.mask) == 1 and spaces.options:
-        table = _listed(columns[roles.mask[0]].categories(), spaces)
-    elif len(roles.mask) == spaces.options:
-        table = np.stack([np.float32(flags(columns[name])) for name in roles.mask], axis=1)
-    else:
-        raise TolmanError(
-            f"mask names {len(roles.mask)} columns, and the action has {spaces.options} options. "
-            "Name one for each option, or give an action_space that has those options."
-        )
-    rows = found.step_rows
-    cure = f"Give {spaces.options} flags, as in [1, 0, 1], or the allowed actions, as in a|b."
-    for name, is_known in zip(cycle(roles.mask), ~np.isnan(table[rows].T)):
-        columns[name].require(is_known, cure, rows)
-    cure = "That row's mask forbids it. Correct the mask or the action."
-    columns[roles.action[0]].require(is_allowed(spaces, actions, table[rows] == 1), cure, rows)
-    return (table != 0)[found.observation_rows]
-
-
-def _listed(cells: Categories, spaces: Spaces) -> np.ndarray:
-    """`[rows, options]` flags, with NaN where a cell lists neither flags nor options."""
-    leaf = spaces.choices[0]
-    members = leaf.labels if isinstance(leaf, Labelled) else leaf.start.min() + np.arange(leaf.size)
-    options = [level(x) for x in members] if len(spaces.choices) == 1 and not leaf.shape else []
-    flags = np.full((len(cells.names) + 1, spaces.options), np.nan, np.float32)
-    for row, text in zip(flags, cells.names, strict=False):
-        apart = "[|,;]" if re.search("[|,;]", text) or text in options else r"\s+"
-        words = [level(x.strip(" '\"")) for x in re.split(apart, text.strip("[]() "))]
-        is_flags = text[0] in "[(" or not set(words) <= set(options) or len(set(words)) < len(words)
-        if is_flags and len(words) == len(row) and set(words) <= {"0", "1", "true", "false"}:
-            row[:] = [word in ("1", "true") for word in words]
-        elif set(words) <= set(options):
-            row[:] = [option in words for option in options]
-    return flags[cells.codes]

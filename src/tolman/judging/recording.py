@@ -1,6 +1,6 @@
 """Recording the episodes that a rule or a policy plays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
 from tolman.envs.types import EnvLike, WrapperLike
 from tolman.judging.naming import PlayerLike, as_option
+from tolman.judging.options import PATIENCE
 from tolman.judging.players import find_player
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.model.network import Proposal
@@ -83,22 +84,34 @@ def _record(player: Player, source: EnvSource, options: RecordingOptions) -> Epi
         require_same_spaces(player.policy.network.spaces, source.spaces, source.name)
     else:
         source = probe_offsets(source)
-    limit, place = (
-        options.max_steps or step_limit(source.time_limit),
-        f"in a recording of {source.name}",
-    )
+    place = f"in a recording of {source.name}"
     noisy = _NoisyPlayer(player, options.noise, random_stream(options.seed, Stream.RECORDING, 1))
     first = first_episode_seed(options.seed, Stream.RECORDING)
     with closing(source.open_pool(1, options.costs)) as pool:
         seeds = range(first, first + options.episodes)
-        played = [_episode(Play(pool, noisy, seed, place, 1).keep(limit)) for seed in seeds]
-    if options.max_steps is None and not all(x.outcome.done[-1] for x in played):
-        warn(f"Some episodes had not ended after {limit:,} steps, and were cut. Set max_steps.")
+        plays = (Play(pool, noisy, seed, place, 1) for seed in seeds)
+        if options.max_steps is None:
+            played = _to_their_ends(plays, source.time_limit)
+        else:
+            played = [_episode(play.keep(options.max_steps)) for play in plays]
     return _as_episodes(pool.spaces, played, options)
 
 
-def _episode(played: Played) -> _RecordedEpisode:
-    seen, actions, outcome = tree_map(lambda x: x[:, 0], played[1:4])
+def _to_their_ends(plays: Iterable[Play], time_limit: int | None) -> list[_RecordedEpisode]:
+    """Once an episode has shown that they need not end, none is waited for."""
+    usual, played = step_limit(time_limit), []
+    limit = usual if time_limit else PATIENCE
+    for play in plays:
+        if not (steps := play.keep(limit)).outcome.done[-1, 0]:
+            limit = usual
+        played.append(_episode(steps, limit))
+    if not all(x.outcome.done[-1] for x in played):
+        warn(f"Some episodes do not end, and were cut after {usual:,} steps. Set max_steps.")
+    return played
+
+
+def _episode(played: Played, most: int | None = None) -> _RecordedEpisode:
+    seen, actions, outcome = tree_map(lambda x: x[:most, 0], played[1:4])
     seen = tree_map(lambda x, y: np.concatenate([x, y[-1:]]), seen, Observations(*outcome[:2]))
     return _RecordedEpisode(seen, actions, outcome._replace(next_obs=None, next_mask=None))
 
@@ -137,13 +150,12 @@ def _as_episodes(
     spaces: Spaces, played: list[_RecordedEpisode], options: RecordingOptions
 ) -> Episodes:
     seen, actions, outcome = tree_map(lambda *parts: np.concatenate(parts), *played)
-    costs = {key: outcome.tracked[key] for key in options.costs}
-    for key, values in costs.items():
-        if np.isnan(values).all():
-            warn(
-                f"costs names {key!r}, but the episodes' info never had that key. It is 0 "
-                "throughout."
-            )
+    costs = {k: outcome.tracked[k] for k in options.costs if not np.isnan(outcome.tracked[k]).all()}
+    if unseen := [key for key in options.costs if key not in costs]:
+        warn(
+            f"costs names {unseen[0]!r}, but the episodes' info never had that key, so they have "
+            "no such cost. Check its spelling, or let the environment report 0."
+        )
     lengths = np.array([len(x.outcome.reward) for x in played])
     episodes = Episodes(
         spaces,

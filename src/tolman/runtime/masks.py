@@ -64,11 +64,16 @@ def _is_plainly_right(spaces: Spaces, mask: object) -> bool:
     return is_binary and all(1 in values[part] for part in spaces.option_ranges)
 
 
-def is_allowed(spaces: Spaces, actions: Tree, masks: np.ndarray) -> np.ndarray:
-    """Which of the stored actions their `[steps, options]` masks allow."""
+def chosen_options(spaces: Spaces, actions: Tree) -> np.ndarray:
+    """`[steps, choices]`: the place in a flat mask of each option that stored actions took."""
     pairs = zip(leaves(spaces.action), leaves(actions, like=spaces.action), strict=True)
     chosen = np.hstack([x.reshape(len(x), -1) for leaf, x in pairs if isinstance(leaf, Choice)])
-    places = chosen + np.array([part.start for part in spaces.option_ranges])
+    return np.asarray(chosen + np.array([part.start for part in spaces.option_ranges]))
+
+
+def is_allowed(spaces: Spaces, actions: Tree, masks: np.ndarray) -> np.ndarray:
+    """Which of the stored actions their `[steps, options]` masks allow."""
+    places = chosen_options(spaces, actions)
     return np.asarray(np.take_along_axis(masks, places, axis=1).all(axis=1))
 
 

@@ -1,5 +1,6 @@
 import shutil
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -140,7 +141,7 @@ def test_recorded_steps_enter_the_replay_before_the_collected_ones(train):
         ("iql", None, {"against": habit}, "against needs an environment"),
         ("iql", None, {"start_from": habit}, "cannot start from a rule"),
         ("iql", None, {"ignore_keys": ["clue"]}, "Did you mean 'cue'"),
-        ("dqn", Counter, {}, "has 3 numbers"),
+        ("dqn", Counter, {}, r"action \(burner, heat\) has 2 numbers"),
     ],
 )
 def test_what_cannot_combine_is_refused_before_a_folder_is_made(
@@ -157,6 +158,12 @@ def test_an_action_outside_the_environments_space_is_named(log, train):
 
     with pytest.raises(TolmanError, match=r"'heat' cannot be used at step \d+ of episode"):
         train(Small, "sac", data=log)
+
+
+def test_data_without_masks_cannot_join_an_environment_that_has_them(log, train):
+    spaces = log.spaces.with_masks(False)
+    with pytest.raises(TolmanError, match="has action masks, and the data has none"):
+        train(Kiln, tolman.SAC(**SMALL), data=replace(log[:2], spaces=spaces, masks=None))
 
 
 class Recall(Counter):

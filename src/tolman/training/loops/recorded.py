@@ -18,7 +18,7 @@ from tolman.ops.draws import as_key, key_bits
 from tolman.ops.jit import jit
 from tolman.ops.precision import in_32_bits
 from tolman.runtime.arrays import Array
-from tolman.runtime.errors import TolmanError, warn
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import Tree
 from tolman.training.loops.loop import Loop, MetricArray
@@ -85,14 +85,13 @@ def _masked_as(episodes: Episodes, spaces: Spaces) -> Episodes:
     """`episodes`, with masks just if the environment has them, as its first reset shows."""
     if spaces.needs_mask == episodes.spaces.needs_mask:
         return episodes
-    if not spaces.needs_mask:
-        return with_masks(episodes, None)
-    warn(
-        "The environment has action masks, and the data has none. Tolman assumes that every "
-        "action was allowed in the data, which may teach wrong values. Give read_episodes a mask "
-        "column."
-    )
-    return with_masks(episodes, np.ones((episodes.steps + len(episodes), spaces.options), bool))
+    if spaces.needs_mask:
+        raise TolmanError(
+            "The environment has action masks, and the data has none, so the agent would learn "
+            "from the values of forbidden actions. Name the log's mask, as mask=... Or clone the "
+            "log with bc, and give that run as start_from in place of data."
+        )
+    return with_masks(episodes, None)
 
 
 def _replay_of(agent: CompleteAgent) -> ReplayAgent:

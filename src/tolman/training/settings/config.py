@@ -91,6 +91,8 @@ def run_table(
     for name in _ARGUMENTS:
         table[name] = {key: _argument_or_name(x) for key, x in getattr(options, name).items()}
     settings = plain_setting(agent) if _has_fields(agent) else _by_name(agent)
+    if callable(reward := options.data_args.get("reward")):
+        table["data_args"]["reward"] = plain_setting(reward)
     return {"algorithm": algorithm, **table, "agent": settings, "record": record}
 
 

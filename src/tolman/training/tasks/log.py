@@ -12,10 +12,13 @@ import numpy as np
 from tolman.agents.complete import complete
 from tolman.core.protocols import Agent, Learner
 from tolman.data.episodes import Episodes, as_stored, in_pieces
-from tolman.data.fitting import dotted_names, in_spaces
+from tolman.data.fitting import in_spaces
+from tolman.data.labels import MOST_LABELS
+from tolman.data.members import dotted_names
 from tolman.judging.estimator import LogJudge
 from tolman.judging.naming import OBJECT
 from tolman.runtime.errors import TolmanError, suggest, warn
+from tolman.runtime.labels import Labelled
 from tolman.runtime.spaces import Box
 from tolman.runtime.trees import Tree, leaves
 from tolman.training.loops.loop import first_state
@@ -110,10 +113,13 @@ def read_data(options: RunOptions) -> Episodes | None:
     from tolman.data.reading import read_any
 
     episodes = read_any(options.data, options.data_args)
-    if options.has_environment or not options.ignore_keys:
+    if options.has_environment:
         return episodes
-    seen = _without(episodes.spaces.observation, options.ignore_keys)
-    return in_spaces(episodes, replace(episodes.spaces, observation=seen))
+    if options.ignore_keys:
+        seen = _without(episodes.spaces.observation, options.ignore_keys)
+        episodes = in_spaces(episodes, replace(episodes.spaces, observation=seen))
+    _require_few_labels(episodes.spaces.observation)
+    return episodes
 
 
 def data_origin(options: RunOptions, episodes: Episodes) -> object:
@@ -155,6 +161,16 @@ def _warn_of_large_actions(episodes: Episodes) -> None:
             warn(
                 f"The action {leaf} has no bounds to scale it by, and reaches {largest:g}. It will "
                 "be learned slowly and poorly. Give its space finite bounds."
+            )
+
+
+def _require_few_labels(space: Tree) -> None:
+    """A Minari dataset's text may be different in every step."""
+    for name, leaf in zip(dotted_names(space), leaves(space), strict=True):
+        if isinstance(leaf, Labelled) and leaf.size > MOST_LABELS:
+            raise TolmanError(
+                f"The data's {name or 'observation'!r} is text with {leaf.size:,} values, past the "
+                f"limit of {MOST_LABELS:,}. Leave it out, with ignore_keys (--ignore-key)."
             )
 
 
