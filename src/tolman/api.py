@@ -27,6 +27,7 @@ from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import PathLike
 from tolman.training.callback import Callback
+from tolman.training.request import Request
 from tolman.training.run import Run
 from tolman.training.settings.options import RunOptions
 from tolman.training.settings.presets import AgentLike, build_preset, is_auto
@@ -89,11 +90,10 @@ def train(
     """
     options = _options(**{k: x for k, x in locals().items() if k in RunOptions.model_fields})
     began = perf_counter()
-    from tolman.auto.launch import start
+    from tolman.auto.requests import start
 
-    run = start(
-        agent, {}, options, out=out, callback=callback, progress=progress, ray=ray, began=began
-    )
+    request = Request(agent, {}, options)
+    (run,) = start(request, out=out, callback=callback, progress=progress, ray=ray, began=began)
     return Run(run)
 
 
@@ -115,11 +115,10 @@ def train_seeds(
     tasks on the cluster at `ray`, each with its own copy of `callback`. If any fails, its error is
     raised once the rest have finished.
     """
-    from tolman.auto.choice import chooser, with_usual_time
-    from tolman.experiment.seeds import start_seeds
+    from tolman.auto.requests import start
 
-    choose, asked = chooser(agent, {}), with_usual_time(agent, _options(env, **options))
-    runs = start_seeds(choose, asked, seeds, out=out, callback=callback, progress=progress, ray=ray)
+    request, began = Request(agent, {}, _options(env, **options), seeds), perf_counter()
+    runs = start(request, out=out, callback=callback, progress=progress, ray=ray, began=began)
     return list(map(Run, runs))
 
 
@@ -165,6 +164,7 @@ def compare(
     scenarios: ScenariosLike | None = None,
     episodes: int = EPISODES,
     which: Which = None,
+    env_args: Mapping[str, Any] | None = None,
 ) -> Comparison:
     """Statistics over seeds, for folders of runs or for lists that `train_seeds` returned.
 
@@ -173,13 +173,14 @@ def compare(
     `-eval_cost`, lower is better. Runs whose `best_by` has a minus sign are compared by that score.
 
     With `against`, each run's policy and that player also play the same fresh `episodes`,
-    or the `scenarios`, and each group is judged against the player.
+    or the `scenarios`, and each group is judged against the player. `env_args` then override
+    those of each run's validation environment, as a key or a password must.
     """
     paths: list[Any] = [
         x for run in runs for x in (run if isinstance(run, (list, tuple)) else [run])
     ]
     return compare_groups(
-        find_groups(paths), metric, steps, Rival.of(against, scenarios, episodes), which
+        find_groups(paths, env_args), metric, steps, Rival.of(against, scenarios, episodes), which
     )
 
 
@@ -197,36 +198,35 @@ def resume(
     against: RivalsLike | None = None,
     scenarios: ScenariosLike | None = None,
     players: Mapping[str, PlayerLike] | None = None,
+    start_from: PlayerLike | None = None,
+    data: DataLike | None = None,
+    data_args: Mapping[str, Any] | None = None,
+    eval_every: int | None = None,
     drop_failed_episodes: bool | None = None,
-    callback: Callback | None = None,
+    callback: Callback | Literal[False] | None = None,
     progress: bool = True,
     ray: str | None = None,
 ) -> Run | Any:
     """Resume a run from its last checkpoint, up to its end or to a new total of `steps` or `time`.
 
-    `drop_failed_episodes` turns that option on or off. Use the other arguments to pass again any
-    Python objects that the folder could not store. For a folder of several seeds, it finishes each
-    of them and returns a list of runs.
+    `scenarios`, `against`, `eval_every` and `drop_failed_episodes` change those options. Use the
+    other arguments to give again what the folder does not hold: Python objects, keys and passwords.
+    A run that had a callback needs it again, or `callback=False`. `start_from` and `data` are only
+    for a run that was stopped before it had taken them in. For a folder of several seeds, it
+    finishes each of them and returns a list of runs.
     """
     given = {name: value for name, value in locals().items() if value is not None}
     totals: dict[str, Any] = {name: given.pop(name) for name in ("steps", "time") if name in given}
     for name in ("run", "callback", "progress", "ray"):
         given.pop(name, None)
-    if Folder(run).seeds():
-        from tolman.experiment.seeds import resume_seeds
+    from tolman.auto import requests
 
-        runs = resume_seeds(
-            Folder(run), given, totals, callback=callback, progress=progress, ray=ray
-        )
-        return list(map(Run, runs))
-    from tolman.auto import launch
-
-    if isinstance(run, Run):
-        stored = StoredRun.at(run.path, {**run.stored.given, **given})
-    else:
-        stored = StoredRun.at(run, given)
-    launch.resume(stored, totals, callback=callback, progress=progress, ray=ray)
-    return Run(stored)
+    stored = run.stored if isinstance(run, Run) else StoredRun(Folder(run), {})
+    stored.require_open_to(given)
+    resumed = requests.resume(
+        stored.with_given(given), totals, callback=callback, progress=progress, ray=ray
+    )
+    return list(map(Run, resumed)) if isinstance(resumed, list) else Run(resumed)
 
 
 def open_run(path: PathLike, *, agent: Agent | Learner | None = None) -> Run:

@@ -161,7 +161,7 @@ def test_a_run_is_judged_on_its_scenarios_at_each_evaluation_and_resumes_exactly
             out=tmp_path / "a",
         )
     with pytest.raises(tolman.TolmanError, match="as against="):
-        tolman.resume(tmp_path / "a")
+        tolman.resume(tmp_path / "a", callback=False)
     resumed = tolman.resume(tmp_path / "a", against=late, callback=lambda _: None, progress=False)
     assert (policy_bytes(resumed), curve(resumed)) == (policy_bytes(whole), curve(whole))
     other = train(Counter, eval_every=256, eval_env=Reading, scenarios=[{"at": (1, None)}])

@@ -54,8 +54,11 @@ def test_ctrl_c_saves_and_resuming_matches_an_unbroken_run(train, tmp_path, env,
     with pytest.raises(KeyboardInterrupt):
         train(env, steps=512, eval_every=200, callback=interrupt, out=tmp_path / "a")
     assert f"tolman resume {(tmp_path / 'a').as_posix()}" in capsys.readouterr().err
-    with pytest.warns(TolmanWarning, match="had a callback"):
-        resumed = tolman.resume((tmp_path / "a").rename(tmp_path / "moved"), progress=False)
+    moved = (tmp_path / "a").rename(tmp_path / "moved")
+    with pytest.raises(TolmanError, match=r"had a callback.*--no-callback"):
+        tolman.resume(moved)
+    resumed = tolman.resume(moved, callback=False, progress=False)
+    assert resumed.config["record"]["callback"] is False
     whole = train(env, steps=512, eval_every=200)
     assert policy_bytes(resumed) == policy_bytes(whole)
     assert curve(resumed) == curve(whole)
@@ -67,6 +70,32 @@ def test_more_steps_extend_a_run_and_revive_its_schedule(train):
         tolman.resume(run.path)
     assert tolman.resume(run.path, steps=512, progress=False).steps == run.config["steps"] == 512
     assert run.metrics[4]["learning_rate"] == pytest.approx(5e-4)
+
+
+def test_a_resume_can_give_scenarios_to_a_run_that_had_none(train):
+    run = train("CartPole-v1", eval_every=None)
+    assert run.config["eval_budget"] == 0.2
+    resumed = tolman.resume(run, steps=320, scenarios=[{"low": -0.1}, {"low": 0.0}], progress=False)
+    assert (resumed.config["eval_episodes"], "eval_budget" in resumed.config) == (2, False)
+    assert len(tolman.open_run(run.path).evaluate().returns) == 2
+
+
+def test_a_resume_refuses_data_that_it_would_not_use(train):
+    with pytest.raises(TolmanError, match="can take no other data"):
+        tolman.resume(train(Counter), steps=320, data="more.csv")
+
+
+def test_a_long_run_has_a_curve_while_it_trains_and_when_its_callback_stops_it(train, tmp_path):
+    on_disk = []
+
+    def watch(progress):
+        on_disk.append([row["steps"] for row in tolman.open_run(tmp_path / "a").metrics])
+        if progress.steps == 256:
+            progress.stop()
+
+    run = train(Counter, steps=10**9, callback=watch, checkpoint_every=0, out=tmp_path / "a")
+    assert on_disk == [[], [64], [64, 128], [64, 128, 192]]
+    assert [row["steps"] for row in run.metrics] == [64, 128, 192, 256]
 
 
 def test_a_resume_that_is_not_exact_says_so(train):
@@ -83,7 +112,7 @@ def test_a_custom_torso_trains_resumes_and_loads_only_with_its_code(train, name)
     with pytest.warns(TolmanWarning, match="will need your torso"):
         path = train("CartPole-v1", tolman.PPO(**TINY, torso=setting), callback=seen.append).path
     with pytest.warns(TolmanWarning, match="will need your torso"):
-        run = tolman.resume(path, steps=320, progress=False)
+        run = tolman.resume(path, steps=320, callback=False, progress=False)
     with pytest.raises(TolmanError, match="torso="):
         tolman.load(path)
     actor = tolman.load(path, torso=torso)

@@ -152,7 +152,7 @@ def test_a_run_with_limits_resumes_exactly(agent, tmp_path):
     whole = train(agent, Tank, tmp_path / "whole", **options)
     stop = lambda progress: progress.steps > 200 and progress.stop()  # noqa: E731
     part = train(agent, Tank, tmp_path / "part", callback=stop, **options)
-    tolman.resume(part.path, progress=False)
+    tolman.resume(part.path, callback=False, progress=False)
     latest = (leaves(x.actor("latest").policy.params) for x in (whole, part))
     assert all(map(np.array_equal, *latest))
     assert whole.metrics[-1]["most_cost_sum"] == 0.01

@@ -13,13 +13,12 @@ from tolman.judging.naming import is_rule
 from tolman.judging.players import find_rivals
 from tolman.remote.cluster import Cluster, connect
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.io.files import PathLike
-from tolman.training.callback import Callback, require_callable
+from tolman.training.callback import Callback
 from tolman.training.launch import create_blank_run, resume_run, train_new_run, write_spec
 from tolman.training.settings.options import UNLIMITED, RunOptions, Totals
-from tolman.training.settings.presets import AUTO, AgentLike
+from tolman.training.settings.presets import AgentLike
 from tolman.training.spec import RunSpec, new_specs, stored_spec
-from tolman.training.storage.folder import Folder, folder_chooser
+from tolman.training.storage.folder import Folder
 from tolman.training.stored import StoredRun
 from tolman.training.terminal import say
 
@@ -29,17 +28,14 @@ def start(
     overrides: Mapping[str, Any],
     options: RunOptions,
     *,
-    out: PathLike | None,
+    folder: Folder,
     callback: Callback | None,
     progress: bool,
     ray: str | None,
     began: float,
 ) -> StoredRun:
     """Train a new run, whose `time` counts from `began`, by `time.perf_counter`."""
-    require_callable(callback)
-    if out is not None:
-        Folder(out).require_unused()
-    choose, choose_folder = chooser(agent, overrides), folder_chooser(out)
+    choose = chooser(agent, overrides)
     with (
         connect(ray) as cluster,
         new_specs(choose, with_usual_time(agent, options), cluster) as candidates,
@@ -48,9 +44,8 @@ def start(
         if _may_race(specs[0], callback, cluster):
             specs.extend(candidates)
         if len(specs) == 1:
-            return train_new_run(specs[0], choose_folder, callback, progress, began)
+            return train_new_run(specs[0], folder, callback, progress, began)
         find_rivals(options.against)
-        folder = choose_folder(specs[0].folder_name_for(AUTO))
         return _start_race(specs, folder, progress, began)
 
 
@@ -71,17 +66,25 @@ def resume(
         given = script_objects(spec) | {**run.given}
         candidates = [folder.for_candidate(at) for at in range(len(record.entries))]
         used = max(record.seconds, *(x.saved_seconds for x in candidates))
-        each = [given | _start_of(x, spec.options) for x in candidates]
+        each = [given | _start_of(x, spec.options, run.given) for x in candidates]
         Race(folder, record, spec, each, began - used).run(progress)
 
 
-def _start_of(candidate: Folder, options: RunOptions) -> dict[str, object]:
+def _start_of(
+    candidate: Folder, options: RunOptions, given: Mapping[str, object]
+) -> dict[str, object]:
     """The rule that a candidate has yet to clone, as an object that another process can be sent."""
     if candidate.saved_steps or not candidate.config.exists():
         return {}
-    start = StoredRun.at(candidate.path).options().start_from
-    if start is not None and options.start_from is None:
-        start = next(iter(rules_against(options)), start)
+    run = StoredRun.at(candidate.path)
+    if (start := run.options().start_from) is None:
+        return {}
+    if options.start_from is None and (rules := rules_against(options)):
+        start = rules[0]
+    elif "start_from" in given:
+        start = options.start_from
+    else:
+        run.require_usable("start_from")
     return {"start_from": resolve(start)} if is_rule(start) else {}
 
 

@@ -25,9 +25,10 @@ Html = Annotated[
     Path | None,
     typer.Option(metavar="FILE.html", help="Write a report as one self-contained HTML file."),
 ]
+_ARGUMENTS = "An argument for the environment that --against plays, such as its password."
 
 
-@flags.with_options("against")
+@flags.with_options("against", env_args=_ARGUMENTS)
 def plot(
     runs: Runs,
     out: Annotated[
@@ -52,7 +53,7 @@ def plot(
     from tolman.experiment.compare.plots import write_page, write_plot
     from tolman.experiment.compare.rivals import with_rival
 
-    groups = find_groups(runs)
+    groups = find_groups(runs, flags.read_options(given).get("env_args"))
     if (against := flags.read_options(given).get("against")) is not None:
         if isinstance(against, dict):
             raise TolmanError("plot draws one rival. Give --against once, without a name.")
@@ -67,7 +68,10 @@ def plot(
 
 
 @flags.with_options(
-    "against", "scenarios", steps="Score each run at this step, not by its chosen policy."
+    "against",
+    "scenarios",
+    env_args=_ARGUMENTS,
+    steps="Score each run at this step, not by its chosen policy.",
 )
 def compare(
     runs: Runs,
@@ -93,7 +97,8 @@ def compare(
     from tolman.experiment.compare.rivals import Rival
     from tolman.experiment.compare.tables import heading, tables, verdicts
 
-    groups, options = find_groups(runs), flags.read_options(given)
+    options = flags.read_options(given)
+    groups = find_groups(runs, options.get("env_args"))
     rival = Rival.of(options.get("against"), options.get("scenarios"), episodes)
     with only_results_on_stdout():
         comparison = compare_groups(groups, metric, given["steps"], rival, flags.WHICH[best])

@@ -12,7 +12,7 @@ from tolman.cli.tables import TABLE_FLAGS
 from tolman.cli.values import number_option, parse_pairs, repeated_option
 from tolman.loading import Which
 from tolman.runtime.errors import TolmanError
-from tolman.training.settings.options import RunOptions
+from tolman.training.settings.options import RunOptions, flag_of
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Text = str | None
@@ -130,10 +130,6 @@ def read_run(
     settings = parse_pairs("--set", sets or ())
     recorded = {**(read_toml(config) if config else {}), **settings}
     return combine(algorithm, config, settings, read_options({**given, "env": env}, recorded))
-
-
-def flag_of(name: str) -> str:
-    return RunOptions.declaration(name).flag or f"--{name.replace('_', '-')}"
 
 
 def _kind(name: str) -> object:

@@ -7,6 +7,7 @@ import typer
 
 from tolman.cli import flags
 from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json, show_table
+from tolman.training.settings.options import flag_of
 
 
 def list_(
@@ -50,7 +51,7 @@ def check(env: flags.Env, as_json: JsonFlag = False, **given: Any) -> None:
     for text in notes:
         show(f"Note: {text}")
     show("\n".join(f"Warning: {text}" for text in warnings) or "No warnings.")
-    words = [x for k, typed in given.items() for y in typed or () for x in (flags.flag_of(k), y)]
+    words = [x for k, typed in given.items() for y in typed or () for x in (flag_of(k), y)]
     command = ["tolman", "train", "auto", env, *words, "--steps", "50000"]
     show(f"To train on it, run: {shlex.join(command)}")
 

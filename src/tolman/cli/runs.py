@@ -42,19 +42,13 @@ def train(
     """Train an agent on an environment, on recorded data or on both, into a new run folder."""
     began = time.perf_counter()
     settings, options = flags.read_run(algorithm, env, config, set_, given)
-    how: dict[str, Any] = {"out": out, "callback": None, "progress": True, "ray": ray}
     with only_results_on_stdout():
-        from tolman.auto.choice import chooser, with_usual_time
-        from tolman.auto.launch import start
-        from tolman.experiment.seeds import start_seeds
+        from tolman.auto.requests import start
+        from tolman.training.request import Request
 
-        trained: StoredRun | list[StoredRun]
-        if seeds is None:
-            trained = start(algorithm, settings, options, **how, began=began)
-        else:
-            options = with_usual_time(algorithm, options)
-            trained = start_seeds(chooser(algorithm, settings), options, seeds, **how)
-    _report(trained, as_json)
+        request = Request(algorithm, settings, options, seeds)
+        runs = start(request, out=out, callback=None, progress=True, ray=ray, began=began)
+    _report(runs[0] if seeds is None else runs, as_json)
 
 
 @flags.with_options(
@@ -62,6 +56,15 @@ def train(
     "scenarios",
     steps="A new total number of steps to train to.",
     time="A new total time to train for, such as 10m.",
+    env_args="An argument of the environment, such as a password, which no folder holds.",
+    eval_env="The validation environment, if its code has moved.",
+    eval_env_args="An argument of the validation environment.",
+    wrappers="A wrapper to use instead of the run's wrappers.",
+    players="In a game, who controls this player.",
+    start_from="The run's rule or policy, if it was stopped before it had started from that.",
+    data="The run's data, if it was stopped before it had read that.",
+    data_args="An argument for reading that data.",
+    eval_every="A new number of steps between evaluations.",
     drop_failed_episodes="From now on, drop an episode in which the environment fails.",
 )
 def resume(
@@ -70,13 +73,19 @@ def resume(
         Text,
         typer.Option("--env", metavar="ENV", help="The environment, if its code has moved."),
     ] = None,
+    no_callback: Annotated[
+        bool, typer.Option("--no-callback", help="Go on without the callback that the run had.")
+    ] = False,
     ray: flags.Ray = None,
     as_json: JsonFlag = False,
     **given: Any,
 ) -> None:
     """Resume a run, or a folder of seeds, from the last checkpoint."""
     with only_results_on_stdout():
-        resumed = tolman.resume(run, env=env, ray=ray, **flags.read_options(given))
+        options = flags.read_options(given)
+        resumed = tolman.resume(
+            run, env=env, callback=False if no_callback else None, ray=ray, **options
+        )
     _report([x.stored for x in resumed] if isinstance(resumed, list) else resumed.stored, as_json)
 
 

@@ -15,6 +15,7 @@ from tolman.envs import factories, inspection, registry
 from tolman.envs.copies import checked_copy
 from tolman.envs.games.apis import as_game
 from tolman.runtime.errors import TolmanError, import_extra
+from tolman.runtime.redaction import hiding_secrets, without_secrets
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,7 @@ class Recipe:
         render_mode: str | None,
     ) -> Self:
         """From an id, a `module:factory`, a factory or an instance."""
+        without_secrets([env, args, wrappers])  # From now on, no message shows them.
         if not isinstance(wrappers, (list, tuple)):
             raise TolmanError(f"wrappers is {wrappers!r:.60}; give a list of them.")
         if isinstance(ignore_keys, str):
@@ -69,6 +71,7 @@ class Recipe:
         instance, id_ = None if factory else found, id_ if isinstance(id_, str) else None
         return cls(name, id_, spec, factory, instance, args, found_wrappers, ignore_keys, renders)
 
+    @hiding_secrets()
     def make(self) -> Any:
         factory = self.factory
         env = self.instance if factory is None else factories.make(factory, self.args, self.name)

@@ -5,7 +5,7 @@ resuming and retrying are the same code. An error in one run does not stop the o
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -16,16 +16,15 @@ from tolman.experiment.executors.jobs import Job, Report
 from tolman.remote.cluster import Cluster, connect
 from tolman.remote.process import serialise
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.io.files import PathLike
 from tolman.runtime.trees import leaves, tree_map
-from tolman.training.callback import Callback, require_callable
+from tolman.training.callback import Callback
 from tolman.training.interrupts import deferred_signals, resume_advice, with_advice
 from tolman.training.launch import create_run, dry_run, resumed_trainer
 from tolman.training.progress import GroupProgress, progress_display
 from tolman.training.settings.config import totals_table, write_config
 from tolman.training.settings.options import RunOptions, Totals
 from tolman.training.spec import Chooser, RunSpec, new_spec, stored_spec
-from tolman.training.storage.folder import Folder, folder_chooser
+from tolman.training.storage.folder import Folder
 from tolman.training.stored import StoredRun
 from tolman.training.tasks.task import Task
 from tolman.training.terminal import say
@@ -45,25 +44,19 @@ def start_seeds(
     options: RunOptions,
     count: int,
     *,
-    out: PathLike | None,
+    group: Folder,
     callback: Callback | None,
     progress: bool,
     ray: str | None,
 ) -> list[StoredRun]:
-    """Train `count` new runs."""
+    """Train `count` new runs in `group`, which is locked."""
     count = _SeedCount(seeds=count).seeds
-    require_callable(callback)
-    if out is not None:
-        Folder(out).require_unused()
-    choose_folder = folder_chooser(out)
     with connect(ray) as cluster, new_spec(choose, options) as spec:
         require_portable(spec, callback, cluster)
         dry_run(spec, count if _is_vmapped(spec, cluster) else runs_at_once(count, cluster))
-        group = choose_folder(spec.folder_name)
-        with group.locked():
-            seeds = range(spec.options.seed, spec.options.seed + count)
-            runs = create_seed_runs(spec, group, seeds, callback)
-            _train_all(group, runs, spec, {}, callback, progress, cluster)
+        seeds = range(spec.options.seed, spec.options.seed + count)
+        runs = create_seed_runs(spec, group, seeds, callback)
+        _train_all(group, runs, spec, {}, callback, progress, cluster)
     return runs
 
 
@@ -77,18 +70,18 @@ def resume_seeds(
     ray: str | None,
 ) -> list[StoredRun]:
     """Finish each run in `group`. `given` has the Python objects that a folder cannot hold."""
-    require_callable(callback)
     first = StoredRun.at(group.seeds()[0].path, given)
     options = first.training_options()
     with connect(ray) as cluster, group.locked(), stored_spec(first, options) as spec:
         # A group that was stopped while its folders were being written gets the missing ones.
         seeds = _SeedList(seeds=first.record.get("seeds") or ()).seeds
+        if any(_is_unwritten(spec, group.for_seed(seed)) for seed in seeds):
+            first.require_usable("start_from")
         create_seed_runs(spec, group, seeds, callback)
         objects = script_objects(spec) | {**given}
         runs = [StoredRun.at(folder.path, objects) for folder in group.seeds()]
-        if "drop_failed_episodes" in given:  # A worker leaves the options in config.toml alone.
-            drops = given["drop_failed_episodes"]
-            _update_configs(runs, lambda x: x.replace(drop_failed_episodes=drops))
+        if given or totals:
+            _update_configs(runs, spec, given, totals)
         _train_all(group, runs, spec, totals, callback, progress, cluster)
     return runs
 
@@ -100,10 +93,15 @@ def create_seed_runs(
     record, runs = {"callback": callback is not None, "seeds": list(seeds)}, []
     for seed in seeds:
         own, folder = spec.with_seed(seed), group.for_seed(seed)
-        if not folder.config.exists():
+        if _is_unwritten(spec, folder):
             create_run(own, folder, record)
+            group.forget_request()
         runs.append(StoredRun.at(folder.path, own.objects))
     return runs
+
+
+def _is_unwritten(spec: RunSpec, folder: Folder) -> bool:
+    return not folder.config.exists() or (spec.options.start_from is not None and folder.is_blank)
 
 
 def require_portable(spec: RunSpec, callback: Callback | None, cluster: Cluster | None) -> None:
@@ -145,8 +143,6 @@ def _train_all(
     cluster: Cluster | None,
 ) -> None:
     """New `totals` are for each run. They also wake the runs that were stopped on purpose."""
-    if totals:
-        _update_configs(runs, lambda options: options.with_totals(totals))
     left = {i: run for i, run in enumerate(runs) if totals or not run.has_stopped}
     done = sum(run.steps for run in runs)
     total = sum(run.training_options().steps for run in runs)
@@ -179,13 +175,17 @@ def _train_all(
         )
 
 
-def _update_configs(runs: Sequence[StoredRun], change: Callable[[RunOptions], RunOptions]) -> None:
-    """Change the options of every run now, because a stop may come before a run has its turn."""
-    checked = [change(run.training_options()) for run in runs]
+def _update_configs(
+    runs: Sequence[StoredRun], spec: RunSpec, given: Collection[str], totals: Totals
+) -> None:
+    """Record what a resume was given in every run now, because a worker leaves the options alone,
+    and a stop may come before a run has its turn."""
+    table = spec.to_config({})
+    changed = {name: table[name] for name in given if name in table}
+    checked = [run.training_options().with_totals(totals) for run in runs]
     for run, options in zip(runs, checked, strict=True):
-        kept = {name: x for name, x in run.config.items() if name not in ("steps", "time")}
-        changed = {"drop_failed_episodes": options.drop_failed_episodes, **totals_table(options)}
-        write_config(run.folder.config, kept | changed)
+        kept = {k: x for k, x in run.config.items() if k not in ("steps", "time", *given)}
+        write_config(run.folder.config, kept | changed | totals_table(options))
 
 
 def _train_vmapped(

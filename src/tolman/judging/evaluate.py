@@ -20,8 +20,10 @@ from tolman.judging.score import Score
 from tolman.judging.settling import Effort, settle
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import Player
+from tolman.runtime.redaction import hiding_secrets
 
 
+@hiding_secrets()
 def evaluate(given: PlayerLike, source: EnvSource, options: EvaluationOptions) -> Evaluation:
     """Each player gets a new copy of the environment. Only the judged one is filmed or drawn."""
     with closing(source):

@@ -6,9 +6,14 @@ import warnings
 from collections.abc import Iterable
 from types import ModuleType
 
+from tolman.runtime.redaction import redacted
+
 
 class TolmanError(ValueError):
     """A mistake in what Tolman was given. The message names the cause and the cure."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(redacted(x) if isinstance(x, str) else x for x in parts))
 
 
 class TolmanWarning(UserWarning):
@@ -34,7 +39,7 @@ class NotFinite(SpaceError):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TolmanWarning, stacklevel=3)
+    warnings.warn(redacted(message), TolmanWarning, stacklevel=3)
 
 
 def require_range(name: str, value: object, most: int) -> None:

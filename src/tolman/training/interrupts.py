@@ -18,6 +18,7 @@ from tolman.envs.pools import seeded_env
 from tolman.remote.errors import modules_passed
 from tolman.remote.host import STOP_SIGNALS
 from tolman.runtime.errors import NotFinite, TolmanError
+from tolman.runtime.redaction import redacted
 
 _received: list[int] = []
 """The signals that the main thread is putting off."""
@@ -115,4 +116,4 @@ def _is_from_simulator(error: Exception) -> bool:
 
 def last_line(error: Exception) -> str:
     """The end of an error's message, where a traceback from another process names the error."""
-    return str(error).rstrip().rpartition("\n")[2] or type(error).__name__
+    return redacted(str(error)).rstrip().rpartition("\n")[2] or type(error).__name__

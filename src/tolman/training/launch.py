@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from importlib import metadata
 from typing import Any
@@ -20,7 +20,7 @@ from tolman.ops.jit import use_compile_cache
 from tolman.remote.cluster import Cluster, connect
 from tolman.remote.threads import cores
 from tolman.runtime.errors import warn
-from tolman.training.callback import Callback, require_callable
+from tolman.training.callback import Callback
 from tolman.training.finalists import add_finalists
 from tolman.training.interrupts import deferred_signals, resume_advice, with_advice
 from tolman.training.loops.memory import explaining_lack_of_memory, require_room
@@ -40,14 +40,14 @@ from tolman.training.validation import Validation
 
 def train_new_run(
     spec: RunSpec,
-    choose_folder: Callable[[str], Folder],
+    folder: Folder,
     callback: Callback | None,
     progress: bool,
     began: float,
 ) -> StoredRun:
     """Its `time` counts from `began`, by `time.perf_counter`."""
     record = {"callback": callback is not None}
-    with _new_trainer(spec, choose_folder, callback, record, began) as trainer:
+    with _new_trainer(spec, folder, callback, record, began) as trainer:
         _train_to_end(trainer, progress)
     return StoredRun.at(trainer.folder.path, spec.objects)
 
@@ -61,7 +61,6 @@ def resume_run(
     ray: str | None,
 ) -> None:
     """Go on from the run's last checkpoint."""
-    require_callable(callback)
     with connect(ray) as cluster, resumed_trainer(run, totals, callback, cluster) as trainer:
         if trainer is None:
             warn(
@@ -77,14 +76,14 @@ def create_run(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None
     if spec.options.start_from is None:
         create_blank_run(spec, folder, record)
     else:
-        with _new_trainer(spec, lambda _: folder, None, record, time.perf_counter()):
+        with _new_trainer(spec, folder, None, record, time.perf_counter()):
             pass
 
 
 def create_blank_run(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None:
     """As `create_run`, but whichever process first resumes it must also have its `start_from`."""
-    write_spec(spec, folder, record)
     folder.save_empty_checkpoint()
+    write_spec(spec, folder, record)
 
 
 def dry_run(spec: RunSpec, copies: int) -> None:
@@ -124,13 +123,14 @@ def resumed_trainer(
             yield None
             return
         if checkpoint is None:
-            config.require_given("start_from", options.start_from)
+            run.require_usable("start_from")
         spec = stack.enter_context(stored_spec(run, options, cluster, task))
         state, validation = stack.enter_context(_opened(spec, is_new=checkpoint is None))
         facts = _machine_facts() | {"seeds_in_program": seeds_in_program}
         if checkpoint is None or not checkpoint.steps:
             record |= facts
-        _warn_of_changes(record, facts, callback)
+        _warn_of_changes(record, facts)
+        record["callback"] = callback is not None
         if checkpoint is not None:
             add_finalists(checkpoint.content, folder, options)
             state.restore(checkpoint, complete(spec.agent).torso)
@@ -147,20 +147,17 @@ def resumed_trainer(
 @contextmanager
 def _new_trainer(
     spec: RunSpec,
-    choose_folder: Callable[[str], Folder],
+    folder: Folder,
     callback: Callback | None,
     record: Mapping[str, Any],
     called_at: float,
 ) -> Iterator[Trainer]:
     """`record` holds facts for the run's `config.toml`."""
-    with _opened(spec) as (state, validation), (folder := choose_folder(spec.folder_name)).locked():
-        folder.require_unused()
-        write_spec(spec, folder, {**_machine_facts(), **record})
+    with _opened(spec) as (state, validation), folder.locked():
+        create_blank_run(spec, folder, {**_machine_facts(), **record})
         _start(state, spec.options, called_at)
         trainer = Trainer(spec, state, validation, folder, callback)
-        if spec.options.start_from is None:
-            folder.save_empty_checkpoint()
-        else:  # From here on, the run does not need what it started from.
+        if spec.options.start_from is not None:  # From here on, the run does not need that.
             trainer.save()
         yield trainer
 
@@ -216,9 +213,11 @@ def _start(
 
 
 def write_spec(spec: RunSpec, folder: Folder, record: Mapping[str, Any]) -> None:
+    """Write this last. A folder that has a `config.toml` can be resumed."""
     if spec.task.episodes is not None:
         write_episodes(spec.task.episodes, folder.episodes)
     config.write_config(folder.config, spec.to_config(record))
+    folder.forget_request()
 
 
 def _train_to_end(trainer: Trainer, progress: bool) -> None:
@@ -262,14 +261,7 @@ def _machine_facts() -> dict[str, Any]:
     }
 
 
-def _warn_of_changes(
-    recorded: Mapping[str, Any], facts: Mapping[str, Any], callback: Callback | None
-) -> None:
-    if recorded.get("callback") and callback is None:
-        warn(
-            "This run had a callback, and is resuming without it. To keep the callback, give it "
-            "again: tolman.resume(callback=...)."
-        )
+def _warn_of_changes(recorded: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
     changed = [name for name, now in facts.items() if recorded.get(name, now) != now]
     if changes := ", ".join(f"{x} {recorded[x]} is now {facts[x]}" for x in changed):
         warn(f"The run resumes, but may not match an unbroken one bit for bit: {changes}.")

@@ -1,7 +1,9 @@
 """A run, as `train`, `resume` and `open_run` return it."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,7 +32,7 @@ from tolman.runtime.policy import Actor, Policy
 from tolman.runtime.wrappers import NEEDS_WRAPPERS, NORMALISER, require_no_wrappers
 from tolman.training.settings import config
 from tolman.training.settings.options import RunOptions
-from tolman.training.stored import StoredRun
+from tolman.training.stored import ENVIRONMENT, StoredRun
 
 
 class Run:
@@ -125,6 +127,10 @@ class Run:
         and so do its `scenarios` unless you give `episodes` or `env`. `against=False` plays the
         policy alone. Scenarios that chose the policy are played, but no verdict counts them.
         """
+        named = {"env": env, "eval_env": env, "wrappers": wrappers, "players": players}
+        named |= {"env_args": env_args, "eval_env_args": env_args}
+        overridden = self.stored.with_given({k: x for k, x in named.items() if x is not None})
+        overridden.require_trusted(*ENVIRONMENT, "players")
         options = self.stored.options()
         options = options if env is None else _with_eval_env(options, env, env_args)
         options = options.replace(
@@ -147,7 +153,7 @@ class Run:
             paths=paths,
             video=video,
             max_steps=options.eval_max_steps if max_steps is None else max_steps,
-            against=_own_rival(options.against) if against is None else against or None,
+            against=_own_rival(self.stored) if against is None else against or None,
             limits=options.limits if limits is None else limits,
             teams=teams or {},
             known_costs=options.known_costs,
@@ -231,11 +237,11 @@ class Run:
             )
 
 
-def _own_rival(recorded: object) -> object:
+def _own_rival(run: StoredRun) -> object:
     """The run's `against`, if it can still be found. The policy can be evaluated without it."""
     try:
-        config.require_given("against", recorded)
-        find_rivals(recorded, in_game=True)
+        run.require_usable("against")
+        find_rivals(recorded := run.options().against, in_game=True)
     except TolmanError as error:
         warn(f"The policy is not compared with the run's `against` player: {error}")
         return None
@@ -258,18 +264,29 @@ def _with_eval_env(
     return options.replace(eval_env=env, eval_env_args=args)
 
 
-def _is_same(*envs: EnvLike) -> bool:
+def _is_same(recorded: EnvLike, env: EnvLike) -> bool:
     """Whether they have one name and one module. Code in a script, or moved code, matches any."""
+    envs = env, recorded
     names = {x.rpartition(":")[2] if isinstance(x, str) else name_of(x) for x in envs}
     return len(names) == 1 and len(set(map(_module_of, envs)) - {None, "__main__"}) <= 1
 
 
 def _module_of(env: EnvLike) -> str | None:
+    """It imports nothing, because `env` may be what a folder names."""
+    if is_id(env):
+        return None
+    if isinstance(env, str) and (module := env.partition(":")[0]) not in sys.modules:
+        return module if _exists(module) else None
     try:
-        factory = None if is_id(env) else resolve(env)
+        factory = resolve(env)
     except TolmanError:
         return None
     return getattr(factory.func if isinstance(factory, partial) else factory, "__module__", None)
+
+
+def _exists(module: str) -> bool:
+    *packages, name = module.split(".")
+    return PathFinder.find_spec(name, [str(Path(x, *packages)) for x in sys.path]) is not None
 
 
 def eval_source(options: RunOptions, render_mode: str | None = None) -> EnvSource:

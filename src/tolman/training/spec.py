@@ -1,6 +1,5 @@
 """A complete description of a run: its options, its agent and its task."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -61,11 +60,7 @@ class RunSpec:
 
     @property
     def folder_name(self) -> str:
-        return self.folder_name_for(presets.agent_name(self.agent))
-
-    def folder_name_for(self, agent: str) -> str:
-        """The agent's and the task's names, in characters that suit any file system."""
-        return re.sub(r"[^\w.-]+", "-", f"{agent}-{self.task.name}").strip("-")[:80]
+        return f"{presets.agent_name(self.agent)}-{self.task.name}"
 
     @property
     def objects(self) -> dict[str, Any]:
@@ -172,11 +167,9 @@ def stored_spec(
 ) -> Iterator[RunSpec]:
     """The spec of a stored run. Runs that are trained in one program share a `task`."""
     agent, auto = run.agent(), run.record.get("auto")
-    opened = (
-        nullcontext(task)
-        if task
-        else open_task(options, cluster, run.folder.policy, run.episodes())
-    )
+    start = None if options.is_from_rule else options.start_from
+    trained = run.folder.policy if run.folder.policy.exists() else start
+    opened = nullcontext(task) if task else open_task(options, cluster, trained, run.episodes())
     with opened as task:
         task = _for_agent(task, options, agent)
         task, options, agent = task.prepare(options.with_intervals(), agent, is_new=False)

@@ -1,6 +1,7 @@
 """Everything that an iteration changes, which is also everything that a checkpoint holds."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -18,7 +19,8 @@ from tolman.nets.torsos import Torso
 from tolman.runtime.errors import SpaceError, TolmanError, warn
 from tolman.runtime.io.files import reading
 from tolman.runtime.policy_map import Policies
-from tolman.runtime.trees import Tree
+from tolman.runtime.redaction import without_secrets
+from tolman.runtime.trees import Tree, tree_map
 from tolman.training.finalists import Finalists
 from tolman.training.loops.loop import diverged
 from tolman.training.pace import Pace
@@ -115,6 +117,9 @@ class TrainState:
         self.counters, self._episodes = Counters(), EpisodeTotals(num_envs, options.tracked)
         self.finalists, self.pace = Finalists(), Pace(options)
         self._counted_version = 0
+        secrets = without_secrets([options.env, options.env_args, options.wrappers])[1]
+        self._stand_ins = {text: f"\0{number}\0" for number, text in enumerate(secrets)}
+        """An environment's own state may hold its secrets, which no checkpoint may."""
 
     @property
     def is_consistent(self) -> bool:
@@ -225,7 +230,7 @@ class TrainState:
         return {
             "counters": vars(self.counters),
             "agent": state,
-            "loop": self.loop.snapshot() if with_environments else None,
+            "loop": _swapped(self.loop.snapshot(), self._stand_ins) if with_environments else None,
             "episodes": self._episodes.open,
             "finalists": self.finalists.snapshot(),
         }
@@ -250,7 +255,8 @@ class TrainState:
         if content["loop"] is None:
             return "the run lost a worker, and the episodes under way with it."
         try:
-            self.loop.restore(content["loop"])
+            secrets = {stand_in: text for text, stand_in in self._stand_ins.items()}
+            self.loop.restore(_swapped(content["loop"], secrets))
         except InexactRestore as error:
             cure = "An environment that carries state across resets can offer"
             return f"{error}. {cure} get_state and set_state."
@@ -259,6 +265,18 @@ class TrainState:
 
     def _clock(self) -> Clock:
         return clock_at(self.counters.iteration, self.counters.steps, self.fraction)
+
+
+def _swapped(tree: Tree, swaps: dict[str, str]) -> Tree:
+    """`tree`, with each key of `swaps` replaced by its value in all text."""
+    if not swaps:
+        return tree
+    pattern = re.compile("|".join(map(re.escape, sorted(swaps, key=len, reverse=True))))
+
+    def swapped(leaf: object) -> object:
+        return pattern.sub(lambda found: swaps[found[0]], leaf) if isinstance(leaf, str) else leaf
+
+    return tree_map(swapped, tree)
 
 
 def _first_not_finite(arrays: dict[str, np.ndarray]) -> str | None:

@@ -122,6 +122,8 @@ class Trainer:
         row = self._with_seconds(row) | asked.logged
         if not goes_on and self.state.fraction < 1:
             row[STOPPED] = 1
+            for earlier in counters.unlogged:  # Its `log_every` was meant for a longer run.
+                self._log(earlier)
         if is_evaluated:
             self._log(row | counters.evaluation | {"evaluation_steps": counters.evaluation_steps})
             counters.unlogged = []
@@ -199,6 +201,7 @@ class Trainer:
 
     def _save_checkpoint(self, checkpoint: Tree) -> None:
         self.folder.save_checkpoint(self.counters.steps, checkpoint)
+        self.folder.metrics.append_for_now(self.counters.unlogged)
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
 
     def _save_after_error(self) -> None:

@@ -33,7 +33,7 @@ def test_a_damaged_checkpoint_falls_back_and_no_row_repeats(train):
 def test_a_run_is_never_overwritten_or_trained_twice_at_once(train, tmp_path):
     def intrude(_):
         with pytest.raises(TolmanError, match="Another process"):
-            tolman.resume(tmp_path / "a")
+            tolman.resume(tmp_path / "a", callback=False)
 
     run = train(Counter, out=tmp_path / "a", callback=intrude)
     before = policy_bytes(run)

@@ -128,7 +128,9 @@ def test_recorded_steps_enter_the_replay_before_the_collected_ones(train):
         callback=tolman.Progress.stop,
     )
     with warnings.catch_warnings(action="ignore"):
-        assert policy_bytes(tolman.resume(part.path, progress=False)) == policy_bytes(whole)
+        assert policy_bytes(
+            tolman.resume(part.path, callback=False, progress=False)
+        ) == policy_bytes(whole)
 
 
 @pytest.mark.parametrize(

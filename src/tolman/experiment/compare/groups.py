@@ -1,6 +1,6 @@
 """Finding the runs under some folders, and telling which are seeds of one another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,13 +86,19 @@ class RunGroup:
         return found
 
 
-def find_groups(paths: Iterable[PathLike]) -> list[RunGroup]:
+def find_groups(
+    paths: Iterable[PathLike], env_args: Mapping[str, object] | None = None
+) -> list[RunGroup]:
     """Seeds are grouped by their folder, and the runs that are named one by one all together."""
     found: dict[tuple[Path | None, Path | None, int], tuple[Path, dict[Path, Run]]] = {}
     distinct: list[dict[str, Any]] = []
-    for path in (x.path if isinstance(x, Run) else expanded(x) for x in paths):
+    for named in paths:
+        path = named.path if isinstance(named, Run) else expanded(named)
+        objects = named.stored.given if isinstance(named, Run) else {}
         # If there is no run, opening the folder as one says what is wrong.
-        for run in list(_runs_under(path, DEPTH)) or [Run(StoredRun.at(path))]:
+        for opened in list(_runs_under(path, DEPTH)) or [Run(StoredRun.at(path))]:
+            stored = StoredRun(opened.stored.folder, objects)
+            run = Run(stored.with_given({"eval_env_args": env_args or {}}))
             parent = run.path.parent if run.path.name.startswith(SEED) else None
             above = parent if run.path == path else path
             key = above, parent, _number_among(distinct, _settings(run))

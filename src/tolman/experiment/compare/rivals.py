@@ -19,6 +19,7 @@ from tolman.loading import Which
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.training.run import eval_source
 from tolman.training.settings.config import require_given
+from tolman.training.stored import ENVIRONMENT
 
 
 class Judgement(TypedDict):
@@ -83,6 +84,7 @@ def with_rival(group: RunGroup, player: PlayerLike) -> RunGroup:
     """The group as if its runs had been trained with `against=player`."""
     curves = []
     for run, rows in zip(group.runs, group.curves, strict=True):
+        run.stored.require_trusted(*ENVIRONMENT, "players")
         options = run.stored.options().replace(drop_failed_episodes=False)
         require_given("scenarios", options.scenarios)
         result = evaluate(player, eval_source(options), options.evaluation(Stream.VALIDATION))

@@ -21,6 +21,7 @@ from tolman.judging.naming import absolute
 from tolman.remote.cluster import connect
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import PathLike
+from tolman.runtime.redaction import hiding_secrets
 from tolman.training.interrupts import deferred_signals, last_line
 from tolman.training.launch import dry_run
 from tolman.training.settings import config
@@ -39,6 +40,7 @@ _SLACK = 0.05
 """A trial may end outside its limits by this share. Further out, it has failed."""
 
 
+@hiding_secrets()
 def run_study(
     choose: Chooser,
     options: RunOptions,

@@ -20,8 +20,9 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.files import PathLike, replacing
 from tolman.runtime.policy import Actor
 from tolman.runtime.policy_map import PolicyMap
+from tolman.runtime.redaction import without_secrets
 from tolman.runtime.trees import named_leaves, tree_map
-from tolman.training.settings.options import UNLIMITED, RunOptions
+from tolman.training.settings.options import UNLIMITED, RunOptions, flag_of
 from tolman.training.settings.presets import agent_class, is_auto, make_agent
 
 FORMAT = 1
@@ -32,7 +33,9 @@ _LARGEST_SCENARIOS = SIZE_LIMIT // 4
 _FORMER_BEHAVIOUR = {"join_inputs": False, "overlap": False}
 """The settings whose default is not what a run did that was stored before they existed."""
 _PLAYERS = ("start_from", "against")
-_ARGUMENTS = ("env_args", "eval_env_args", "data_args")
+ARGUMENTS = ("env_args", "eval_env_args", "data_args")
+_SECRET = "secret"
+"""The type under which an argument that holds a key or a password is recorded."""
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
@@ -65,7 +68,10 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def write_config(path: Path, table: Mapping[str, Any]) -> None:
-    """Refuse a table that `read_toml` would refuse."""
+    """Write it without its secrets. Refuse a table that `read_toml` would refuse."""
+    table = _withheld(
+        table, read_toml(path) if path.name == "config.toml" and path.exists() else {}
+    )
     text = tomli_w.dumps({"format": FORMAT, **tree_map(_encodable, dict(table))}).encode()
     if len(text) > SIZE_LIMIT or _too_deep(dict(table), DEPTH_LIMIT):
         raise TolmanError(
@@ -74,6 +80,27 @@ def write_config(path: Path, table: Mapping[str, Any]) -> None:
         )
     with replacing(path) as file:
         file.write(text)
+
+
+def _withheld(table: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+    """`table`, with a stand-in for each argument that holds a secret.
+
+    One that is already `written` in the file stays, because its run must go on resuming as it did.
+    """
+
+    def withheld(name: str, value: object, before: Mapping[str, object]) -> object:
+        if isinstance(value, dict) and OBJECT in value:
+            return value
+        shown, secrets = without_secrets(value, name)
+        return {OBJECT: _SECRET, "shown": shown} if secrets and value != before.get(name) else value
+
+    result = {**table}
+    for name in (*ARGUMENTS, "agent"):
+        if isinstance(group := table.get(name), dict):
+            result[name] = {k: withheld(k, x, written.get(name, {})) for k, x in group.items()}
+    if "scenarios" in table:
+        result["scenarios"] = withheld("scenarios", table["scenarios"], written)
+    return result
 
 
 def _encodable(value: object) -> object:
@@ -88,11 +115,12 @@ def run_table(
     table = {name: _plain_option(name, value) for name, value in options if value is not None}
     if "steps" not in totals_table(options):
         del table["steps"]
-    for name in _ARGUMENTS:
+    for name in ARGUMENTS:
         table[name] = {key: _argument_or_name(x) for key, x in getattr(options, name).items()}
-    settings = plain_setting(agent) if _has_fields(agent) else _by_name(agent)
     if callable(reward := options.data_args.get("reward")):
         table["data_args"]["reward"] = plain_setting(reward)
+    is_plain = isinstance(agent, dict) or _has_fields(agent)
+    settings = plain_setting(agent) if is_plain else _by_name(agent)
     return {"algorithm": algorithm, **table, "agent": settings, "record": record}
 
 
@@ -106,6 +134,8 @@ def totals_table(options: RunOptions) -> dict[str, float]:
 def _plain_option(name: str, value: Any) -> Any:
     if name == "scenarios" and isinstance(value, tuple):
         return _argument_or_name(list(value), _LARGEST_SCENARIOS)
+    if name == "data" and not isinstance(value, (str, dict)):
+        return _by_name(value)
     if name == "players" or (name == "against" and isinstance(value, dict)):
         return {player: _plain_player(x) for player, x in value.items()}
     return _plain_player(value) if name in _PLAYERS else plain_setting(value)
@@ -122,7 +152,7 @@ def _plain_player(value: Any) -> Any:
 def options_from(table: Mapping[str, Any], given: Mapping[str, Any]) -> RunOptions:
     """The options that `table` records, with those in `given` replaced."""
     values = {**table, **given}
-    for name in _ARGUMENTS:
+    for name in ARGUMENTS:
         if isinstance(recorded := table.get(name, {}), dict):
             values[name] = {k: from_plain(x) for k, x in recorded.items()} | {**given.get(name, {})}
     if isinstance(table.get("scenarios"), list) and "scenarios" not in given:
@@ -154,7 +184,7 @@ def combine(
         name = unknown[0]
         raise TolmanError(f"{algorithm} has no setting {name!r}. {suggest_setting(name, known)}")
     recorded = {name: settings.pop(name) for name in RunOptions.model_fields if name in settings}
-    tables = {k: x for k, x in recorded.items() if isinstance(x, dict) and k not in _ARGUMENTS}
+    tables = {k: x for k, x in recorded.items() if isinstance(x, dict) and k not in ARGUMENTS}
     merged = {k: tables[k] | x for k, x in flags.items() if k in tables and isinstance(x, dict)}
     options = options_from(recorded, {**flags, **merged})
     for name, value in [*options, ("agent", settings)]:
@@ -177,9 +207,9 @@ def _read_settings_file(path: PathLike, algorithm: str) -> dict[str, Any]:
 
 
 def with_defaults(table: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored table, with the default of each option that is newer than it."""
+    """A stored table to compare or show: with no secret, and each newer option's default."""
     defaults = {name: plain_setting(x) for name, x in RunOptions(env=None) if x is not None}
-    return {**table} | {name: x for name, x in defaults.items() if name not in table}
+    return _withheld(table, {}) | {name: x for name, x in defaults.items() if name not in table}
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
@@ -198,14 +228,31 @@ def agree(first: Any, second: Any) -> bool:
 
 
 def require_given(name: str, recorded: Any) -> None:
-    """Refuse a recorded option that still stands in for a Python object."""
+    """Refuse a recorded option that still stands in for a Python object, or for a secret."""
     marker = f"[{OBJECT!r}]"
     for path, kind in named_leaves(recorded):
-        if path.endswith(marker):
+        if not path.endswith(marker):
+            continue
+        what = f"{name}{path.removesuffix(marker)}"
+        if kind == _SECRET:
             raise TolmanError(
-                f"{name}{path.removesuffix(marker)} was a {kind}, which a run's folder cannot "
-                f"hold. Give it again from Python, as {name}=..."
+                f"{what} holds a key or a password, which Tolman writes in no file. "
+                f"Give it again, {_ways_to_give(name, recorded)}"
             )
+        raise TolmanError(
+            f"{what} was a {kind}, which a run's folder cannot hold. Give it again from Python, as "
+            f"{name}=..."
+        )
+
+
+def _ways_to_give(name: str, recorded: Any) -> str:
+    if name == "agent":
+        return "from Python as agent=..."
+    if name not in ARGUMENTS:
+        return f"as {name}=... or with {flag_of(name)}."
+    keys = [k for k, x in recorded.items() if isinstance(x, dict) and x.get(OBJECT) == _SECRET]
+    pairs = ", ".join(f"{key!r}: ..." for key in keys)
+    return f"as {name}={{{pairs}}} or with: {' '.join(f'{flag_of(name)} {x}=...' for x in keys)}"
 
 
 def plain_setting(value: Any) -> Any:

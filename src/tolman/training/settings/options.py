@@ -346,3 +346,7 @@ class RunOptions(Settings):
                 "eval_budget out, and set eval_every to evaluate less often."
             )
         return self
+
+
+def flag_of(name: str) -> str:
+    return RunOptions.declaration(name).flag or f"--{name.replace('_', '-')}"

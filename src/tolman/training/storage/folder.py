@@ -5,6 +5,7 @@ import itertools
 import json
 import operator
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -78,6 +79,8 @@ class Folder:
         self._conclusion, self._race = self._root / "verdict.json", self._root / "race.json"
         self.curve, self._checkpoints = self._root / "curve.png", self._root / "checkpoints"
         self.events, self.episodes = self._root / "tensorboard", self._root / "episodes.npz"
+        self.request, self._candidates = self._root / "unstarted.toml", self._root / "candidates"
+        self._is_locked, self._made = False, list[Path]()
 
     @property
     def path(self) -> Path:
@@ -89,6 +92,7 @@ class Folder:
 
     def numbered(self, name: str) -> "Folder":
         """A new folder inside this one, `name-1` or the next number that is free."""
+        name = re.sub(r"[^\w.-]+", "-", name).strip("-")[:80]  # It suits any file system.
         for number in itertools.count(1):
             folder = Folder(self.path / f"{name}-{number}")
             if not folder.path.exists() and folder._make():
@@ -102,6 +106,8 @@ class Folder:
             return folder
         if seeds := folder.seeds():
             raise TolmanError(f"{path} holds several seeds. Give one, such as {seeds[0].path}.")
+        if folder.is_unstarted:
+            raise TolmanError(f"{path} has not taken its first step. Run: {folder.resume_command}")
         if (folder.path / STUDY).is_file():
             raise TolmanError(f"{path} holds a study. To resume it, repeat its tune command.")
         raise TolmanError(f"{path} holds no run: it has no config.toml. Give a run's folder.")
@@ -110,7 +116,7 @@ class Folder:
         return Folder(self.path / f"{SEED}{seed}")
 
     def for_candidate(self, number: int) -> "Folder":
-        return Folder(self._root / "candidates" / str(number))
+        return Folder(self._candidates / str(number))
 
     def adopt(self, other: "Folder") -> None:
         """Move another run's files into this folder. A move that was cut short can be repeated."""
@@ -143,15 +149,48 @@ class Folder:
                 f"{self.resume_command}"
             )
         files = self.config, self.metrics.path, self.policy, self.best, self.curve
-        for path in (*files, self.episodes, self.events, self._conclusion, self._checkpoints):
+        for path in (*files, self.events, self._conclusion, *self._written_first()):
             if path.exists():
                 raise TolmanError(
                     f"A run would overwrite {self.path / path.name}. Choose another folder."
                 )
 
+    @property
+    def is_unstarted(self) -> bool:
+        """Whether it has a request, which has not yet become a run."""
+        return self.request.is_file() and not (self.config.exists() or self.seeds())
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether its run has saved nothing, not even what it starts from."""
+        return not (self.saved_steps or self.metrics.last_row() or self.load_checkpoint())
+
+    def clear_unstarted(self) -> None:
+        if not self.is_unstarted:
+            return
+        for path in self._written_first():
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    def forget_request(self) -> None:
+        _delete([self.request])
+
+    def remove_if_empty(self) -> None:
+        """Take back the lock's file, and the folders that were made for it."""
+        with suppress(OSError):
+            if all(x.name == ".lock" for x in self._root.iterdir()):
+                (self._root / ".lock").unlink(missing_ok=True)
+                for path in self._made:
+                    path.rmdir()
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other processes out. The system releases the lock if this process dies."""
+        if self._is_locked:
+            yield
+            return
         self._make()
         try:
             lock = filelock.FileLock(self._root / ".lock").acquire(blocking=False)
@@ -166,7 +205,11 @@ class Folder:
                 with suppress(OSError):
                     remnant.unlink()
             self.restore_set_aside()
-            yield
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = False
 
     def save_policy(self, path: Path, write: Callable[[Path], object]) -> None:
         """Call `write` on `policy` or `best`. A reader of the file does not stop the run."""
@@ -223,7 +266,7 @@ class Folder:
     def load_checkpoint(self) -> Checkpoint | None:
         """The newest that can be read; `None` if that is the empty one."""
         paths = self._newest_first()
-        if not paths and self.policy.exists():
+        if not paths and self.policy.exists() and self.metrics.last_row():
             raise TolmanError(
                 f"{self.path} has lost its checkpoints. Restore them, or start a new run."
             )
@@ -262,9 +305,16 @@ class Folder:
     def _newest_first(self) -> list[Path]:
         return sorted(self._checkpoints.glob(f"step-{'[0-9]' * 12}.npz"), reverse=True)
 
+    def _written_first(self) -> list[Path]:
+        """What a run, a race or a folder of seeds may write before its first `config.toml`."""
+        seeds = [x for x in self._root.glob(f"{SEED}*") if x.name.removeprefix(SEED).isdecimal()]
+        return [self.episodes, self._checkpoints, self._race, self._candidates, *seeds]
+
     def _make(self) -> bool:
         try:
+            missing = [x for x in (self._root, *self._root.parents) if not x.exists()]
             self._root.mkdir(parents=True)
+            self._made = missing
         except OSError as error:
             if not self._root.is_dir():
                 raise TolmanError(

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -17,12 +17,20 @@ class MetricsFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._lasting_size: int | None = None
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Numbers that are not finite are left out."""
         known = {k: x for k, x in row.items() if not isinstance(x, float) or math.isfinite(x)}
         with self._appending() as file:
             file.write(json.dumps(known).encode() + b"\n")
+
+    def append_for_now(self, rows: Iterable[Row]) -> None:
+        """The next write removes these. Until then, a live run or a killed one has its curve."""
+        size = self._size()
+        for row in rows:
+            self.append(row)
+        self._lasting_size = size if self._size() > size else None
 
     def rows(self) -> list[Row]:
         return self._parse(self.path.read_bytes().split(b"\n")[:-1] if self._size() else [])
@@ -62,6 +70,9 @@ class MetricsFile:
     @contextmanager
     def _appending(self) -> Iterator[IO[bytes]]:
         try:
+            if self._lasting_size is not None:
+                self.truncate(self._lasting_size)
+                self._lasting_size = None
             with self.path.open("ab") as file:
                 yield file
         except OSError as error:

@@ -1,7 +1,14 @@
 """What `race.json` says about a run whose candidates raced. Each decision is written there
 first."""
 
+from typing import Annotated
+
+from pydantic import AfterValidator
+
 from tolman.core.settings import NonNegative, Settings, Total
+from tolman.runtime.redaction import redacted
+
+Message = Annotated[str, AfterValidator(redacted)]
 
 
 class Entry(Settings):
@@ -18,9 +25,9 @@ class Entry(Settings):
     """Whether it has had its turn in the heats."""
     dropped_at: NonNegative | None = None
     """The second of the race at which it was dropped."""
-    error: str | None = None
+    error: Message | None = None
     """What ended it, if it failed."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Message, ...] = ()
     """They are shown only if it wins."""
 
 
