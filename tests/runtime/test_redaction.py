@@ -84,7 +84,13 @@ def test_no_message_shows_a_secret_that_an_argument_has_held():
 
 
 @pytest.mark.parametrize(
-    "advice", ["Write it as --env-arg KEY=VALUE.", "--env-arg api_key=... now", "It has no key: x."]
+    "advice",
+    [
+        "Write it as --env-arg KEY=VALUE.",
+        "--env-arg api_key=... now",
+        "It has no key: x.",
+        "Give --ignore-key mission.",
+    ],
 )
 def test_advice_is_left_as_it_is(advice):
     assert redacted(advice) == advice

@@ -19,8 +19,8 @@ _SECRET_NAME = re.compile(
 _LIKELY_NAME = re.compile(r"token$|(^|_)(key|pass|pin)$")
 _HARMLESS_NAME = re.compile(
     r"_(column|dir|env|file|length|name|path|size|type|var|variable)$"
-    r"|(^|_)(action|column|cost|goal|group|image|index|info|mask|obs|observation|plot|reward|sort"
-    r"|state|time|bos|end|eos|pad|start|band|high|low)_(key|pass|token)$"
+    r"|(^|_)(action|column|cost|goal|group|ignore|image|index|info|mask|obs|observation|plot|reward"
+    r"|sort|state|time|bos|end|eos|pad|start|band|high|low)_(key|pass|token)$"
 )
 _SHORT_WORD = re.compile(r"[A-Z]?[a-z_]{0,12}\d?")
 
