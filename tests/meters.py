@@ -1,5 +1,6 @@
 """Tasks whose only signal is a change that float32 cannot hold."""
 
+from functools import partial
 from typing import ClassVar
 
 import gymnasium
@@ -53,26 +54,30 @@ def above_base(obs):
     return int(obs[0] > BASE)
 
 
-class Meters:
-    """A game in which each of two allies has a `Meter`."""
+class Allies:
+    """A game of one step, in which each of two players has an environment of its own."""
 
     possible_agents: ClassVar = ["left", "right"]
 
-    def __init__(self, apart=0):
-        self._meters = {"left": Meter(), "right": Meter(shift=apart)}
+    def __init__(self, left, right):
+        self._envs = {"left": left(), "right": right()}
 
     def observation_space(self, player):
-        return _READING
+        return self._envs[player].observation_space
 
     def action_space(self, player):
-        return Meter.action_space
+        return self._envs[player].action_space
 
     def reset(self, seed=None, options=None):
-        self.agents, meters = list(self.possible_agents), enumerate(self._meters.items())
-        obs = {player: x.reset(seed=2 * seed + seat)[0] for seat, (player, x) in meters}
+        self.agents, envs = list(self.possible_agents), enumerate(self._envs.items())
+        obs = {player: x.reset(seed=2 * seed + seat)[0] for seat, (player, x) in envs}
         return obs, {player: {} for player in obs}
 
     def step(self, actions):
         self.agents = []
-        steps = {player: self._meters[player].step(action) for player, action in actions.items()}
+        steps = {player: self._envs[player].step(action) for player, action in actions.items()}
         return tuple({player: x[part] for player, x in steps.items()} for part in range(5))
+
+
+def meters(apart=0):
+    return Allies(Meter, partial(Meter, shift=apart))

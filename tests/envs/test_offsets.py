@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tolman
-from tests.meters import BASE, FORMS, Meter, Meters, above_base, meter
+from tests.meters import BASE, FORMS, Meter, above_base, meter, meters
 from tests.tasks import Counter
 from tolman.envs.offsets import probe_offsets
 from tolman.envs.source import EnvSource
@@ -89,7 +89,7 @@ def test_a_recording_and_a_trace_hold_the_readings_that_were_given(tmp_path):
 @pytest.mark.parametrize(("apart", "players"), [(0, {}), (10**9, {"left": "a", "right": "b"})])
 def test_each_policy_of_a_game_learns_from_its_own_meters(apart, players, tmp_path):
     game = {"env_args": {"apart": apart}, "players": players, "teams": {"*": "all"}}
-    run = tolman.train(PPO, Meters, out=tmp_path, **game, **QUIET)
+    run = tolman.train(PPO, meters, out=tmp_path, **game, **QUIET)
     assert (
         tolman.resume(run.path, steps=1664, progress=False).evaluate(episodes=20).mean_return == 1
     )

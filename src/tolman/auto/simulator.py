@@ -13,7 +13,7 @@ from tolman.auto.trial import Trial
 from tolman.core.schedules import Schedule
 from tolman.envs.adapters.goal_task import has_goals
 from tolman.envs.source import EnvSource
-from tolman.runtime.spaces import Box, Spaces
+from tolman.runtime.spaces import Spaces
 from tolman.runtime.spaces.leaves import channels_last
 from tolman.runtime.trees import leaves
 from tolman.training.settings import presets
@@ -46,7 +46,7 @@ def plan_with_replay(
     if not has_goals(source):
         parts += [time_limit(trial, overrides), _deadline(trial)]
     if name == "sac":
-        parts += [_critic(source, trial), _action_range(trial.spaces)]
+        parts.append(_critic(source, trial))
         if is_discrete(trial.spaces) and not is_from_rule:
             parts.append(Part(_FOR_CHOICES))
     parts.append(Part(presets.defaults_for(name, source)))
@@ -176,13 +176,6 @@ def _critic(source: EnvSource, trial: Trial) -> Part:
     is_plain = not (source.spaces.options or has_goals(source) or trial.is_sparse)
     bins = {"value_bins": 51} if is_plain and trial.has_only_costs else {}
     return Part({"actor_period": 2, "clipped_double_q": trial.ends_early, **bins})
-
-
-def _action_range(spaces: Spaces) -> Part:
-    if all(leaf.bounded.all() for leaf in leaves(spaces.action) if isinstance(leaf, Box)):
-        return Part({})
-    reason = "Some actions have no bounds, so it keeps them within ±2. Set action_range for more."
-    return Part({"action_range": 2.0}, reason)
 
 
 def memory(trial: Trial, overrides: Mapping[str, Any], shown_by: str = "a trial found") -> Part:

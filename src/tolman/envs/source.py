@@ -30,6 +30,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import RandomPlayer
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.spaces.offsets import with_offsets_of
+from tolman.runtime.spaces.scales import with_scales_of
 from tolman.runtime.trees import Tree
 
 if TYPE_CHECKING:
@@ -67,8 +68,10 @@ class EnvSource:
     """Those of a policy, whose way of reading observations it follows."""
     offsets: Tree = None
     """An observation space whose offsets it takes off or, in a game, one for each player."""
+    scales: Tree = None
+    """An action space whose scales it has, once those are known."""
     probe_steps: int = 0
-    """The steps that it took to find those."""
+    """The steps that it took to find the offsets and the scales."""
     _compiled: "dict[tuple[object, ...], JaxPool]" = field(default_factory=dict)
 
     @classmethod
@@ -137,9 +140,11 @@ class EnvSource:
         spaces = self.game_spaces or convert_spaces(*self.declared_spaces, self.ignore_keys)
         if self.trained is not None:
             spaces = as_trained(self.trained, spaces)
-        if self.offsets is None or self.players:
+        if self.players:
             return spaces
-        return replace(spaces, observation=with_offsets_of(self.offsets, spaces.observation))
+        observation = with_offsets_of(self.offsets, spaces.observation)
+        action = with_scales_of(self.scales, spaces.action)
+        return replace(spaces, observation=observation, action=action)
 
     @property
     def is_only_instance(self) -> bool:
@@ -174,10 +179,13 @@ class EnvSource:
         unknown = list(keys_unknown_to(trained.observation, source.declared_spaces[0]))
         ignored = self.ignore_keys if keeps_keys else unknown
         source = replace(source, trained=trained, ignore_keys=ignored)
-        return source.with_offsets_of(trained.observation)
+        return source.with_offsets_of(trained.observation).with_scales_of(trained.action)
 
     def with_offsets_of(self, offsets: Tree) -> "EnvSource":
         return replace(self, offsets=offsets, _compiled={})
+
+    def with_scales_of(self, scales: Tree) -> "EnvSource":
+        return replace(self, scales=scales, _compiled={})
 
     def remade(self, **changes: Any) -> "EnvSource":
         """The source of the recipe with these changes. This one is closed first."""

@@ -62,7 +62,8 @@ def _scores_of(leaf: Choice, scores: np.ndarray, actions: np.ndarray) -> np.ndar
 
 
 def _span(leaf: Box) -> np.ndarray:
-    return np.where(leaf.bounded, leaf.high.astype(float) - leaf.low, 2.0)
+    reach = 2.0 * leaf.scaling[1].reshape(leaf.shape)
+    return np.where(leaf.bounded, leaf.high.astype(float) - leaf.low, reach)
 
 
 def _observations(

@@ -15,7 +15,7 @@ from tolman.runtime.masks import allowed_actions
 from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.model.network import Decision, Model, Network, Proposal
 from tolman.runtime.outliers import OutlierCheck
-from tolman.runtime.spaces import batch_shape, member, read
+from tolman.runtime.spaces import Spaces, batch_shape, member, read
 from tolman.runtime.spaces.sets import ROW_LIMIT
 from tolman.runtime.trees import Tree, same_form, tree_map
 
@@ -73,8 +73,8 @@ class Policy:
     def policy_for(self, player: object) -> "Policy":
         return self
 
-    def observation_space_for(self, player: str) -> Tree:
-        return self.network.spaces.observation
+    def spaces_for(self, player: str) -> Spaces | None:
+        return self.network.spaces
 
     def only(self, player: object) -> NoReturn:
         raise TolmanError("This policy was not trained on a game. Leave player out.")

@@ -10,7 +10,7 @@ from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.forking import ForkSafeRandom
 from tolman.runtime.model.network import Decision
 from tolman.runtime.policy import Actor, Policy
-from tolman.runtime.spaces import batch_shape
+from tolman.runtime.spaces import Spaces, batch_shape
 from tolman.runtime.trees import Tree
 
 IDENTITY = "player"
@@ -64,16 +64,19 @@ class PolicyMap:
             raise TolmanError(f"There is no policy for the player {player!r}. {nearest}")
         return next(iter(self.policies)) if player is None else self.players[str(player)]
 
-    def observation_space_for(self, player: str) -> Tree:
-        """As its policy reads the player's own observation, or `None` if it has no policy."""
+    def spaces_for(self, player: str) -> Spaces | None:
+        """The `own_spaces` of its policy, or `None` if it has none."""
         if player not in self.players and len(self.policies) > 1:
             return None
-        name = self.name_for(player if player in self.players else None)
-        space = self.policies[name].network.spaces.observation
+        return self.own_spaces(self.name_for(player if player in self.players else None))
+
+    def own_spaces(self, name: str) -> Spaces:
+        """Those of the policy of this name, without the number of its player."""
+        spaces = self.policies[name].network.spaces
         if name not in self.identified:
-            return space
-        own = {key: x for key, x in space.items() if key != IDENTITY}
-        return own if self.identified[name] else own[_UNNAMED]
+            return spaces
+        own = {key: x for key, x in spaces.observation.items() if key != IDENTITY}
+        return replace(spaces, observation=own if self.identified[name] else own[_UNNAMED])
 
     def only(self, player: object) -> "Policies":
         """The least that can act for `player`: its policy, with its players if it sees whom."""
@@ -149,5 +152,5 @@ class GameActor(Actor):
                 f"player={next(iter(policies.players))!r}."
             )
         is_dictionary, number = policies.identified[name], policies.number_of(str(player))
-        batch = batch_shape(policies.observation_space_for(str(player)), obs)
+        batch = batch_shape(policies.own_spaces(name).observation, obs)
         return with_identity(obs, np.full(batch, number), is_dictionary)

@@ -242,12 +242,6 @@ def _scale_warnings(play: _RandomSteps) -> Iterator[str]:
     for (path, leaf), seen in zip(named_leaves(spaces.observation), stored, strict=True):
         if isinstance(leaf, Box) and not leaf.is_image:
             yield from _column_warnings(f"Observation{path}", leaf, seen)
-    for path, leaf in named_leaves(spaces.action):
-        if isinstance(leaf, Box) and not leaf.bounded.all():
-            yield (
-                f"Action{path} has no bounds, so exploration assumes a scale of 1. Give it finite "
-                "bounds."
-            )
 
 
 def _column_warnings(name: str, leaf: Box, stored: np.ndarray) -> Iterator[str]:

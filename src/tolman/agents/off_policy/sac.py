@@ -4,6 +4,7 @@ The discrete parts of an action are summed over exactly, and have a temperature 
 (Delalleau et al. 2019).
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -25,6 +26,7 @@ from tolman.runtime.distributions import Categorical, Distribution, Joint
 from tolman.runtime.model.heads import SquashedHead
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces.scales import USUAL_REACH, without_scales
 from tolman.runtime.trees import Tree, leaves
 
 
@@ -59,8 +61,10 @@ class SAC(OffPolicyActorCritic):
     """The temperature is tuned to reach this entropy for each action dimension. With none, the
     temperature stays fixed.
     """
-    action_range: Positive = 2.0
-    """An action that has no bounds is kept within this distance of 0."""
+    action_range: Positive | None = None
+    """An action that has no bounds is kept within this distance of 0. By default, a trial finds a
+    distance for each of its numbers.
+    """
     extra_entropy: Rate = 0.0
     """This is added to `target_entropy`. Give a schedule, to explore more widely at first."""
     discrete_entropy: Rate = Schedule(0.5, 0.05)
@@ -70,7 +74,9 @@ class SAC(OffPolicyActorCritic):
 
     def init(self, key: Key, spaces: Spaces) -> SACState:
         start = np.full(2 if spaces.options else (), np.log(self.temperature, dtype=np.float32))
-        head = SquashedHead(spaces, self.action_range)
+        if self.action_range is not None:
+            spaces = replace(spaces, action=without_scales(spaces.action))
+        head = SquashedHead(spaces, self.action_range or USUAL_REACH)
         return SACState(self.init_networks(key, spaces, head), start, Optimiser().init(start))
 
     def estimates(self, state: SACState) -> Tree:

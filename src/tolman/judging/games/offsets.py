@@ -8,15 +8,25 @@ from tolman.judging.games.roster import Roster
 from tolman.judging.games.seats import fixed_players
 from tolman.judging.players import PolicyPlayer
 from tolman.runtime.player import Player
+from tolman.runtime.spaces import Spaces
 from tolman.runtime.spaces.offsets import with_offsets_of
 from tolman.runtime.trees import Tree
 
 
 def observed_by(player: Player, seats: Iterable[str]) -> dict[str, Tree]:
     """The observation space of its policy for each of those seats that it has one for."""
+    return {seat: x.observation for seat, x in _spaces_of(player, seats).items()}
+
+
+def taken_by(player: Player, seats: Iterable[str]) -> dict[str, Tree]:
+    """As `observed_by`, for the action space."""
+    return {seat: x.action for seat, x in _spaces_of(player, seats).items()}
+
+
+def _spaces_of(player: Player, seats: Iterable[str]) -> dict[str, Spaces]:
     if not isinstance(player, PolicyPlayer):
         return {}
-    return {seat: player.trained.observation_space_for(seat) for seat in seats}
+    return {seat: x for seat in seats if (x := player.trained.spaces_for(seat))}
 
 
 def with_seat_offsets(

@@ -166,7 +166,7 @@ def seated_policies(
             identity = np.concatenate(numbers).astype(np.int32), policies.identified[name]
         for player in own:
             _require_fit(policy, every[player], player, policies.identified.get(name))
-        rows = SeatRows(every, own, policies.observation_space_for(next(iter(own))))
+        rows = SeatRows(every, own, policies.own_spaces(name).observation)
         found[name] = Seats(rows, PolicyTurns(policy, len(rows), explores), identity)
     return found
 

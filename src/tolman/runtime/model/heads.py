@@ -113,7 +113,7 @@ class SquashedHead(Head):
     kind = "squashed"
 
     action_range: float = 1.0
-    """A number without bounds is kept within this distance of 0."""
+    """A number without bounds is kept within this many of its scales from 0."""
 
     @property
     def size(self) -> int:

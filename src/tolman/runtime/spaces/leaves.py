@@ -121,6 +121,8 @@ class Box(Leaf):
     """Whether it is read as plain numbers even if it looks like an image."""
     offset: np.ndarray | None = None
     """What is taken from each number, in 64 bits, before it is stored as `float32`."""
+    scale: np.ndarray | None = None
+    """In an action, what a sample of 1 stands for in each number that has no bounds."""
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -180,6 +182,8 @@ class Box(Leaf):
             _require_pair(self.low, self.offset, kinds="iuf")
             if self.is_image or not np.isfinite(self.offset).all():
                 raise ValueError("one of its spaces has an offset that does not fit it")
+        if self.scale is not None:
+            _require_pair(self.low, self.scale, kinds="biuf")
         return self.size
 
     def store(self, value: Any, name: str) -> np.ndarray:
@@ -255,7 +259,8 @@ class Box(Leaf):
             low, high = np.maximum(low, -(2.0**53)), np.minimum(high, 2.0**53)
         start, end = np.where(bounded, low, 0), np.where(bounded, high, 0)
         centre = np.where(bounded, (start + end) / 2, np.clip(0, low, high))
-        radius = np.where(bounded, (end - start + whole) / 2, 1)
+        scale = 1 if self.scale is None else self.scale.reshape(-1)
+        radius = np.where(bounded, (end - start + whole) / 2, scale)
         dtype = np.result_type(self.low.dtype, np.float32)
         return tuple(x.astype(dtype) for x in (centre, radius, low, high))
 

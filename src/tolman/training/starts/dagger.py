@@ -133,14 +133,19 @@ class _Teacher:
         self._turns.restart(is_first)
         actions = self._turns.act(*seen, self._rows, rng).action
         stored = read(self._spaces.action, actions, (self._size,))
-        label = samples_of(self._head, tree_map(self._within_bounds, self._spaces.action, stored))
+        label = samples_of(
+            self._head, tree_map(self._within_bounds, self._head.spaces.action, stored)
+        )
         return self._head.decode(label), label
 
     def _within_bounds(self, leaf: object, stored: Array) -> Array:
         if not isinstance(leaf, Box):
             return stored
-        free = abs(stored - np.clip(0, leaf.low, leaf.high))[:, ~leaf.bounded]
-        self._farthest = max(self._farthest, float(free.max(initial=0)))
+        if isinstance(self._head, SquashedHead):
+            centre, radius = (x.reshape(leaf.shape) for x in leaf.scaling[:2])
+            distances = abs(stored - centre)
+            beyond = distances[~leaf.bounded & (distances > self._head.action_range * radius)]
+            self._farthest = max(self._farthest, float(beyond.max(initial=0)))
         return leaf.convert(np.clip(leaf.restore(stored), leaf.low, leaf.high))
 
     def lesson(self, rounds: list[Rollout], updates: int) -> Lesson:
@@ -166,10 +171,10 @@ class _Teacher:
         return least_agreement(chosen, wanted, int(rounds[-1].valid[:, : self._count].sum()))
 
     def warn_of_range(self) -> None:
-        if isinstance(head := self._head, SquashedHead) and self._farthest > head.action_range:
+        if self._farthest:
             warn(
-                f"The rule's actions reach {self._farthest:.3g}, and this agent keeps an action "
-                f"that has no bounds within ±{head.action_range:g}. Give the action space its "
+                f"The rule's actions reach {self._farthest:.3g}, which is further than this "
+                "agent goes with an action that has no bounds. Give the action space its "
                 f"real bounds, or set action_range={math.ceil(self._farthest)}."
             )
 

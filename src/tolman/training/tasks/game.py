@@ -13,12 +13,14 @@ from tolman.agents.transforms import CompleteAgent
 from tolman.core.protocols import Agent, Learner
 from tolman.core.random_streams import Stream, first_episode_seed, random_stream
 from tolman.core.settings import changed
+from tolman.envs.games.game import REWARD_OF
 from tolman.envs.games.trial import TRIAL_STEPS, try_game
 from tolman.envs.offsets import probe_game_offsets
 from tolman.envs.pools.pool import Pool
+from tolman.envs.scales import Number, unbounded_numbers
 from tolman.envs.source import EnvSource
 from tolman.judging.games.judge import GameJudge
-from tolman.judging.games.offsets import observed_by, with_seat_offsets
+from tolman.judging.games.offsets import observed_by, taken_by, with_seat_offsets
 from tolman.judging.games.roster import Roster, listed
 from tolman.judging.games.seats import seated
 from tolman.judging.judge import Judge
@@ -27,7 +29,8 @@ from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import Player
 from tolman.runtime.policy_map import PolicyMap
-from tolman.runtime.spaces import Box, Choice
+from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.spaces.scales import with_scales_of
 from tolman.runtime.trees import Tree, leaves
 from tolman.training.loops.game import GameLoop, learning_games
 from tolman.training.settings import presets
@@ -52,6 +55,7 @@ class GameTask(Task):
         roster = Roster.of(trial, options.players, options.teams, options.identify_players)
         if trained is not None:
             observed = observed_by(trained, roster.policies)
+            source = source.with_scales_of(taken_by(trained, roster.policies))
         else:
             spaces = {player: x.observation for player, x in trial.spaces.items()}
             groups, pooling = (
@@ -61,6 +65,14 @@ class GameTask(Task):
             source, observed = probe_game_offsets(source, spaces, groups, *pooling)
         source, roster = with_seat_offsets(source, roster, observed)
         return cls(source, None, roster)
+
+    @property
+    def unbounded_numbers(self) -> list[Number]:
+        """The first player of each policy stands for the others."""
+        spaces, numbers = self.roster.trial.spaces, []
+        for first, *_ in self.roster.members.values():
+            numbers += unbounded_numbers(spaces[first].action, f"[{first!r}]", REWARD_OF + first)
+        return numbers
 
     def fit(
         self, options: RunOptions, agent: Agent | Learner, given: Collection[str]
@@ -84,7 +96,7 @@ class GameTask(Task):
             agents, states = self._agents(agent, size, critic), {}
             for number, (name, own) in enumerate(agents.items()):
                 key = as_key(key_bits(random_stream(options.seed, Stream.WEIGHTS, number)))
-                states[name] = own.init(key, self.roster.spaces(name))
+                states[name] = own.init(key, self._spaces(name))
                 if is_new and options.start_from is not None:
                     states[name] = self._warm(own, states[name], name, options.start_from)
             seed = first_episode_seed(options.seed, Stream.TRAINING)
@@ -132,6 +144,11 @@ class GameTask(Task):
             best = "The run will choose the latest policy, unless an earlier one is clearly better."
             return [*lines, best]
         return [*lines, *super().announcement(options)]
+
+    def _spaces(self, policy: str) -> Spaces:
+        spaces, first = self.roster.spaces(policy), self.roster.members[policy][0]
+        scales = (self.source.scales or {}).get(first)
+        return replace(spaces, action=with_scales_of(scales, spaces.action))
 
     def _agents(self, agent: Agent | Learner, size: int, critic: str) -> dict[str, CompleteAgent]:
         games, agents = learning_games(self.roster, size), {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from tolman.agents.complete import complete
 from tolman.core.protocols import Agent, Learner
-from tolman.data.episodes import Episodes, as_stored, in_pieces
+from tolman.data.episodes import Episodes, in_pieces
 from tolman.data.fitting import in_spaces
 from tolman.data.labels import MOST_LABELS
 from tolman.data.members import dotted_names
@@ -19,7 +19,6 @@ from tolman.judging.estimator import LogJudge
 from tolman.judging.naming import OBJECT
 from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.labels import Labelled
-from tolman.runtime.spaces import Box
 from tolman.runtime.trees import Tree, leaves
 from tolman.training.loops.loop import first_state
 from tolman.training.loops.recorded import RecordedLoop, filled, size_with
@@ -33,7 +32,6 @@ HELD_OUT = 0.2
 """The share of the episodes that a run without an environment keeps for its estimates."""
 _MOST_HELD_OUT, _LEAST_STEPS, _LEAST_EPISODES = 50_000, 100, 10
 _FEWEST_UPDATES, _MOST_UPDATES = 10_000, 100_000
-_LARGEST_UNBOUNDED = 10
 
 
 class Split(NamedTuple):
@@ -54,7 +52,6 @@ class LogTask(Task):
     def fit(
         self, options: RunOptions, agent: Agent | Learner, given: Collection[str]
     ) -> tuple[RunOptions, Agent | Learner]:
-        _warn_of_large_actions(self.episodes)
         usual = int(np.clip(round(self.episodes.steps / 3, -3), _FEWEST_UPDATES, _MOST_UPDATES))
         steps, every = options.steps if "steps" in given else usual, options.eval_every
         if self.source is None:
@@ -149,19 +146,6 @@ def _estimate_every(every: int, episodes: Episodes) -> int:
         )
         return 0
     return every if episodes.rewards.any() else 0
-
-
-def _warn_of_large_actions(episodes: Episodes) -> None:
-    space = episodes.spaces.action
-    for leaf, taken in zip(
-        leaves(space), leaves(as_stored(episodes).actions, like=space), strict=True
-    ):
-        largest = abs(taken[:, ~leaf.bounded]).max(initial=0) if isinstance(leaf, Box) else 0
-        if largest > _LARGEST_UNBOUNDED:
-            warn(
-                f"The action {leaf} has no bounds to scale it by, and reaches {largest:g}. It will "
-                "be learned slowly and poorly. Give its space finite bounds."
-            )
 
 
 def _require_few_labels(space: Tree) -> None:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 
-from tolman.data.episodes import Episodes, in_offsets_of
+from tolman.data.episodes import Episodes, as_stored, in_offsets_of
 from tolman.data.fitting import in_spaces
 from tolman.envs.offsets import probe_offsets
 from tolman.envs.source import EnvSource, require_known_arguments
@@ -12,6 +13,7 @@ from tolman.envs.watching import with_watched_wrappers
 from tolman.judging.players import PolicyPlayer, find_player
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.spaces.scales import with_scales, with_scales_of
 from tolman.training.settings.options import RunOptions
 from tolman.training.tasks.combinations import require_combinable
 from tolman.training.tasks.game import GameTask
@@ -45,8 +47,10 @@ def open_task(
         if source is not None and episodes is not None and stored is None:
             episodes = in_spaces(episodes, source.spaces)
         if episodes is not None:
-            episodes = _episodes_like(episodes, start)
-            source = source and source.with_offsets_of(episodes.spaces.observation)
+            episodes = _episodes_like(episodes, start) if stored is None else stored
+            if source is not None:
+                source = source.with_offsets_of(episodes.spaces.observation)
+                source = source.with_scales_of(episodes.spaces.action)
         elif source is not None and start is None and not source.players:
             source = probe_offsets(source, options.workers, options.worker_timeout)
         if source is None or options.env is None:
@@ -91,6 +95,11 @@ def _read_like(source: EnvSource, start: PolicyPlayer | None) -> EnvSource:
 
 
 def _episodes_like(episodes: Episodes, start: PolicyPlayer | None) -> Episodes:
+    """With a stored policy's offsets and scales, or else with scales that suit the actions."""
     if start is None:
-        return episodes
-    return in_offsets_of(start.policy.network.spaces.observation, episodes)
+        action = with_scales(episodes.spaces.action, as_stored(episodes).actions)
+    else:
+        trained = start.policy.network.spaces
+        episodes = in_offsets_of(trained.observation, episodes)
+        action = with_scales_of(trained.action, episodes.spaces.action)
+    return replace(episodes, spaces=replace(episodes.spaces, action=action))

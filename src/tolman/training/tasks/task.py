@@ -11,6 +11,7 @@ from tolman.core.protocols import Agent, Learner
 from tolman.core.random_streams import Stream
 from tolman.core.records import Clock
 from tolman.data.episodes import Episodes
+from tolman.envs.scales import Number, unbounded_numbers
 from tolman.envs.source import EnvSource
 from tolman.judging.judge import Judge
 from tolman.runtime.player import Player
@@ -20,6 +21,7 @@ from tolman.runtime.trees import Tree
 from tolman.training.loops.loop import Loop
 from tolman.training.settings.options import RunOptions
 from tolman.training.tasks.copies import fit_copies
+from tolman.training.tasks.scales import with_tried_scales
 
 
 class Learning(NamedTuple):
@@ -92,7 +94,13 @@ class Task(ABC):
         """Find the facts that depend on the run, whenever it starts or resumes."""
         assert self.source is not None
         source, options, agent = fit_copies(self.source, options, agent, is_new)
+        source = with_tried_scales(source, self.unbounded_numbers, options, agent)
         return replace(self, source=source), options, agent
+
+    @property
+    def unbounded_numbers(self) -> list[Number]:
+        """Those of the actions that it learns."""
+        return unbounded_numbers(self.spaces.action)
 
     @abstractmethod
     def learning(
