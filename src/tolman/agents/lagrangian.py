@@ -21,7 +21,7 @@ from tolman.nets.forward_pass import forward
 from tolman.nets.normalisers import ReturnScale
 from tolman.nets.policies import sizes
 from tolman.nets.sequences import collected_features
-from tolman.ops.moments import Moments, no_moments, update_moments
+from tolman.ops.moments import Moments, deviation_of, no_moments, update_moments
 from tolman.ops.returns import running_returns
 from tolman.runtime.arrays import Array, namespace
 from tolman.runtime.model.probing import PROBE, Probing
@@ -133,8 +133,8 @@ class Lagrangian:
         """
         (columns, _, signs), rewards = self._bounds, state.rewards
         multipliers = jnp.zeros(len(self.limits)).at[columns].add(signs * state.multipliers.values)
-        reward = jnp.maximum(jnp.sqrt(rewards["variance"]), 0.1 * abs(rewards["mean"]))
-        cost = jnp.stack([jnp.hypot(x["mean"], jnp.sqrt(x["variance"])) for x in state.costs])
+        reward = jnp.maximum(deviation_of(rewards), 0.1 * abs(rewards["mean"]))
+        cost = jnp.stack([jnp.hypot(x["mean"], deviation_of(x)) for x in state.costs])
         return multipliers * jnp.where(reward > 0, reward, 1) / jnp.where(cost > 0, cost, jnp.inf)
 
     @property

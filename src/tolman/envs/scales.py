@@ -174,11 +174,9 @@ def _climb(earned: Callable[[float], float], first: float, noise: float) -> floa
         gain = earned(size) - earned(best)
         if gain > max(noise, _LEAST_GAIN * (earned(best) - earned(first))):
             best = size
-        elif (
-            abs(gain) > noise
-            or abs(size) >= _LARGEST_WITHOUT_EFFECT
-            or (not noise and earned(size) != earned(0.0))
-        ):
+            continue
+        has_effect = abs(gain) > noise or (not noise and earned(size) != earned(0.0))
+        if has_effect or abs(size) >= _LARGEST_WITHOUT_EFFECT:
             break
     return best
 

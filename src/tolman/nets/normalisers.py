@@ -6,7 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from tolman.core.records import Rollout
-from tolman.ops.moments import Moments, no_moments, no_range, update_moments, update_range
+from tolman.ops.moments import (
+    Moments,
+    deviation_of,
+    no_moments,
+    no_range,
+    update_moments,
+    update_range,
+)
 from tolman.ops.returns import running_returns
 from tolman.runtime.arrays import Array
 from tolman.runtime.policy import Policy, network_of
@@ -91,5 +98,5 @@ class ReturnScale(NamedTuple):
     def size(self) -> Array:
         """What to divide rewards by."""
         # Returns that barely vary, as when every step pays the same, are measured by their mean.
-        size = jnp.maximum(jnp.sqrt(self.moments["variance"]), 0.1 * jnp.abs(self.moments["mean"]))
+        size = jnp.maximum(deviation_of(self.moments), 0.1 * jnp.abs(self.moments["mean"]))
         return jnp.where(size > 0, size, 1.0)

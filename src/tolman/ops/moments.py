@@ -1,4 +1,4 @@
-"""Running means and variances that stay accurate in `float32`, however large the offset."""
+"""Running means and variances that stay accurate in `float32`, whatever the numbers' size."""
 
 from typing import TypeAlias
 
@@ -13,6 +13,9 @@ Moments: TypeAlias = dict[str, Array]
 """`count`, `mean`, `variance`, and `scale`: one over the deviation. A policy stores it so."""
 
 _LARGEST = np.finfo(np.float32).max
+_EXTREME = 2.0**50
+"""The square of a number beyond this, or below its inverse, is too near the end of `float32`."""
+_LEAST_DEVIATION, _MOST_DEVIATION = 1e-36, 1e36
 
 
 def no_moments(shape: tuple[int, ...]) -> Moments:
@@ -29,14 +32,30 @@ def update_moments(moments: Moments, rows: Array, valid: Array) -> Moments:
     # Sums of differences from a nearby value lose nothing to an offset, and are exactly zero for a
     # constant column.
     pivot = jnp.where(moments["count"] > 0, moments["mean"], rows[jnp.argmax(valid)])
-    shift, spread = mean_and_variance(rows - pivot, valid)
+    differences, before = rows - pivot, deviation_of(moments)
+    size = jnp.maximum(before, where(valid, abs(differences), 0).max(axis=0))
+    unit = jnp.where(_is_extreme(size), size, 1)
+    earlier = jnp.where(_is_extreme(size), (before / unit) ** 2, moments["variance"])
+    shift, spread = mean_and_variance(differences / unit, valid)
     count = moments["count"] + valid.sum()
     share = valid.sum() / jnp.maximum(count, 1)
-    mean = pivot + share * shift
-    variance = (1 - share) * (moments["variance"] + share * shift**2) + share * spread
+    mean = pivot + share * (shift * unit)
+    variance = (1 - share) * (earlier + share * shift**2) + share * spread
     # Variation below float32's own spacing is rounding, and must not be magnified.
-    deviation = jnp.maximum(jnp.sqrt(variance), 1e-8 + 1e-7 * jnp.abs(mean))
+    least = jnp.where(variance > 0, _LEAST_DEVIATION, 1e-8) + 1e-7 * jnp.abs(mean)
+    deviation = jnp.clip(jnp.sqrt(variance) * unit, least, _MOST_DEVIATION)
+    variance = jnp.minimum(variance * unit * unit, _LARGEST)
     return {"count": count, "mean": mean, "variance": variance, "scale": 1 / deviation}
+
+
+def deviation_of(moments: Moments) -> Array:
+    """The standard deviation. Where `variance` cannot hold its square, `scale` still has it."""
+    from_scale = 1 / moments["scale"]
+    return jnp.where(_is_extreme(from_scale), from_scale, jnp.sqrt(moments["variance"]))
+
+
+def _is_extreme(size: Array) -> Array:
+    return (size > _EXTREME) | ((size > 0) & (size < 1 / _EXTREME))
 
 
 def no_range(shape: tuple[int, ...]) -> Moments:
