@@ -7,14 +7,17 @@ from importlib import metadata
 # Test processes run side by side, and those that compile the same program share the result.
 os.environ.setdefault("PJRT_NPROC", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 # Compiling is most of a test's time. The benchmarks run the optimised code.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter"
-    + " --xla_cpu_use_fusion_emitters=false" * metadata.version("jaxlib").startswith("0.10."),
-)
+if "XLA_FLAGS" not in os.environ:
+    _flags = [
+        "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter",
+        "--xla_cpu_parallel_codegen_split_count=1",  # Splitting adds half to the cost of compiling.
+    ]
+    if metadata.version("jaxlib").startswith("0.10."):
+        _flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join(_flags)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -27,6 +30,7 @@ from hypothesis import settings
 import tolman
 from tests.tasks import TINY
 from tests.timing import Clock
+from tolman.charts import curves
 
 gc.set_threshold(100_000)  # Each round walks through all that JAX has ever made.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
@@ -36,8 +40,19 @@ settings.load_profile("quick")
 
 
 @pytest.fixture
-def train(tmp_path):
-    """`tolman.train` into a fresh folder, by default quietly, briefly and with a tiny PPO."""
+def train(tmp_path, monkeypatch):
+    """`tolman.train` into a fresh folder, by default quietly, briefly and with a tiny PPO.
+
+    Its curve is made and saved, but left blank: painting it would take longer than the run.
+    """
+    make_chart = curves.curve_chart
+
+    def blank_chart(*arguments):
+        figure = make_chart(*arguments)
+        figure.set_visible(False)
+        return figure
+
+    monkeypatch.setattr(curves, "curve_chart", blank_chart)
     folders = (tmp_path / f"run-{number}" for number in range(100))
 
     def train(env, agent=None, **options):
