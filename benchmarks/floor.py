@@ -20,9 +20,13 @@ from tolman.agents.complete import complete
 from tolman.envs.source import EnvSource
 
 STEPS = {
-    "cartpole": 100_000, "halfcheetah": 60_000, "acktr-cost": 80_000, "dqn": 16_000, "sac": 1600,
+    "cartpole": 100_000,
+    "halfcheetah": 60_000,
+    "acktr-cost": 80_000,
+    "dqn": 16_000,
+    "sac": 1600,
     "hiro-pointmaze": 40_000,
-}  # fmt: skip
+}
 """Cases from `speed.toml` and `learning.toml`, shortened. The second half of a run is timed."""
 
 ENV_STEPS = 10_000

@@ -4,7 +4,13 @@ def handlers() -> dict[str, object]: ...
 def instruction_sets() -> tuple[str, ...]: ...
 def use(instruction_set: str, /) -> None: ...
 def bind(
-    code: object, indices: object, size: int, constants: object, weights: object, inputs: object,
-    outputs: object, /,
-) -> Callable[..., tuple[object, ...]]: ...  # fmt: skip
+    code: object,
+    indices: object,
+    size: int,
+    constants: object,
+    weights: object,
+    inputs: object,
+    outputs: object,
+    /,
+) -> Callable[..., tuple[object, ...]]: ...
 def reader(form: object, array: type, scalar: type, /) -> Callable[[object, int, int], bool]: ...

@@ -48,7 +48,7 @@ def train(
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperLike] = (),
     ignore_keys: Sequence[str] = (),
-    workers: int = 0,
+    workers: int | None = None,
     worker_timeout: float = WORKER_TIMEOUT,
     worker_restarts: int = 0,
     drop_failed_episodes: bool = False,

@@ -207,7 +207,7 @@ class EnvSource:
         `wrapper` goes around each of them, if they are single environments or games. Each `paired`
         neighbours among such environments play the same seeds.
         """
-        tracked = list(dict.fromkeys([SUCCESS, *tracked]))
+        tracked = _with_success(tracked)
         if workers and not self.supports_workers:
             raise TolmanError(
                 f"workers needs a Gymnasium environment that can be made many times, and "
@@ -222,14 +222,28 @@ class EnvSource:
         spaces, borrowed, size = self.spaces, self.is_only_instance, self.fixed_num_envs or size
         if self.kind == "vector":
             return VectorEnvPool(self.stock.take(), spaces, tracked, borrowed)
-        make = self.worker_env_fn if workers else self.stock.take
-        if self.players:
-            make = partial(_game_with_offsets, make, self.offsets or {})
-        if wrapper is not None:
-            make = partial(_wrapped, make, wrapper)
-        if workers:
-            return WorkerPool(make, spaces, size, workers, tracked, timeout, self.cluster, paired)
-        return SerialPool(make, spaces, range(size), size, tracked, borrowed, paired)
+        if not workers:
+            make = self._adapted(self.stock.take, wrapper)
+            return SerialPool(make, spaces, range(size), size, tracked, borrowed, paired)
+        pool = self.start_workers(size, tracked, workers, timeout, wrapper, paired)
+        with ExitStack() as on_error:
+            on_error.enter_context(closing(pool)).open()
+            on_error.pop_all()
+        return pool
+
+    def start_workers(
+        self,
+        size: int,
+        tracked: Sequence[str],
+        workers: int,
+        timeout: float,
+        wrapper: factories.Wrapper | None = None,
+        paired: int = 1,
+    ) -> WorkerPool:
+        """As `open_pool`, but it does not wait for the workers to make their environments."""
+        make, tracked = self._adapted(self.worker_env_fn, wrapper), _with_success(tracked)
+        share = partial(SerialPool, make, self.spaces, tracked=tracked, paired=paired)
+        return WorkerPool(share, self.spaces, size, min(workers, size), timeout, self.cluster)
 
     @property
     def worker_env_fn(self) -> Callable[[], Any]:
@@ -239,6 +253,13 @@ class EnvSource:
     def close(self) -> None:
         """The source can still be used. Its next pool begins with a new environment."""
         self.stock.close()
+
+    def _adapted(
+        self, make: Callable[[], Any], wrapper: factories.Wrapper | None
+    ) -> Callable[[], Any]:
+        if self.players:
+            make = partial(_game_with_offsets, make, self.offsets or {})
+        return make if wrapper is None else partial(_wrapped, make, wrapper)
 
     def _was_grey(self, trained: Spaces) -> bool:
         """Whether it is an Atari game from a release that gave grey frames for `"rgb"`."""
@@ -265,6 +286,10 @@ def _constructor(recipe: Recipe) -> Callable[..., object]:
     """What takes the recipe's arguments, if it has any."""
     assert recipe.factory is not None
     return registry.constructor_of(recipe.spec) if recipe.spec else recipe.factory
+
+
+def _with_success(tracked: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([SUCCESS, *tracked]))
 
 
 def _time_limit(recipe: Recipe, layers: Sequence[inspection.Layer]) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tolman.envs.pools.pool import Observations
 from tolman.kernels.tapes import Tape
-from tolman.runtime.model.network import Model, Proposal
+from tolman.runtime.model.network import Model, Network, Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, tree_map
 
@@ -23,18 +23,55 @@ def stepper(policy: Policy, observations: Observations, explores: bool) -> Stepp
     convolutions and custom torsos. The choice never follows a timing, so that runs repeat.
     """
     if policy.network.torso is None and not policy.network.has_images:
-        return _by_numpy(policy, observations, explores)
+        rng = np.random.default_rng(0) if explores else None
+        return _tape(policy, observations, rng).bind(policy.params)
     return _by_xla(policy)
 
 
-def _by_numpy(policy: Policy, observations: Observations, explores: bool) -> Stepper:
+def acts_row_by_row(policy: Policy, observations: Observations) -> bool:
+    """Whether some rows of a pool, stepped alone, get exactly what they get with the others.
+
+    The kernels add in one order, whereas that of NumPy and of XLA depends on the number of rows.
+    """
+    network = policy.network
+    if not isinstance(network, Network) or network.torso is not None or network.has_images:
+        return False
+    return _tape(policy, observations, np.random.default_rng(0)).is_compiled
+
+
+class RowDraws(np.random.Generator):
+    """For some `rows` of a pool, the random numbers that they would get as a part of it."""
+
+    def __init__(self, bits: np.random.BitGenerator, rows: range, total: int) -> None:
+        super().__init__(bits)
+        self.rows, self.total = rows, total
+
+    def random(self, *, size: tuple[int, ...]) -> np.ndarray:  # type: ignore[override]
+        return self._own(super().random, size)
+
+    def standard_normal(self, *, size: tuple[int, ...]) -> np.ndarray:  # type: ignore[override]
+        return self._own(super().standard_normal, size)
+
+    def gumbel(self, *, size: tuple[int, ...]) -> np.ndarray:  # type: ignore[override]
+        return self._own(super().gumbel, size)
+
+    def _own(self, draw: Callable[..., np.ndarray], size: tuple[int, ...]) -> np.ndarray:
+        return draw(size=(self.total, *size[1:]))[self.rows.start : self.rows.stop]
+
+
+def stepper_of_rows(policy: Policy, observations: Observations, rng: RowDraws) -> Stepper:
+    """As `stepper`, for a policy that `acts_row_by_row` and explores with `rng`."""
+    example = RowDraws(np.random.PCG64(0), rng.rows, rng.total)
+    return _tape(policy, observations, example).bind(policy.params)
+
+
+def _tape(policy: Policy, observations: Observations, rng: np.random.Generator | None) -> Tape:
     network, tapes = policy.network, _tapes(policy.network)
-    form = explores, *(x.shape for x in leaves((policy.params, observations)))
+    form = type(rng), *(x.shape for x in leaves((policy.params, observations)))
     if form not in tapes:
         memory = network.initial_memory(len(leaves(observations)[0]))
-        rng = np.random.default_rng(0) if explores else None
         tapes[form] = Tape(network.propose, policy.params, *observations, memory, rng)
-    return tapes[form].bind(policy.params)
+    return tapes[form]
 
 
 @functools.lru_cache(maxsize=4)

@@ -50,10 +50,12 @@ class Process:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tolman.remote.host", *map(str, lifeline)],
                 pass_fds=lifeline,
-                stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL if sys.__stderr__ is None else None,
-                env={**os.environ, **SHARED_GPU, **(variables or {})}, start_new_session=True,
-            )  # fmt: skip
+                env={**os.environ, **SHARED_GPU, **(variables or {})},
+                start_new_session=True,
+            )
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._reader = threading.Thread(target=self._read_replies, daemon=True)
         self._group_is_killed = threading.Event()

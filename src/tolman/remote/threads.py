@@ -28,6 +28,11 @@ def cores() -> int:
     return joblib.cpu_count()
 
 
+def own_cores() -> int:
+    """Those of one run. It is given fewer threads where several runs share the machine."""
+    return int(os.environ.get("PJRT_NPROC") or cores())
+
+
 def keep_threads_to_quota() -> None:
     """XLA and NumPy heed only affinity, and would start a thread for each core of the host.
 

@@ -65,6 +65,11 @@ def stack(trees: Sequence[Tree]) -> Tree:
     return None if first is None else np.array(trees)
 
 
+def joined(trees: Sequence[Tree], axis: int = 0) -> Tree:
+    """One tree of new NumPy arrays, in which those of `trees` follow each other along `axis`."""
+    return tree_map(lambda *pieces: np.concatenate(pieces, axis), *trees)
+
+
 def same_form(like: np.ndarray, given: Any) -> np.ndarray:
     """`given` in the dtype of `like`. Raises `ValueError` unless it has that shape too."""
     if np.shape(given) != like.shape:

@@ -1,7 +1,6 @@
 """Starting a run or resuming one, and training it to its end. Checks come before any writing."""
 
 import math
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -18,7 +17,7 @@ from tolman.judging.players import find_player
 from tolman.kernels import calls
 from tolman.ops.jit import use_compile_cache
 from tolman.remote.cluster import Cluster, connect
-from tolman.remote.threads import cores
+from tolman.remote.threads import own_cores
 from tolman.runtime.errors import warn
 from tolman.training.callback import Callback
 from tolman.training.finalists import add_finalists
@@ -257,7 +256,7 @@ def _machine_facts() -> dict[str, Any]:
         **{name: metadata.version(name) for name in ("tolman", "jax", "numpy", "gymnasium")},
         "device": jax.default_backend(),
         "kernels": calls.in_use(),
-        "threads": int(os.environ.get("PJRT_NPROC") or cores()),
+        "threads": own_cores(),
     }
 
 

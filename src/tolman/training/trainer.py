@@ -13,6 +13,7 @@ from tolman.core.metrics import EVALUATION, Row
 from tolman.core.tracking import meanings
 from tolman.envs.pools.pool import WorkerLost
 from tolman.judging.players import PolicyPlayer
+from tolman.remote.threads import own_cores
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.policy_file import save_policy
 from tolman.runtime.policy_map import Policies
@@ -54,6 +55,12 @@ class Trainer:
         self.saved_steps, self._saved_at = self.counters.steps, time.monotonic()
         self.last_word: str | None = None
         """What to tell the user about the policy, once the run has ended."""
+        self.use_cores(own_cores())
+
+    def use_cores(self, count: int) -> None:
+        """A callback may reach the environments through a global, so they then stay here."""
+        if self._callback is None:
+            self.state.loop.use_cores(count)
 
     def iterations(self, stop: Sized) -> Generator[Row, None, None]:
         """Train, and give each iteration's metrics, until the run is over or `stop` is not empty.
@@ -237,7 +244,9 @@ class Trainer:
             try:
                 return work()
             except WorkerLost as lost:
-                if self._restarts == (most := self.options.worker_restarts):
+                # Workers that nobody asked for may not end the run. It goes on without them.
+                most = self.options.worker_restarts + self.options.may_start_workers
+                if self._restarts == most:
                     raise
                 self._restarts += 1
                 restart = f"restart {self._restarts} of {most}"

@@ -36,11 +36,13 @@ def restored(env, tmp_path, steps, action=0):
 @pytest.mark.parametrize(
     ("env", "steps", "actions"),
     [
-        ("Taxi-v4", 230, [1, 2]), ("LunarLander-v3", 150, [1, 2]), ("ALE/Pong-v5", 1100, [0, 2]),
+        ("Taxi-v4", 230, [1, 2]),
+        ("LunarLander-v3", 150, [1, 2]),
+        ("ALE/Pong-v5", 1100, [0, 2]),
         ("Hopper-v5", 70, np.float32([[0.1, -0.2, 0.3], [1, 0, 0]])),
         (GrowingWithState, 13, [0, 1]),
     ],
-)  # fmt: skip
+)
 def test_a_restored_environment_goes_on_as_the_first_does(tmp_path, env, steps, actions):
     pools = restored(env, tmp_path, steps, actions[0])
     for time in range(40):

@@ -84,7 +84,15 @@ class SerialPool:
         return self._envs[row].given()
 
     def take_transitions(self) -> Transitions:
-        transitions = self._table.transitions(self.spaces.masked)
+        self.keep(transitions := self.transitions())
+        return transitions
+
+    def transitions(self) -> Transitions:
+        """The first half of `take_transitions`, which changes nothing."""
+        return self._table.transitions(self.spaces.masked)
+
+    def keep(self, transitions: Transitions) -> None:
+        """The second half. From now on, a snapshot has these steps."""
         if self._actions:
             actions = leaves(stack(self._actions), like=self.spaces.action)
             for row, env in enumerate(self._envs):
@@ -92,7 +100,6 @@ class SerialPool:
         self._kept = self._table.observations(self.spaces.masked, self._begun)
         self._table.forget_steps(self._kept)
         self._actions = []
-        return transitions
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         self._each(lambda env, _: env.set_attributes(attributes))

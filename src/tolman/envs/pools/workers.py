@@ -1,27 +1,31 @@
-"""Environments in other processes, for simulators that are slow enough to need them."""
+"""A pool whose environments are shared out among other processes."""
 
-import functools
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from tolman.envs.factories import GymEnv
+from tolman import kernels
 from tolman.envs.normalising import Statistics
 from tolman.envs.pools.pool import Observations, StepResult, Transitions, WorkerLost
 from tolman.envs.pools.serial import SerialPool
+from tolman.envs.pools.share import Begin, Share
 from tolman.remote.cluster import Cluster
 from tolman.remote.host import ProcessEnded, Remote, Reply
 from tolman.remote.process import Process, serialise
 from tolman.runtime.spaces import Spaces
-from tolman.runtime.trees import Tree, tree_map
+from tolman.runtime.trees import Tree, joined, tree_map
 
 _CLOSING_SECONDS = 5
 _OPENING_SECONDS = 60
 _LATE_REPLY_SECONDS = 1
+_SECONDS_BETWEEN_REPORTS = 0.5
+"""Within a rollout. It is less than the wait for a late reply, so a signal loses no worker."""
 _SNAPSHOT_SECONDS = 600
 _Arguments = Callable[[range], tuple[Any, ...]]
 """From a worker's environments to its share of a request."""
@@ -32,6 +36,7 @@ class _Worker:
 
     def __init__(self, indices: range, remote: Remote) -> None:
         self.indices, self._remote, self.is_lost, self._is_busy = indices, remote, False, False
+        self._early: Reply | None = None
 
     def send(self, method: str, *arguments: Any) -> None:
         if self._is_busy:  # A signal cut the last call short, and its reply must not be misread.
@@ -39,11 +44,21 @@ class _Worker:
         self._is_busy = True
         self._remote.send(method, *arguments)
 
+    def has_replied(self) -> bool:
+        """Whether `receive` would return at once."""
+        with suppress(ProcessEnded):
+            try:
+                self._early = self._early or self._remote.receive(0)
+            except TimeoutError:
+                return False
+        return True
+
     def receive(self, since: float, seconds: float) -> Reply:
         if self.is_lost:
             return False, self._mark_lost("has been lost", "Allow worker_restarts.")
         try:
-            reply = self._remote.receive(max(0.0, since + seconds - time.monotonic()))
+            left = max(0.0, since + seconds - time.monotonic())
+            reply, self._early = self._early or self._remote.receive(left), None
         except TimeoutError:
             cure = "If its steps really take so long, raise worker_timeout."
             return False, self._mark_lost(f"gave no answer in {seconds:g} s", cure)
@@ -70,69 +85,107 @@ class _Worker:
 
 
 class WorkerPool:
-    """A `Pool` that gives what one `SerialPool` of the same environments would."""
+    """A `Pool` that gives what one `SerialPool` of the same environments would.
+
+    `make_share` is sent to each worker. It makes the pool of some indices, out of a total.
+    """
 
     def __init__(
-        self, make: Callable[[], GymEnv], spaces: Spaces, size: int, workers: int,
-        tracked: Sequence[str], timeout: float, cluster: Cluster | None = None, paired: int = 1,
-    ) -> None:  # fmt: skip
-        env_fn = serialise(functools.partial(SerialPool, make, spaces, paired=paired))
-        count = min(workers, size)
-        self._launch = Process if cluster is None else lambda: cluster.actor(count)
-        edges = np.linspace(0, size, count + 1).round().astype(int).tolist()
-        self._workers = [_Worker(range(*ends), self._launch()) for ends in pairwise(edges)]
+        self,
+        make_share: Callable[[range, int], SerialPool],
+        spaces: Spaces,
+        size: int,
+        workers: int,
+        timeout: float,
+        cluster: Cluster | None,
+    ) -> None:
+        """The workers open their environments in the background, until they are first needed."""
+        self._opening = serialise(partial(_open_share, make_share, size))
         self.size, self.spaces, self._timeout = size, spaces, timeout
-        self._opening = lambda indices: (env_fn, indices, size, tracked)
-        try:
-            self._open(self._workers)
-        except BaseException:
-            self.close()
-            raise
+        self._launch = Process if cluster is None else partial(cluster.actor, workers)
+        self.computes_alike = False
+        """Whether the kernels in every worker use this process's instruction set."""
+        self._accepted = 0
+        self._offered: Transitions | None = None
+        edges = np.linspace(0, size, workers + 1).round().astype(int).tolist()
+        self._workers = [self._started(range(*ends)) for ends in pairwise(edges)]
+        self._unopened = self._workers
+
+    @property
+    def is_opening(self) -> bool:
+        return not all(worker.has_replied() for worker in self._unopened)
+
+    def open(self) -> None:
+        """Replace any worker that was lost, and wait until all have their environments."""
+        lost = {x: self._started(x.indices) for x in self._workers if x.is_lost}
+        self._workers = [lost.get(x, x) for x in self._workers]
+        unopened, self._unopened = [x for x in self._unopened if x not in lost], []
+        if unopened := [*unopened, *lost.values()]:
+            _replies(unopened, self._timeout + _OPENING_SECONDS)
+            self.computes_alike = set(self._ask("instruction_set")) == {kernels.INSTRUCTION_SET}
 
     def reset(self, seed: int, evaluating: int = 0) -> Observations:
-        self._replace_lost()
-        observations = _join(self._call("reset", lambda _: (seed, evaluating)))
-        self.spaces = self._call("spaces", lambda _: ())[0]
+        self.open()
+        self._offered = None
+        observations = joined(self._ask("reset", lambda _: (seed, evaluating)))
+        self.spaces = self._ask("spaces")[0]
         return observations
 
     def step(self, actions: Tree) -> StepResult:
-        steps = self._call("step", lambda r: (tree_map(lambda x: x[r.start : r.stop], actions),))
+        steps = self._ask("step", lambda r: (tree_map(lambda x: x[r.start : r.stop], actions),))
         ends = [
             np.zeros(len(worker.indices), bool) if step.ends is None else step.ends
             for worker, step in zip(self._workers, steps, strict=True)
         ]
-        return StepResult(_join([step.observations for step in steps]), _join(ends))
+        return StepResult(joined([step.observations for step in steps]), joined(ends))
+
+    def play(self, begin_for: Callable[[range], Begin]) -> list[Tree]:
+        """Each worker's result, when it has taken a rollout's steps with no help from here.
+
+        That takes one message, unless it takes long. A worker then reports now and again, so that
+        a step that hangs is noticed in time. `take_transitions` must follow.
+        """
+        seconds, playing = _SECONDS_BETWEEN_REPORTS, self._workers
+        offers: dict[_Worker, Any] = {}
+        replies = self._ask("play", lambda r: (begin_for(r), seconds), grace=seconds)
+        while True:
+            offers.update(zip(playing, replies, strict=True))
+            if not (playing := [worker for worker in playing if offers[worker] is None]):
+                break
+            replies = self._ask("go_on", lambda _: (seconds,), workers=playing, grace=seconds)
+        self._offered = joined([offer.transitions for offer in offers.values()], axis=1)
+        return [offer.result for offer in offers.values()]
 
     def given(self, row: int) -> Tree:
         holder = [worker for worker in self._workers if row in worker.indices]
-        return _call(holder, "given", lambda r: (row - r.start,), self._timeout)[0]
+        return self._ask("given", lambda r: (row - r.start,), workers=holder)[0]
 
     def take_transitions(self) -> Transitions:
-        return _join(self._call("take_transitions", lambda _: ()), axis=1)
+        if (offered := self._offered) is None:
+            return joined(self._ask("take_transitions"), axis=1)
+        self._accepted, self._offered = self._accepted + 1, None
+        return offered
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        self._replace_lost()
-        self._call("set_attributes", lambda _: (attributes,))
+        self.open()
+        self._ask("set_attributes", lambda _: (attributes,))
 
     def observation_statistics(self) -> Statistics:
-        return _call(self._workers[:1], "observation_statistics", lambda _: (), self._timeout)[0]
+        return self._ask("observation_statistics", workers=self._workers[:1])[0]
 
     def freeze_statistics(self, statistics: Statistics) -> None:
-        self._replace_lost()
-        self._call("freeze_statistics", lambda _: (statistics,))
+        self.open()
+        self._ask("freeze_statistics", lambda _: (statistics,))
 
     def snapshot(self) -> Tree:
         """It steps no environment, so the limit on one step's time does not apply."""
-        parts = _call(self._workers, "snapshot", lambda _: (), _SNAPSHOT_SECONDS)
-        return [env for part in parts for env in part]
+        return [env for part in self._ask("snapshot", seconds=_SNAPSHOT_SECONDS) for env in part]
 
     def restore(self, snapshot: Tree) -> Observations:
         """Each step that is played again has the time of any other."""
         steps = max(sum(x["length"] for x in env["episodes"]) for env in snapshot)
         seconds = min(self._timeout * (steps + 1), threading.TIMEOUT_MAX)
-        return _join(
-            _call(self._workers, "restore", lambda r: (snapshot[r.start : r.stop],), seconds)
-        )
+        return joined(self._ask("restore", lambda r: (snapshot[r.start : r.stop],), seconds))
 
     def close(self) -> None:
         for worker in self._workers:
@@ -140,16 +193,24 @@ class WorkerPool:
         for worker in self._workers:
             worker.end()
 
-    def _replace_lost(self) -> None:
-        lost = {x: _Worker(x.indices, self._launch()) for x in self._workers if x.is_lost}
-        self._workers = [lost.get(x, x) for x in self._workers]
-        self._open(list(lost.values()))
+    def _started(self, indices: range) -> _Worker:
+        worker = _Worker(indices, self._launch())
+        worker.send("open", self._opening, indices)
+        return worker
 
-    def _open(self, workers: list[_Worker]) -> None:
-        _call(workers, "open", self._opening, self._timeout + _OPENING_SECONDS)
-
-    def _call(self, method: str, arguments: _Arguments) -> list[Any]:
-        return _call(self._workers, method, arguments, self._timeout)
+    def _ask(
+        self,
+        name: str,
+        arguments: _Arguments = lambda _: (),
+        seconds: float | None = None,
+        workers: list[_Worker] | None = None,
+        grace: float = 0,
+    ) -> list[Any]:
+        """A `Share.request` of each of the workers. By default, they have the time of one step."""
+        workers = workers or self._workers
+        for worker in workers:
+            worker.send("request", self._accepted, name, *arguments(worker.indices))
+        return _replies(workers, seconds or self._timeout, grace)
 
 
 def run_in_worker(make: Callable[[], object], seconds: float, cluster: Cluster | None) -> Any:
@@ -157,23 +218,24 @@ def run_in_worker(make: Callable[[], object], seconds: float, cluster: Cluster |
     opening = serialise(make)
     worker = _Worker(range(1), Process() if cluster is None else cluster.actor(1))
     try:
-        _call([worker], "open", lambda _: (opening,), _OPENING_SECONDS)
-        return _call([worker], "run", lambda _: (), seconds)[0]
+        worker.send("open", opening)
+        _replies([worker], _OPENING_SECONDS)
+        worker.send("run")
+        return _replies([worker], seconds)[0]
     finally:
         worker.ask_to_end()
         worker.end()
 
 
-def _call(workers: list[_Worker], method: str, arguments: _Arguments, seconds: float) -> list[Any]:
-    for worker in workers:
-        worker.send(method, *arguments(worker.indices))
-    sent = time.monotonic()
-    replies = [worker.receive(sent, seconds) for worker in workers]
+def _open_share(make: Callable[[range, int], SerialPool], total: int, indices: range) -> Share:
+    return Share(make(indices, total))
+
+
+def _replies(workers: list[_Worker], seconds: float, grace: float = 0) -> list[Any]:
+    """The `seconds` count from the end of the `grace`."""
+    since = time.monotonic() + grace
+    replies = [worker.receive(since, seconds) for worker in workers]
     for succeeded, result in replies:
         if not succeeded:
             raise result
     return [result for _, result in replies]
-
-
-def _join(parts: list[Tree], axis: int = 0) -> Any:
-    return tree_map(lambda *pieces: np.concatenate(pieces, axis), *parts)

@@ -9,7 +9,7 @@ from tolman.experiment.executors.jobs import Job, Monitor, Report
 from tolman.experiment.executors.processes import ProcessBackend
 from tolman.experiment.executors.ray_actors import RayBackend
 from tolman.remote.cluster import Cluster
-from tolman.remote.threads import cores
+from tolman.remote.threads import cores, own_cores
 from tolman.runtime.errors import warn
 
 T = TypeVar("T")
@@ -29,6 +29,11 @@ class Executor:
     def submit(self, function: Callable[..., R], *arguments: object) -> Future[R]:
         """Begin one call, which has the room of one job until it ends."""
         return self._threads.submit(function, *arguments)
+
+    def share_cores_among(self, jobs: int) -> None:
+        """Only so many will run from now on, so those that have `time` may start more workers."""
+        if not isinstance(self._backend, RayBackend):
+            self._backend.cores_for_each = max(1, own_cores() // jobs)
 
     def train(self, job: Job, monitor: Monitor, warn: Callable[[str], object] = warn) -> None:
         """Train until the run is over or `monitor` stops it. Its warnings and error come here."""

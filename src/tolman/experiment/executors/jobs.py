@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from tolman.core.metrics import Row
 from tolman.envs import registry
 from tolman.remote.host import Remote
+from tolman.remote.threads import own_cores
 from tolman.runtime.errors import TolmanWarning
 from tolman.training.callback import Callback
 from tolman.training.launch import resumed_trainer
@@ -51,7 +52,9 @@ class Job:
     ) -> "Job":
         return cls(run.folder.config.parent, run.given, callback, registrations)
 
-    def reports(self, stop: Sized, seconds: float) -> Generator[Report, None, None]:
+    def reports(
+        self, stop: Sized, seconds: float, cores: Callable[[], int] = own_cores
+    ) -> Generator[Report, None, None]:
         """Train, with a report at each evaluation, every so many `seconds`, and at the end."""
         gc.set_threshold(50_000)  # The process is this job's alone.
         registry.register(self.registrations)
@@ -72,6 +75,7 @@ class Job:
                     if evaluated or not trainer.is_running or time.monotonic() >= due:
                         yield Report(row, evaluated, [_text(x) for x in caught])
                         caught.clear()
+                        trainer.use_cores(cores())
                         due = time.monotonic() + seconds
 
 
@@ -80,10 +84,11 @@ class RunningJob:
 
     def __init__(self, job: Job, seconds: float) -> None:
         self._stop: list[bool] = []
-        self._reports = job.reports(self._stop, seconds)
+        self._reports = job.reports(self._stop, seconds, lambda: self._cores)
 
-    def next_report(self, goes_on: bool) -> Report | None:
+    def next_report(self, goes_on: bool, cores: int = 1) -> Report | None:
         """Train until there is a report. `None` says that the run has ended, and is saved."""
+        self._cores = cores
         if not goes_on:
             self._stop.append(True)
         return next(self._reports, None)

@@ -6,7 +6,7 @@ from functools import partial
 from tolman.experiment.executors.jobs import Job, Monitor, RunningJob, call
 from tolman.remote.host import ProcessEnded
 from tolman.remote.process import Process, serialise
-from tolman.remote.threads import cores, thread_variables
+from tolman.remote.threads import cores, own_cores, thread_variables
 from tolman.runtime.errors import TolmanError
 
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -17,6 +17,7 @@ class ProcessBackend:
 
     def __init__(self, size: int) -> None:
         self._variables = thread_variables(max(1, cores() // size))
+        self.cores_for_each = max(1, own_cores() // size)
         self._all: list[Process] = []
         self._idle: queue.SimpleQueue[Process] = queue.SimpleQueue()
         self._is_closed = False
@@ -28,7 +29,7 @@ class ProcessBackend:
         process, goes_on = self._idle.get(), True
         try:
             call(process, "open", factory)
-            while (report := call(process, "next_report", goes_on)) is not None:
+            while report := call(process, "next_report", goes_on, self.cores_for_each):
                 goes_on = goes_on and monitor(report)
         except ProcessEnded as how:
             process = process if self._is_closed else self._start()

@@ -21,7 +21,7 @@ from tolman.runtime.policy_map import PolicyMap
 from tolman.runtime.trees import Tree, leaves, merge_steps, same_form, split_steps, stack, tree_map
 from tolman.training.interrupts import interruptible
 from tolman.training.loops.league import League
-from tolman.training.loops.loop import MetricArray, on_host
+from tolman.training.loops.loop import Loop, MetricArray, on_host
 from tolman.training.loops.stages import Stages
 from tolman.training.loops.transitions import Moves, cut_at_padding, transitions
 
@@ -47,16 +47,21 @@ def learning_games(roster: Roster, size: int) -> dict[str, np.ndarray]:
     return {player: own[player] for player in roster.policies}
 
 
-class GameLoop:
+class GameLoop(Loop):
     _observations: Observations
     _open: dict[str, list[np.ndarray]]
     """For each policy, the moves that have not yet had their outcome."""
-    version = 0
 
     def __init__(
-        self, agents: Mapping[str, CompleteAgent], states: Mapping[str, Tree], roster: Roster,
-        pool: Pool, name: str, seed: int, central_critic: str,
-    ) -> None:  # fmt: skip
+        self,
+        agents: Mapping[str, CompleteAgent],
+        states: Mapping[str, Tree],
+        roster: Roster,
+        pool: Pool,
+        name: str,
+        seed: int,
+        central_critic: str,
+    ) -> None:
         self._agents, self._roster, self._pool, self._name = agents, roster, pool, name
         self._stages = {policy: Stages(x, states[policy]) for policy, x in agents.items()}
         self._central_critic, self._league = central_critic, League()
@@ -161,9 +166,12 @@ class GameLoop:
         states = [self._state(x, rows.game) for x in (views, after)]
         own = Moves(acting, obs, mask, memory, split_steps(decisions, acting.shape), states[0])
         told = Outcome(
-            *seats.observations(after, outcome.next_mask, axis=1), rows.of(after.reward),
-            rows.of(after.terminated), rows.of(after.truncated), {NEXT_STATE: states[1]},
-        )  # fmt: skip
+            *seats.observations(after, outcome.next_mask, axis=1),
+            rows.of(after.reward),
+            rows.of(after.terminated),
+            rows.of(after.truncated),
+            {NEXT_STATE: states[1]},
+        )
         rollout, state, self._open[name] = transitions(
             own, told, rows.of(_is_called(after)), self._open.get(name), agent.rollout_steps
         )

@@ -1,6 +1,7 @@
 """The loop for environments that Python steps: collect with NumPy, learn in one compiled call."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from tolman.core.records import START, Clock, Rollout
 from tolman.envs.adapters.failures import FAILED
 from tolman.envs.adapters.goal_check import RewardCheck
 from tolman.envs.pools.pool import Observations, Pool
+from tolman.envs.pools.workers import WorkerPool
 from tolman.judging.episodes import Steps
-from tolman.judging.stepping import Stepper, stepper
+from tolman.judging.stepping import acts_row_by_row
 from tolman.runtime.errors import SpaceError
-from tolman.runtime.model.encoders import reset_memory
 from tolman.runtime.policy import Policy
-from tolman.runtime.trees import Tree, leaves, merge_steps, same_form, split_steps, stack, tree_map
-from tolman.training.interrupts import interruptible
+from tolman.runtime.trees import Tree, leaves, same_form, tree_map
+from tolman.training.loops.collecting import Order, Position, collect, step_of_run
 from tolman.training.loops.loop import Init, Loop, MetricArray, on_host
+from tolman.training.loops.spreading import Spreading
 from tolman.training.loops.stages import Stages
 
 
@@ -33,10 +35,17 @@ class HostLoop(Loop):
         init: Init,
         seed: int,
         check_rewards: RewardCheck | None = None,
+        start_workers: Callable[[int], WorkerPool] | None = None,
     ) -> None:
-        self._agent, self._pool, self._name, self._check_rewards = agent, pool, name, check_rewards
+        """With `start_workers`, it may move the environments of `pool` into workers."""
+        self._agent, self._name, self._check_rewards = agent, name, check_rewards
+        self._spreading = Spreading(pool, start_workers, agent.overlap is not None)
         self.restart(seed)
         self._stages = Stages(agent, init(pool.spaces))
+
+    @property
+    def _pool(self) -> Pool:
+        return self._spreading.pool
 
     @property
     def state(self) -> Tree:
@@ -59,15 +68,21 @@ class HostLoop(Loop):
         self._stages.finish()
 
     def _collect(self, policy: Policy, clock: Clock, rng: np.random.Generator) -> Rollout:
-        pool, observations, length = self._pool, self._observations, self._agent.rollout_steps
-        act = stepper(policy, observations, explores=True)
-        memory = self._memory or policy.network.initial_memory(pool.size)
-        rollout, self._observations, self._memory = collect(
-            pool, policy, act, observations, memory, rng, length,
-            lambda taken: f"of {self._name} at step {int(clock.steps) + taken:,}",
-        )  # fmt: skip
+        size = self._pool.size
+        start = Position(self._observations, self._memory or policy.network.initial_memory(size))
+        place = partial(step_of_run, self._name, int(clock.steps), size)
+        order = Order(start, self._agent.rollout_steps, place)
+        self._spreading.move_if_due(partial(acts_row_by_row, policy, start.observations))
+        with self._spreading.measuring():
+            rollout, (self._observations, self._memory) = collect(self._pool, policy, order, rng)
         self.version += 1
         return rollout
+
+    def use_cores(self, count: int) -> None:
+        self._spreading.cores = count
+
+    def close(self) -> None:
+        self._spreading.end()
 
     def set_env(self, attributes: Mapping[str, Any]) -> None:
         self._pool.set_attributes(attributes)
@@ -83,36 +98,11 @@ class HostLoop(Loop):
 
     def restart(self, seed: int) -> None:
         self._memory = None
+        self._spreading.end()
         try:
             self._observations = self._pool.reset(seed)
         except SpaceError as error:
             raise error.at(f"of {self._name} at its first reset") from None
-
-
-def collect(
-    pool: Pool, policy: Policy, act: Stepper, observations: Observations, memory: Tree,
-    rng: np.random.Generator, length: int, place: Callable[[int], str],
-) -> tuple[Rollout, Observations, Tree]:  # fmt: skip
-    """`length` steps of each environment, and the observations and memory that follow them.
-
-    `place` says, from the steps taken, where an error has happened. The arrays are new every time,
-    because JAX reads its NumPy arguments after a call has returned.
-    """
-    history = []
-    try:
-        with interruptible():
-            for _ in range(length):
-                proposal, later = act(*observations, memory, rng)
-                history.append((observations, memory, proposal))
-                observations, ends = pool.step(proposal.action)
-                memory = reset_memory(later, ends)
-    except SpaceError as error:
-        raise error.at(place(len(history) * pool.size)) from None
-    outcome, valid = pool.take_transitions()
-    (obs, mask), memories, proposals = stack(history)
-    decisions = policy.network.score(policy.params, *merge_steps((proposals, mask)))
-    rollout = Rollout(obs, mask, memories, split_steps(decisions, valid.shape), outcome, valid)
-    return rollout, observations, memory
 
 
 def without_failed_steps(rollout: Rollout, next_obs: Tree) -> Rollout:

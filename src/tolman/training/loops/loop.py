@@ -35,7 +35,7 @@ def first_state(agent: CompleteAgent, source: EnvSource | None, seed: int, space
 
 
 class Loop(Protocol):
-    """A loop that inherits this needs `finish_learning` only if it leaves work under way."""
+    """A loop that inherits this needs the methods that have a body only if it has such work."""
 
     state: Tree
     """The agent's state."""
@@ -51,6 +51,14 @@ class Loop(Protocol):
 
     def finish_learning(self) -> None:
         """Bring all of `state` up to date. Until this is called, only its policy is."""
+        return
+
+    def use_cores(self, count: int) -> None:
+        """Let it start workers of its own for up to so many cores, if it has a way to."""
+        return
+
+    def close(self) -> None:
+        """End any such workers."""
         return
 
     def set_env(self, attributes: Mapping[str, Any]) -> None: ...

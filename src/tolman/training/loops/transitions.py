@@ -25,9 +25,12 @@ class Moves(NamedTuple):
 
 
 def transitions(
-    moves: Moves, outcome: Outcome, is_called: np.ndarray, open_moves: list[np.ndarray] | None,
+    moves: Moves,
+    outcome: Outcome,
+    is_called: np.ndarray,
+    open_moves: list[np.ndarray] | None,
     length: int,
-) -> tuple[Rollout, np.ndarray | None, list[np.ndarray]]:  # fmt: skip
+) -> tuple[Rollout, np.ndarray | None, list[np.ndarray]]:
     """The `[length, R]` rollout, the state at each of its moves, and the moves that are still open.
 
     `outcome` is what each row was told after each step, where it `is_called`. A row's transitions

@@ -69,6 +69,8 @@ StepCount = Annotated[int, Field(ge=1, le=UNLIMITED)]
 Totals = Mapping[str, float | str | timedelta]
 """New values of a run's `steps` or `time`, by those names."""
 
+_Workers = Annotated[int, Field(ge=0, le=1024)]
+
 
 @dataclass(frozen=True)
 class Option:
@@ -108,8 +110,10 @@ class RunOptions(Settings):
     """Functions from an environment to a wrapped one, or their `module:name`, innermost first."""
     ignore_keys: Annotated[tuple[str, ...], Option("KEY", "--ignore-key")] = ()
     """Keys of a `Dict` observation that the policy does not see. Write a nested one as `a.b`."""
-    workers: Annotated[int, Field(ge=0, le=1024), Option(affects_results=False)] = 0
-    """How many worker processes step the environments. With 0, the main process steps them."""
+    workers: Annotated[_Workers | None, Option(affects_results=False)] = None
+    """How many worker processes step the environments. With 0, the main process steps them. By
+    default it does too, but a run that has `time` starts workers if they will make it faster.
+    """
     worker_timeout: Annotated[
         float, Field(gt=0, le=86_400), Option("SECONDS", affects_results=False)
     ] = WORKER_TIMEOUT
@@ -212,6 +216,15 @@ class RunOptions(Settings):
     @property
     def is_evaluated(self) -> bool:
         return self.eval_every != 0
+
+    @property
+    def given_workers(self) -> int:
+        """Those that the user has asked for."""
+        return self.workers or 0
+
+    @property
+    def may_start_workers(self) -> bool:
+        return self.workers is None and self.time is not None
 
     @property
     def is_judged(self) -> bool:

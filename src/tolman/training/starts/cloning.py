@@ -52,7 +52,7 @@ def start_from_rule(
 ) -> Start:
     """Clone `start_from` into the agent's first state. A replay gets the steps that this takes."""
     rule = find_player(options.start_from)
-    workers = min(1, options.workers) if rule.has_state else options.workers
+    workers = min(1, options.given_workers) if rule.has_state else options.given_workers
     opening = max(1, workers), list(options.tracked), workers, options.worker_timeout
     with _CLONING, closing(source.open_pool(*opening)) as pool:
         affordable = _affordable(rule, cast(Pool, pool), options, source.name)

@@ -25,7 +25,8 @@ from tolman.runtime.player import Player
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, read
 from tolman.runtime.trees import Tree, leaves, tree_map, where
-from tolman.training.loops.host import collect, without_failed_steps
+from tolman.training.loops.collecting import Order, Position, collect
+from tolman.training.loops.host import without_failed_steps
 from tolman.training.loops.loop import on_host
 from tolman.training.settings.options import RunOptions
 from tolman.training.starts.fitting import Lesson, fit, narrowed
@@ -82,9 +83,8 @@ def clone_rule(
         updates = min(updates, int(_UPDATES_FOR_EACH_SECOND * options.time))
     for number, share in enumerate(RULE_SHARES, 1):
         act = teacher.beside(stepper(policy, observations, explores=True), share)
-        steps, observations, memory = collect(
-            pool, policy, act, observations, memory, rng, length, lambda _: f"of {name}, in cloning"
-        )
+        order = Order(Position(observations, memory), length, lambda _: f"of {name}, in cloning")
+        steps, (observations, memory) = collect(pool, policy, order, rng, act)
         rounds.append(without_failed_steps(steps, observations.obs))
         lesson = teacher.lesson(rounds, updates * (2 if number == len(RULE_SHARES) else 1))
         params = fit_to(explorer, policy, lesson, key_bits(rng))

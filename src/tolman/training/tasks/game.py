@@ -60,7 +60,7 @@ class GameTask(Task):
             spaces = {player: x.observation for player, x in trial.spaces.items()}
             groups, pooling = (
                 list(roster.members.values()),
-                (options.workers, options.worker_timeout),
+                (options.given_workers, options.worker_timeout),
             )
             source, observed = probe_game_offsets(source, spaces, groups, *pooling)
         source, roster = with_seat_offsets(source, roster, observed)
@@ -91,7 +91,7 @@ class GameTask(Task):
     ) -> Iterator[Learning]:
         critic, size = options.central_critic or "own", complete(agent).num_envs
         source = self.source.remade(reads_state=critic == "state")
-        opening = size, list(options.tracked), options.workers, options.worker_timeout
+        opening = size, list(options.tracked), options.given_workers, options.worker_timeout
         with closing(source), closing(source.open_pool(*opening)) as pool:
             agents, states = self._agents(agent, size, critic), {}
             for number, (name, own) in enumerate(agents.items()):

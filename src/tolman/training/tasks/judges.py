@@ -50,7 +50,7 @@ def judged_copies(training: EnvSource, options: RunOptions) -> Iterator[JudgedCo
             source = stack.enter_context(closing(options.eval_source(cluster=training.cluster)))
             source = stack.enter_context(closing(source.read_like(training.spaces)))
             source = source.with_offsets_of(training.offsets)
-        workers = options.workers if source.supports_workers else 0
+        workers = options.given_workers if source.supports_workers else 0
         if source.layer_types == training.layer_types:
             source = replace(source, findings=training.findings)
         elif workers:

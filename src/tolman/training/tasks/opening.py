@@ -52,7 +52,7 @@ def open_task(
                 source = source.with_offsets_of(episodes.spaces.observation)
                 source = source.with_scales_of(episodes.spaces.action)
         elif source is not None and start is None and not source.players:
-            source = probe_offsets(source, options.workers, options.worker_timeout)
+            source = probe_offsets(source, options.given_workers, options.worker_timeout)
         if source is None or options.env is None:
             assert episodes is not None
             yield LogTask(source, episodes)

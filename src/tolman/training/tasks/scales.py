@@ -21,7 +21,7 @@ def with_tried_scales(
         return source
     steps = int(_SHARE_OF_STEPS * options.steps)
     seconds = options.time and _SHARE_OF_TIME * options.time
-    trial = ScaleTrial(source, options.workers, options.worker_timeout, steps, seconds)
+    trial = ScaleTrial(source, options.given_workers, options.worker_timeout, steps, seconds)
     if options.is_from_rule:
         scales = trial.of_rule(find_player(options.start_from))
     else:

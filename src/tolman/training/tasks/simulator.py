@@ -16,6 +16,7 @@ from tolman.envs.adapters.goal_check import RewardCheck, check_pure_rewards
 from tolman.envs.adapters.goal_task import with_goals
 from tolman.envs.pools.compiled import JaxPool
 from tolman.envs.pools.pool import Pool
+from tolman.envs.pools.workers import WorkerPool
 from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.policy import Policy
@@ -69,9 +70,15 @@ class SimulatorTask(Task):
                 state = warm_start(whole, state, options.start_from, source.name)
             return filled(state, whole, episodes, spaces) if is_new and episodes else state
 
-        opening = whole.num_envs, list(options.tracked), options.workers, options.worker_timeout
-        with closing(source.open_pool(*opening, paired=traits_of(agent).paired_copies)) as pool:
-            loop = self._loop(options, whole, pool, init)
+        size, tracked, paired = whole.num_envs, [*options.tracked], traits_of(agent).paired_copies
+        opening = size, tracked, options.given_workers, options.worker_timeout
+        start = partial(
+            source.start_workers, size, tracked, timeout=options.worker_timeout, paired=paired
+        )
+        with (
+            closing(source.open_pool(*opening, paired=paired)) as pool,
+            closing(self._loop(options, whole, pool, init, start)) as loop,
+        ):
             if source.is_only_instance and source.kind == "single":
                 warn(
                     f"This {source.name} cannot be copied faithfully, so it is the only "
@@ -88,13 +95,20 @@ class SimulatorTask(Task):
         return simulator_judging(self.source, options)
 
     def _loop(
-        self, options: RunOptions, agent: CompleteAgent, pool: Pool | JaxPool, init: Init
+        self,
+        options: RunOptions,
+        agent: CompleteAgent,
+        pool: Pool | JaxPool,
+        init: Init,
+        start_workers: Callable[[int], WorkerPool],
     ) -> Loop:
         source, seed = self.source, first_episode_seed(options.seed, Stream.TRAINING)
         goals = with_goals(pool.spaces, source).goals if agent.needs_goals else None
         check = goals and RewardCheck(goals, source.name)
         if not isinstance(pool, JaxPool):
-            return HostLoop(agent, pool, source.name, init, seed, check)
+            can_move = source.supports_workers and not source.normalises_observations
+            start = start_workers if can_move and options.may_start_workers else None
+            return HostLoop(agent, pool, source.name, init, seed, check, start)
         if check and source.recipe.spec is None:
             check_pure_rewards(check, pool)
         return CompiledLoop(agent, pool, source.name, init, seed, options.devices)
