@@ -165,6 +165,13 @@ def test_each_step_leads_to_the_next_row_of_its_episode(ends):
     assert episodes.rewards.tolist() == [row for row, _ in expected]
 
 
+def test_a_pattern_takes_no_dates_and_padded_hours_are_numbers():
+    times = pd.date_range("2025-01-13", periods=24, freq="h")
+    frame = pd.DataFrame({"at": times, "hour": times.strftime("%H"), "action": 0, "reward": 1})
+    observed = tolman.read_episodes(frame, observation="*").observations
+    assert {name: x.tolist() for name, x in observed.items()} == {"hour": list(range(24))}
+
+
 def readings(**cells):
     """Forty steps, in which row 8 has these cells."""
     rng = np.random.default_rng(0)

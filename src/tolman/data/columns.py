@@ -30,6 +30,8 @@ def features(cells: Cells, order: Sequence[object] | None) -> Column:
         return cells.vectors()
     if not isinstance(found := cells.column(None if order is None else False), Categories):
         return found
+    if order is None and _is_padded_count(found):
+        return cells.column(True)
     absent = _ABSENT if order is None else _ABSENT - {"na"}
     codes = [-1 if name.lower() in absent else code for code, name in enumerate(found.names)]
     return Categories(np.array([*codes, -1], np.int32)[found.codes], found.names)
@@ -88,6 +90,13 @@ def holds_flags(cells: Cells) -> bool:
     others = [x for x in words if _flag(x) == -1]
     has_flags = any(_flag(x) >= 0 for x in words)
     return has_flags and not any(x.lstrip("-+.")[:1].isdigit() for x in others)
+
+
+def _is_padded_count(column: Categories) -> bool:
+    """The hours 00 to 23 are numbers, though a leading 0 usually makes a name."""
+    names = [name for name in column.names if name.lower() not in MISSING]
+    are_short = all(name.isdecimal() and len(name) <= 2 for name in names)
+    return are_short and 2 * sum(name[0] == "0" for name in names) < len(names)
 
 
 def _flag(text: str) -> float:

@@ -65,7 +65,7 @@ def read_table(data: Tables, options: TableOptions) -> Episodes:
     import_extra("duckdb", "data")
     with open_table(data, expected_names(options), read_options_in(dict(options))) as table:
         columns = NamedColumns(table)
-        roles = _loaded(columns, find_roles(columns, options))
+        roles = _loaded(columns, find_roles(columns, options), options)
         values = _values(columns, roles)
         for warning in table.warnings:
             warn(warning)
@@ -99,8 +99,8 @@ def read_table(data: Tables, options: TableOptions) -> Episodes:
     return with_masks(episodes, masks)
 
 
-def _loaded(columns: NamedColumns, roles: Roles) -> Roles:
-    """Load the columns. One that has a flag's name and holds something else is then no flag."""
+def _loaded(columns: NamedColumns, roles: Roles, options: TableOptions) -> Roles:
+    """Load the columns, which shows which are flags, and which dates a pattern has matched."""
     read = [*roles.observation, *roles.action, *roles.reward, *roles.costs]
     columns.add([*roles.time, *roles.clocks, *read], numeric=True)
     columns.add(name for name in read if column_key(name) in roles.categorical)
@@ -108,6 +108,9 @@ def _loaded(columns: NamedColumns, roles: Roles) -> Roles:
     columns.load()
     if not columns.table.count():
         raise TolmanError(f"{columns.table.name} has no rows. Give a log with at least one.")
+    named = set(columns.split(options.observation))
+    dates = {x for x in roles.clocks if x not in named and columns[x].holds_dates()}
+    roles = roles._replace(observation=[x for x in roles.observation if x not in dates])
     return roles.settled([name for name in roles.guessed if holds_flags(columns[name])])
 
 
