@@ -115,6 +115,11 @@ def test_every_usual_layout_gives_the_same_steps(layout, has_names):
     assert episodes.terminated.all()
 
 
+def test_one_terminated_row_without_an_action_lacks_it():
+    with pytest.raises(TolmanError, match="'action' is empty in row 6 "):
+        read(series(6, action=[0, 1, 0, 1, 0, NONE], done=[0, 0, 1] * 2))
+
+
 def test_one_series_whose_first_row_has_no_action_may_be_either():
     log = series(7, action=[NONE, 1, 0, 1, 1, 0, 0])
     with pytest.raises(TolmanError, match=r"row 1 .*beside its result.*split_at_gaps"):

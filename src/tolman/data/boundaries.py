@@ -69,13 +69,7 @@ def find_boundaries(
     pays_late = _pays_late(ends, acts, rewards, acts_late)
     closes = np.zeros(len(rows), bool)
     if not (acts_late or pays_late):
-        if (ends.terminated & acts).any():
-            closes = ends.terminated & (acts | marks.terminated[rows] & ~np.roll(is_flagged, 1))
-        is_open = ends.is_last & ~ends.terminated & acts & ~np.isnan(rewards)
-        if marks.truncated.any():
-            is_open &= is_flagged
-        if _stand_out(rewards[is_open], rewards[~ends.is_last]):
-            closes |= is_open
+        closes = _closing_steps(ends, is_flagged, acts, rewards)
     _warn_of_lone_rows(rows[timeline.is_last & np.roll(timeline.is_last, 1) & ~closes], where)
     steps = np.flatnonzero(closes | ~(ends.is_last | timeline.is_before_gap))
     if not len(steps):
@@ -158,6 +152,19 @@ def _pays_late(ends: _Ends, acts: np.ndarray, rewards: np.ndarray, acts_late: bo
         return True
     begins_unpaid = not np.nan_to_num(first).any()
     return begins_unpaid and not acts[lasts].any() and bool(np.nan_to_num(last).any())
+
+
+def _closing_steps(
+    ends: _Ends, is_flagged: np.ndarray, acts: np.ndarray, rewards: np.ndarray
+) -> np.ndarray:
+    """The last rows that are steps too, because nothing follows their actions."""
+    closes = ends.terminated & acts
+    if closes.any():  # Then a terminated row with no action lacks it, unless it is only a result.
+        closes |= ends.terminated & ~np.roll(is_flagged, 1)
+    is_open = ends.is_last & ~ends.terminated & acts & ~np.isnan(rewards)
+    if (is_open & is_flagged).any():
+        is_open &= is_flagged
+    return closes | is_open if _stand_out(rewards[is_open], rewards[~ends.is_last]) else closes
 
 
 def _stand_out(lasts: np.ndarray, others: np.ndarray) -> bool:

@@ -61,7 +61,7 @@ class LogJudge(Judge):
         )
 
     def doubt(self, result: Evaluation) -> str | None:
-        if (reason := reason_for_doubt(result)) is None:
+        if (reason := reason_for_doubt(result, self._episodes.last_rewards)) is None:
             return None
         return (
             f"{reason} Its estimated return cannot be trusted. Train for more steps, record more "
@@ -85,8 +85,11 @@ class LogJudge(Judge):
         return Evaluation(estimates.tolist(), episodes.lengths.tolist(), tracked)
 
 
-def reason_for_doubt(result: Evaluation) -> str | None:
-    """Critics that have to extrapolate disagree, or give values that no episode comes near."""
+def reason_for_doubt(result: Evaluation, last_rewards: np.ndarray | None = None) -> str | None:
+    """Critics that have to extrapolate disagree, or give values that no episode comes near.
+
+    They never see the episodes' `last_rewards`, so those are no part of that comparison.
+    """
     means, logged = result.means, result.tracked[LOGGED_RETURN]
     outside = "The policy acts outside what the data covers."
     if (share := means[UNCOVERED]) > MOST_UNCOVERED:
@@ -94,8 +97,11 @@ def reason_for_doubt(result: Evaluation) -> str | None:
             f"{outside} In about {share:.0%} of its steps, it chooses an action unlike any that "
             "was logged in similar states."
         )
-    if result.mean_return > (best := max(logged)) + np.ptp(logged) + 0.01 * abs(best):
-        return f"{outside} Its estimate is far above the best held-out episode's {digits(best)}."
+    unseen = np.zeros(len(logged)) if last_rewards is None else last_rewards
+    seen = logged - unseen
+    if result.mean_return - unseen.mean() > seen.max() + np.ptp(seen) + 0.01 * abs(seen.max()):
+        best = digits(max(logged))
+        return f"{outside} Its estimate is far above the best held-out episode's {best}."
     if means[DISAGREEMENT] > max(float(np.std(logged)), 0.05 * abs(means[LOGGED_RETURN])):
         return (
             "The data does not settle what the policy would earn. Critics that were fitted "
