@@ -111,7 +111,10 @@ def _loaded(columns: NamedColumns, roles: Roles, options: TableOptions) -> Roles
     named = set(columns.split(options.observation))
     dates = {x for x in roles.clocks if x not in named and columns[x].holds_dates()}
     roles = roles._replace(observation=[x for x in roles.observation if x not in dates])
-    return roles.settled([name for name in roles.guessed if holds_flags(columns[name])])
+    roles = roles.settled([name for name in roles.guessed if holds_flags(columns[name])])
+    if not roles.observation:
+        raise TolmanError("observation matches only flags and dates. Name what the controller saw.")
+    return roles
 
 
 def _values(columns: NamedColumns, roles: Roles) -> _Values:
@@ -161,7 +164,8 @@ def _require_guesses_agree(
     columns: NamedColumns, roles: Roles, values: _Values, timeline: Timeline
 ) -> None:
     """In the middle of a named episode, `done` may as well be about a job."""
-    inner = timeline.rows[~(timeline.is_last | np.roll(timeline.is_last, -1))]
+    is_last = timeline.is_last
+    inner = timeline.rows[~(is_last | np.roll(is_last, -1) | np.roll(is_last, 1))]
     for name in (x for x in roles.guessed if x not in roles.starts):
         role = "truncated" if name in roles.truncated else "terminated"
         cure = (
