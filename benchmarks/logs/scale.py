@@ -1,4 +1,4 @@
-"""The time and the memory that reading a large CSV file takes, in a process of its own."""
+"""The time and the memory that reading a long or a wide CSV file takes, in a process of its own."""
 
 import json
 import resource
@@ -10,24 +10,26 @@ from pathlib import Path
 from benchmarks import process
 from benchmarks.store import Result
 
-ROWS = (1_250_000, 5_000_000)
-SENSORS = ["level", "price", "inflow", "outside", "pressure", "wear"]
+SHAPES = ((2_500_000, 6), (10_000_000, 6), (5_000, 500), (5_000, 2_000))
+"""Rows and sensors. Five more columns hold the episode, time, action, reward and termination."""
 
 
 def measure() -> Result:
     with tempfile.TemporaryDirectory(prefix="tolman-benchmark-") as folder:
-        return {"tables": [_measure(Path(folder, "log.csv"), rows) for rows in ROWS]}
+        return {"tables": [_measure(Path(folder, "log.csv"), *shape) for shape in SHAPES]}
 
 
-def _measure(path: Path, rows: int) -> Result:
+def _measure(path: Path, rows: int, sensors: int) -> Result:
     import duckdb
 
-    numbers = ", ".join(f"round(100 * random(), 4) AS {x}" for x in [*SENSORS, "power", "profit"])
+    names = [*(f"sensor{number}" for number in range(sensors)), "power", "profit"]
+    numbers = ", ".join(f"round(100 * random(), 4) AS {name}" for name in names)
     columns = f"i // 96 AS day, i % 96 AS step, {numbers}, i % 960 = 95 AS tripped"
     duckdb.execute("SET enable_progress_bar = false")
     duckdb.execute(f"COPY (SELECT {columns} FROM range({rows}) t(i)) TO $to", {"to": str(path)})
     answer = process.run([sys.executable, "-m", __name__, path]).stdout
-    return {"rows": rows, "file_mib": path.stat().st_size / 2**20, **json.loads(answer)}
+    size = {"rows": rows, "columns": sensors + 5, "file_mib": path.stat().st_size / 2**20}
+    return size | json.loads(answer)
 
 
 def _read(path: str) -> Result:
@@ -35,9 +37,14 @@ def _read(path: str) -> Result:
 
     began = time.process_time()
     episodes = read_episodes(
-        path, observation=SENSORS, action="power", reward="profit", episode="day", time="step",
+        path,
+        observation="sensor*",
+        action="power",
+        reward="profit",
+        episode="day",
+        time="step",
         terminated="tripped",
-    )  # fmt: skip
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
     return {"steps": episodes.steps, "cpu_seconds": time.process_time() - began, "peak_mib": peak}
 

@@ -75,12 +75,11 @@ def beside(results: Path) -> Tabled:
 
 def scale(results: Path) -> Tabled:
     found = store.load(results / "logs" / "scale.json")
-    table = [["rows", "file MiB", "CPU seconds", "µs for each row", "peak MiB", "target"]]
+    table = [["rows", "columns", "file MiB", "CPU seconds", "µs for each cell", "peak MiB"]]
     for x in found["tables"]:
-        seconds = x["cpu_seconds"]
-        numbers = x["rows"], x["file_mib"], seconds, 1e6 * seconds / x["rows"], x["peak_mib"]
-        shown = map(format, numbers, [",", ",.0f", ".1f", ".1f", ",.0f"])
-        table.append([*shown, f"under 2 GiB: {met(x['peak_mib'] < 2048)}"])
+        size, seconds = (x["rows"], x["columns"], x["file_mib"]), x["cpu_seconds"]
+        numbers = *size, seconds, 1e6 * seconds / (x["rows"] * x["columns"]), x["peak_mib"]
+        table.append([*map(format, numbers, [",", ",", ",.0f", ".1f", ".2f", ",.0f"])])
     return [found], table
 
 

@@ -41,11 +41,16 @@ def test_a_sheet_gives_its_cells_without_its_title_units_and_totals(workbook):
 
 
 def test_a_sheet_is_chosen_by_its_columns_or_by_its_name(workbook, read_x):
-    path = workbook(notes=[["by"], ["Ann"]], log=[["x"], [5]])
+    path = workbook(notes=[["Ask Ann"]], old=[["y"], [4]], log=[["x"], [5]])
     assert read_x(Cells.numbers, path).tolist() == [5]
-    with pytest.raises(TolmanError, match=r"several sheets.*--sheet notes"):
+    with pytest.raises(TolmanError, match=r"several sheets.*\['old', 'log'\].*--sheet old"):
         read_rows(path, 9)
     assert read_rows(path, 9, {"sheet": "Log"}) == [{"x": 5}]
+
+
+def test_a_number_that_was_typed_as_text_may_have_a_point_between_thousands(workbook, read_x):
+    with pytest.raises(TolmanError, match=r"'1\.250' in row 2 .*two ways"):
+        read_x(Cells.numbers, workbook(log=[["x"], [980], ["1.250"]]))
 
 
 def test_a_formula_that_failed_is_named_with_its_row(workbook):

@@ -1,3 +1,5 @@
+import json
+
 import pandas as pd
 import pytest
 
@@ -77,13 +79,13 @@ def test_a_row_is_counted_from_the_header_even_below_units(saved):
         ("yes\nNo", [True, False]),
         ("WAHR\nFALSCH", [True, False]),
         ("on\noff", ["on", "off"]),
-        ("Data\ndata", ["Data", "data"]),
+        ("31/01/2025\n1/2/2025 14:05", ["2025-01-31", "2025-02-01 14:05"]),
+        ("1.2.10\n1.3.11", ["1.2.10", "1.3.11"]),
         ("1_11\n1_12", ["1_11", "1_12"]),
         ("1700000000000000001\n3", [1700000000000000001, 3]),
         ("１２\n2,5", [12.0, 2.5]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*two spellings")
 def test_a_cell_is_what_its_writer_meant(cells, expected, saved):
     assert repr([row["x"] for row in read_rows(saved(f"x\n{cells}\n"), 9)]) == repr(expected)
 
@@ -94,6 +96,22 @@ def test_a_cell_with_no_value_is_refused_until_it_is_declared_missing(cell, save
     with pytest.raises(TolmanError, match=r"in row 2 .*--missing"):
         read_rows(path, 9)
     assert read_rows(path, 9, {"missing": cell})[1] == {"y": 2}
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("north\nNORTH\nnorth", "Another row has 'north'.*--categorical"),
+        ("01/01/2025\n01/02/2025", "--day-first"),
+    ],
+)
+def test_text_that_may_be_misunderstood_is_refused(cells, message, saved):
+    with pytest.raises(TolmanError, match=f"in row 2 .*{message}"):
+        read_rows(saved(f"x\n{cells}\n"), 9)
+
+
+def test_one_json_list_of_objects_is_a_table(saved):
+    assert read_rows(saved(json.dumps(CASES, indent=2), "t.json"), 9) == CASES
 
 
 def test_a_declared_column_stays_text(saved):

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tolman.runtime.text import printable as printable
 from tolman.runtime.trees import tree_map
 from tolman.training.terminal import SafeStream
-from tolman.training.terminal import printable as printable
 from tolman.training.terminal import say as say
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]

@@ -20,6 +20,7 @@ from tolman.judging.traces import Trace, columns_for, joined_traces, write_trace
 from tolman.judging.words import digits
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.io.files import PathLike, expanded
+from tolman.runtime.text import printable
 from tolman.runtime.trees import tree_map
 
 _MOST_PANELS = 24
@@ -157,7 +158,7 @@ class Evaluation:
             meaning = f" ({self.meanings[name]})" if name in self.meanings else ""
             figures.setdefault(name, f"{name} {digits(mean, 4)}{meaning}")
         line = "; ".join([own, *(figures[name] for name in self.means if name != "return")])
-        return f"{line}. {sentences}" if (sentences := verdict([self])) else f"{line}."
+        return printable(f"{line}. {sentences}" if (sentences := verdict([self])) else f"{line}.")
 
 
 def compare(

@@ -59,7 +59,8 @@ def tidied(cells: Array) -> Array:
     if not is_text(cells):
         return cells
     trimmed = pc.utf8_trim(cells, _PADDING)
-    return pc.if_else(pc.equal(pc.binary_length(trimmed), 0), None, trimmed)
+    is_empty = pc.equal(pc.binary_length(trimmed), 0)
+    return pc.if_else(is_empty, None, trimmed) if pc.any(is_empty).as_py() else trimmed
 
 
 def as_text(cells: Array) -> Array:

@@ -173,6 +173,16 @@ class Cells(NamedTuple):
             self.require(~np.isnan(found), "Give every row its time, or remove the row.")
         return found
 
+    def iso_dates(self) -> list[object]:
+        """Each cell's text, with its date written as 2025-01-31."""
+        cells = as_text(self._present())
+        rows, found = np.flatnonzero(cells.is_valid()), list[object]([None]) * len(cells)
+        require, day_first = partial(self.require, rows=rows), self.table.options.get("day_first")
+        texts = times.iso_dates(self.table.database, cells.drop_null(), day_first, require)
+        for row, text in zip(rows, texts, strict=True):
+            found[row] = text
+        return found
+
     def require(self, sound: np.ndarray, cure: str, rows: np.ndarray | None = None) -> None:
         """Stop at the first row that is not `sound`, which is for all rows or for these `rows`."""
         if sound.all():
@@ -187,7 +197,7 @@ class Cells(NamedTuple):
 
     @property
     def _cells(self) -> Array:
-        return self.table.cells[self.key]
+        return self.table.column(self.key)
 
     def _cell(self, row: int | np.integer) -> tuple[str, str | None]:
         """Where that row came from, and its text."""
@@ -214,7 +224,7 @@ class Cells(NamedTuple):
         if (given := self.table.options.get("decimal_comma")) is not None:
             return given and bool(self.table.separators)
         are_spaced = bool(matches(lists, r".*,\d+[; ]+-?\d.*").any())
-        return are_spaced and self.table.decimal_marks == {","}
+        return are_spaced and self.table.marks.decimal == {","}
 
     def _names(self) -> Categories:
         """As `categories`, without the numbers in `missing`, and with no spreadsheet's error."""
@@ -270,8 +280,8 @@ class Cells(NamedTuple):
         return Custom(
             table.options.get("decimal_comma"),
             table.separators,
-            lambda: bool(table.separators) or table.declares_text(self.name),
-            lambda: table.decimal_marks,
+            lambda: table.is_written(self.name),
+            lambda: table.marks,
         )
 
     def _checked(self, found: _Numbers, cure: str | None = None) -> np.ndarray:

@@ -4,7 +4,7 @@ import csv
 import glob
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from datetime import datetime, time
 from itertools import chain, islice
@@ -16,10 +16,12 @@ from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.tables.arrow import Array
 from tolman.tables.columns import column_key
 from tolman.tables.headers import HEADER_SEARCH, SEPARATORS, find_header
+from tolman.tables.margins import is_value
 from tolman.tables.options import ReadOptions, advice
-from tolman.tables.sources import Database, Place, Source, blocks, first_line, query_columns
+from tolman.tables.sources import Database, Place, Source, blocks, first_line, query_batches
 
 _EMPTY_ROW = re.compile(r'\n(?:[ \t,;|]|"")++(?=\n|\Z)')
+_THREE_PLACES = re.compile(r"\d\.\d{3}")
 
 # Nothing is left to DuckDB's sniffer, which may take ragged rows for a title or a comment.
 _CSV = (
@@ -57,30 +59,52 @@ def open_delimited(
     skipped = {"above the header": titles, "of empty cells": empty}
     notes = tuple(f"Lines {what} skipped in {name}: {n:,}." for what, n in skipped.items() if n)
 
-    def read(places: Sequence[Place]) -> list[Array]:
+    def read(places: Sequence[Place]) -> Iterable[list[Array]]:
         types = {f"c{index}": "VARCHAR" for index in range(len(header.names))}
         query = f"SELECT {', '.join(f'c{place}' for place in places)} {_CSV}"
         if len(types) == 1:  # Only here would a blank line be a row.
             query += " WHERE c0 IS NOT NULL"
         path = glob.escape(str(copy))
         parameters = {"path": path, "separator": header.separator, "columns": types}
-        return query_columns(database, query, {**parameters})
+        return query_batches(database, query, parameters, len(places))
 
-    return Source(name, header.names, read, separator=header.separator, warnings=notes)
+    return Source(
+        name,
+        header.names,
+        read,
+        is_written=lambda _: True,
+        separator=header.separator,
+        warnings=notes,
+    )
 
 
 def open_workbook(
     database: Database, path: Path, copy: Path, expected: Sequence[str], options: ReadOptions
 ) -> Source:
     """A sheet is read as the CSV file that holds all of its digits."""
-    rows = _chosen_sheet(path, _sheets(path), expected, options.get("sheet"))
+    sheets, given = _sheets(path), options.get("sheet")
+    title = (
+        _likeliest_sheet(path, sheets, expected) if given is None else _named(path, sheets, given)
+    )
+    rows = sheets.pop(title, [])
     width = max(map(len, rows), default=0)
     with copy.with_suffix(".csv").open("w+", encoding="utf-8") as text:
         padded = ([*map(_spelled, row), *[None] * (width - len(row))] for row in rows)
         csv.writer(text, lineterminator="\n").writerows(padded)
         text.seek(0)
         source = open_delimited(database, str(path), text, copy, expected, options, ",")
-    return source._replace(separator=None)
+    written = {
+        place
+        for row in rows
+        for place, cell in enumerate(row)
+        if isinstance(cell, str) and _THREE_PLACES.search(cell)
+    }
+    notes = (
+        [f"Sheets skipped in {path}: {list(sheets)!r:.200}."] if sheets and given is None else []
+    )
+    return source._replace(
+        is_written=written.__contains__, separator=None, warnings=(*notes, *source.warnings)
+    )
 
 
 def _sheets(path: Path) -> dict[str, Sheet]:
@@ -105,26 +129,27 @@ def _rows(sheet: Any) -> Sheet:
     return rows
 
 
-def _chosen_sheet(
-    path: Path, sheets: dict[str, Sheet], expected: Sequence[str], given: str | int | None
-) -> Sheet:
-    if given is not None:
-        for title, rows in sheets.items():
-            if column_key(title) == column_key(given):
-                return rows
-        raise TolmanError(f"{path} has no sheet {given!r:.60}. {suggest(str(given), sheets)}")
-    wanted = set(map(column_key, expected))
-    hits = {
-        title: max(len(wanted.intersection(map(column_key, x))) for x in rows[:HEADER_SEARCH])
-        for title, rows in sheets.items()
-    }
-    best = [title for title in sheets if hits[title] == max(hits.values())]
+def _named(path: Path, sheets: dict[str, Sheet], given: str | int) -> str:
+    for title in sheets:
+        if column_key(title) == column_key(given):
+            return title
+    raise TolmanError(f"{path} has no sheet {given!r:.60}. {suggest(str(given), sheets)}")
+
+
+def _likeliest_sheet(path: Path, sheets: dict[str, Sheet], expected: Sequence[str]) -> str:
+    """The one with most of the `expected` names. A sheet of nothing but words is only notes."""
+    wanted, ranks = set(map(column_key, expected)), {}
+    for title, rows in sheets.items():
+        head = rows[:HEADER_SEARCH]
+        hits = max(len(wanted.intersection(map(column_key, row))) for row in head)
+        ranks[title] = hits, any(is_value(str(cell)) for row in head for cell in row)
+    best = [title for title in sheets if ranks[title] == max(ranks.values())]
     if len(best) > 1:
         raise TolmanError(
             f"{path} has several sheets that may hold the table: {best!r:.200}. Name one, as in "
             f"{advice('sheet', best[0])}."
         )
-    return sheets[best[0]] if best else []
+    return best[0] if best else ""
 
 
 def _spelled(cell: object) -> object:

@@ -57,8 +57,8 @@ def _open_pandas(frame: Any) -> Source:
             columns.append(level)
             unlisted += [name] if level.name is None else []
 
-    def read(places: Sequence[Place]) -> list[Array]:
-        return [_from_pandas(columns[int(place)]) for place in places]
+    def read(places: Sequence[Place]) -> Iterable[list[Array]]:
+        yield [_from_pandas(columns[int(place)]) for place in places]
 
     def declares_text(place: int) -> bool:
         if (cells := columns[place]).dtype.kind not in "OU":
@@ -99,10 +99,10 @@ def _open_arrow(
                 places.append(index)
                 unlisted.append(own)
 
-    def read(wanted: Sequence[Place]) -> list[Array]:
+    def read(wanted: Sequence[Place]) -> Iterable[list[Array]]:
         chosen = [places[int(place)] for place in wanted]
         table = select(list(dict.fromkeys(x for x in chosen if isinstance(x, str))))
-        return [table[x] if isinstance(x, str) else pa.chunked_array([x]) for x in chosen]
+        yield [table[x] if isinstance(x, str) else pa.chunked_array([x]) for x in chosen]
 
     def declares_text(place: int) -> bool:
         kind = kept[place].type if place < len(kept) else pa.null()

@@ -1,8 +1,8 @@
-"""Files with a JSON object on each line."""
+"""Files with a JSON object on each line, or with one list of objects."""
 
 import glob
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import IO
 
 from tolman.runtime.errors import TolmanError
 from tolman.tables.arrow import Array
-from tolman.tables.sources import Database, Place, Source, blocks, first_line, query_columns
+from tolman.tables.sources import Database, Place, Source, blocks, first_line, query_batches
 
 ABSENT = "/~0absent"
 """A JSON Pointer that leads nowhere."""
@@ -33,11 +33,11 @@ def open_json_lines(
     keys = _keys(database, name, path, unpacked)
     pointers = list(keys.values())
 
-    def read(places: Sequence[Place]) -> list[Array]:
+    def read(places: Sequence[Place]) -> Iterable[list[Array]]:
         cells = ", ".join(f"cells[{index + 1}]" for index in range(len(places)))
         query = f"SELECT {cells} FROM (SELECT json_extract_string(json, $at) AS cells {_LINES})"
         at = [place if isinstance(place, str) else pointers[place] for place in places]
-        return query_columns(database, query, {"path": path, "at": at})
+        return query_batches(database, query, {"path": path, "at": at}, len(places))
 
     @cache
     def texts() -> set[int]:
@@ -51,7 +51,10 @@ def open_json_lines(
 
 
 def _copy_lines(name: str, text: IO[str], out: IO[str]) -> tuple[str, ...]:
-    for block in chain([first_line(text)], blocks(text)):
+    if (first := first_line(text)).lstrip().startswith("["):
+        out.writelines(f"{json.dumps(row)}\n" for row in _listed(name, first + text.read()))
+        return ()
+    for block in chain([first], blocks(text)):
         whole, newline, tail = block.rpartition("\n")
         out.write(whole + newline)
         if tail.strip():
@@ -62,6 +65,16 @@ def _copy_lines(name: str, text: IO[str], out: IO[str]) -> tuple[str, ...]:
             out.write(tail)
             break
     return ()
+
+
+def _listed(name: str, text: str) -> list[object]:
+    """The rows of a file that is one JSON list."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise TolmanError(
+            f"Cannot read {name}: {error}. Write one list of objects, or an object on each line."
+        ) from None
 
 
 def _keys(database: Database, name: str, path: str, unpacked: str | None) -> dict[str, str]:

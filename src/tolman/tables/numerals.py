@@ -13,6 +13,7 @@ SPREADSHEET_ERROR = "#(#+|NV|[A-Z/0]+[!?])"
 
 _CURRENCY = "[$€£¥]"
 _SAMPLE = 200
+_SURELY_DECIMALS = r"-?0\..*|.*\.(\d\d?|\d{4,})([eE].*)?"
 
 
 def _pattern(mark: str, group: str) -> str:
@@ -24,6 +25,15 @@ def _pattern(mark: str, group: str) -> str:
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
+class Marks(NamedTuple):
+    """What some numbers show beyond doubt."""
+
+    decimal: set[str]
+    """The marks before their decimals."""
+    groups_by_point: bool
+    """Whether they have points between thousands, as in 1.250,5, and never before decimals."""
+
+
 class Custom(NamedTuple):
     """What tells whether 1.250 and 1,250 have decimals, where their own column does not."""
 
@@ -32,8 +42,8 @@ class Custom(NamedTuple):
     """Those of the files."""
     is_written: Callable[[], bool]
     """Whether the cells were text from the start. A number in JSON or a workbook has a point."""
-    marks: Callable[[], set[str]]
-    """The decimal marks that the table's other columns show."""
+    marks: Callable[[], Marks]
+    """Those of the whole table."""
 
 
 def plain_numbers(texts: Array) -> np.ndarray | None:
@@ -41,9 +51,8 @@ def plain_numbers(texts: Array) -> np.ndarray | None:
     with suppress(pa.ArrowInvalid):
         texts[:_SAMPLE].cast(pa.float64())  # Failing on a long column is slow.
         values = floats(texts)
-        is_whole = not pc.any(pc.match_substring(texts, ".")).as_py()
-        head = texts[:_SAMPLE]
-        if is_whole or (matches(head, r".*\..*") & ~matches(head, _PATTERNS[","])).any():
+        is_certain = matches(texts[:_SAMPLE], _SURELY_DECIMALS).any()
+        if is_certain or not pc.any(pc.match_substring(texts, ".")).as_py():
             return values
     return None
 
@@ -54,52 +63,55 @@ def readings(texts: Array) -> tuple[np.ndarray, np.ndarray]:
     return _read(bare, ".", ","), _read(bare, ",", ".")
 
 
-def decimal_marks(texts: Array) -> set[str]:
-    return _marks(*readings(texts))
+def marks_in(texts: Array) -> Marks:
+    return _marks(texts, *readings(texts))
 
 
 def read_numerals(texts: Array, custom: Custom) -> tuple[np.ndarray, np.ndarray]:
     """Each text's number or NaN, and whether it is NaN only for being ambiguous."""
     by_point, by_comma = readings(texts)
     values = np.where(np.isnan(by_point), by_comma, by_point)
-    own, in_doubt = _marks(by_point, by_comma), np.zeros(len(values), bool)
-    if (has_comma := abs(by_point) > abs(by_comma)).any():
-        mark = _mark_beside_commas(own, custom)
-        values[has_comma] = {".": by_point, ",": by_comma}.get(mark, values * np.nan)[has_comma]
-        in_doubt |= has_comma & np.isnan(values)
-    if (has_point := abs(by_point) < abs(by_comma)).any():
-        is_grouped = (matches(texts, r".*\..*[.,].*") & ~np.isnan(by_comma)).any()
-        mark = _mark_beside_points(own, custom, is_grouped, (by_point == by_comma).any())
-        values[has_point] = {".": by_point, ",": by_comma}.get(mark, values * np.nan)[has_point]
-        in_doubt |= has_point & np.isnan(values)
-    return values, in_doubt
+    has_comma, has_point = abs(by_point) > abs(by_comma), abs(by_point) < abs(by_comma)
+    if has_comma.any() or has_point.any():
+        own, has_whole = _marks(texts, by_point, by_comma), bool((by_point == by_comma).any())
+        by_mark = {".": by_point, ",": by_comma, None: np.full(len(values), np.nan)}
+        if has_comma.any():
+            values[has_comma] = by_mark[_mark_beside_commas(own, custom)][has_comma]
+        if has_point.any():
+            values[has_point] = by_mark[_mark_beside_points(own, custom, has_whole)][has_point]
+    return values, (has_comma | has_point) & np.isnan(values)
 
 
-def _mark_beside_commas(own: set[str], custom: Custom) -> str:
-    """The decimal mark of a column that holds 1,250, or nothing if that cannot be known."""
-    if len(own) != 1 and custom.decimal_comma is not None:
+def _mark_beside_commas(own: Marks, custom: Custom) -> str | None:
+    """The decimal mark of a column that holds 1,250, if it can be known."""
+    if len(own.decimal) != 1 and custom.decimal_comma is not None:
         return "," if custom.decimal_comma else "."
-    marks = own or custom.marks()
-    return min(marks) if len(marks) == 1 else ""
+    marks = own.decimal or custom.marks().decimal
+    return min(marks) if len(marks) == 1 else None
 
 
-def _mark_beside_points(own: set[str], custom: Custom, is_grouped: bool, has_whole: bool) -> str:
+def _mark_beside_points(own: Marks, custom: Custom, has_whole: bool) -> str | None:
     """The same for 1.250. It is 1250 only if the user says so, or if it stands beside 1.250,5."""
-    if own == {"."} or custom.decimal_comma is False:
+    if own.decimal == {"."} or custom.decimal_comma is False:
         return "."
     if not custom.is_written():
-        return "" if own else "."
-    if custom.decimal_comma or (is_grouped and own == {","}):
+        return None if own.decimal else "."
+    if custom.decimal_comma or own.groups_by_point or custom.marks().groups_by_point:
         return ","
-    if marks := own or custom.marks():
-        return "." if marks == {"."} else ""
-    is_regional = ";" in custom.separators or (has_whole and bool(custom.separators - {","}))
-    return "" if is_regional else "."
+    if marks := own.decimal or custom.marks().decimal:
+        return "." if marks == {"."} else None
+    may_be_grouped = ";" in custom.separators or (has_whole and custom.separators != {","})
+    return None if may_be_grouped else "."
 
 
-def _marks(by_point: np.ndarray, by_comma: np.ndarray) -> set[str]:
-    fails = {".": np.isnan(by_point), ",": np.isnan(by_comma)}
-    return {mark for mark, other in (".,", ",.") if (fails[other] & ~fails[mark]).any()}
+def _marks(texts: Array, by_point: np.ndarray, by_comma: np.ndarray) -> Marks:
+    only = {
+        ".": ~np.isnan(by_point) & np.isnan(by_comma),
+        ",": np.isnan(by_point) & ~np.isnan(by_comma),
+    }
+    decimal = {mark for mark, is_only in only.items() if is_only.any()}
+    has_points = bool(matches(texts.filter(only[","]), r".*\..*").any())
+    return Marks(decimal, has_points and decimal == {","})
 
 
 def _undressed(texts: Array) -> Array:

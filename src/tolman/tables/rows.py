@@ -6,11 +6,12 @@ import numpy as np
 
 from tolman.runtime.errors import TolmanError, warn
 from tolman.tables.cells import Cells
-from tolman.tables.columns import FLAGS, MISSING, column_key
+from tolman.tables.columns import FLAGS, MISSING, Categories, column_key
 from tolman.tables.named import NamedColumns
 from tolman.tables.opening import Tables, open_table
 from tolman.tables.options import ReadOptions, advice
-from tolman.tables.spelling import check_spellings, count_levels
+from tolman.tables.spelling import merged, spelling_key
+from tolman.tables.times import is_local_date
 
 
 def read_rows(
@@ -37,16 +38,34 @@ def read_rows(
 
 
 def _values(cells: Cells, is_declared: bool) -> list[object]:
-    """Whoever gets the rows cannot tell that text was meant as a number, or `no` as false."""
+    """Whoever gets the rows cannot tell that `no` was meant as false, or which day 01/02/25 is."""
     if is_declared:
         return cells.values(False, as_written=True)
     codes, texts = written = cells.categories()
     words = [text.lower() for text in texts]
     cure = f"Correct its formula. If the value is missing, give {advice('missing', ['#N/A'])}."
     cells.require(np.array([*(word != "#n/a" for word in words), True])[codes], cure)
-    if set(words) - MISSING and set(words) - MISSING <= FLAGS.keys():
+    present = [text for text in texts if text.lower() not in MISSING]
+    if present and set(words) - MISSING <= FLAGS.keys():
         return [None if code < 0 else FLAGS.get(words[code]) for code in codes.tolist()]
+    is_text = cells.table.declares_text(cells.name)
+    if present and not is_text and all(map(is_local_date, present)):
+        return cells.iso_dates()
     values = cells.values(as_written=True)
     if any(isinstance(value, str) for value in values):
-        cells.table.warnings += check_spellings(cells.name, count_levels(written))
-    return values
+        _require_one_spelling(cells, written)
+    return [x.replace("\u00a0", " ") if isinstance(x, str) else x for x in values]
+
+
+def _require_one_spelling(cells: Cells, written: Categories) -> None:
+    """Only whoever gets the rows knows which of two spellings is right."""
+    codes, names = merged(written, lambda text: spelling_key(text) if text[0].isalpha() else text)
+    usual, own = (np.array([*x, ""], object) for x in (names, written.names))
+    is_usual = np.array(
+        [x.split() == y.split() for x, y in zip(usual[codes], own[written.codes], strict=True)]
+    )
+    cure = (
+        f"Another row has {usual[codes[is_usual.argmin()]]!r:.60}. Use one spelling. If they mean "
+        f"different things, give {advice('categorical', [cells.name])}."
+    )
+    cells.require(is_usual, cure)

@@ -3,8 +3,9 @@
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -19,16 +20,19 @@ Database: TypeAlias = "DuckDBPyConnection"
 Place: TypeAlias = int | str
 """A column's position, or a JSON Pointer into each line."""
 
+_BATCH_CELLS = 2**21
+
 
 class Source(NamedTuple):
     name: str
     columns: list[str]
-    read: Callable[[Sequence[Place]], list[Array]]
-    """The cells at each of these places."""
+    read: Callable[[Sequence[Place]], Iterable[list[Array]]]
+    """The cells at each of these places, in at least one batch of rows."""
     declares_text: Callable[[int], bool] = lambda _: False
     """Whether a format that has types holds the column at this position as text."""
+    is_written: Callable[[int], bool] | None = None
+    """In a format without types, whether that column's numbers were text from the start."""
     separator: str | None = None
-    """Only a file that has one may spell its numbers as some country does."""
     pointers: list[str] | None = None
     """For JSON, where each column is in a line."""
     unlisted: tuple[str, ...] = ()
@@ -36,9 +40,19 @@ class Source(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def query_columns(database: Database, query: str, parameters: dict[str, object]) -> list[Array]:
+def query_columns(database: Database, query: str, parameters: Mapping[str, object]) -> list[Array]:
     """Names never enter SQL. Paths and JSON keys are parameters, and columns go by position."""
-    return database.sql(query, params=parameters or None).to_arrow_table().columns
+    return database.sql(query, params=dict(parameters) or None).to_arrow_table().columns
+
+
+def query_batches(
+    database: Database, query: str, parameters: Mapping[str, object], width: int
+) -> Iterator[list[Array]]:
+    """The same, a few rows of its `width` columns at a time."""
+    rows = max(2048, _BATCH_CELLS // width)
+    reader = database.sql(query, params=dict(parameters)).to_arrow_reader(rows)
+    batches = chain([next(reader, reader.schema.empty_table())], reader)
+    return (pa.table(batch).columns for batch in batches)
 
 
 @contextmanager

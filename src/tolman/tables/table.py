@@ -1,8 +1,9 @@
 """The chosen columns of several sources, as one table."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from tolman.tables.columns import column_key
 from tolman.tables.folders import Partitions
 from tolman.tables.json_lines import ABSENT
 from tolman.tables.margins import count_total_rows, count_unit_rows
-from tolman.tables.numerals import decimal_marks
+from tolman.tables.numerals import Marks, marks_in
 from tolman.tables.options import ReadOptions, missing_values
 from tolman.tables.sources import Database, Place, Source, explained
+from tolman.tables.spool import Spool
 
 _SAMPLE = 200
 
@@ -57,16 +59,14 @@ class Part:
             )
         return exact[0]
 
-    def read(self, fields: Sequence[Field], missing: set[str]) -> tuple[list[Array], list[str]]:
+    def read(
+        self, fields: Sequence[Field], missing: set[str], spool: Spool
+    ) -> tuple[list[Array], list[str]]:
         """The cells of each field without the rows of units and totals, and what was left out."""
         source, places = self.source, [self._place(field) for field in fields]
         wanted = list(dict.fromkeys([0, *(place for place in places if place is not None)]))
         with explained(source.name):
-            found = dict(zip(wanted, source.read(wanted), strict=True))
-        for place, cells in found.items():
-            if _holds_categories(cells):
-                self.categories.add(place)
-            found[place] = tidied(cells)
+            found = dict(zip(wanted, spool.keep(self._batches(wanted)), strict=True))
         totals = 0
         if source.pointers is None:
             self.units = count_unit_rows(list(found.values()), missing)
@@ -79,6 +79,11 @@ class Part:
         skipped = {"units": self.units, "totals": totals}
         notes = [f"Rows of {x} skipped in {source.name}: {n}." for x, n in skipped.items() if n]
         return columns, notes
+
+    def _batches(self, places: list[Place]) -> Iterator[list[Array]]:
+        for batch in self.source.read(places):
+            self.categories.update(compress(places, map(_holds_categories, batch)))
+            yield [tidied(cells) for cells in batch]
 
     def _place(self, field: Field) -> Place | None:
         if self.source.pointers is not None and field.pointer is not None:
@@ -114,6 +119,7 @@ class Table:
         """For each key of `cells`, the rows whose number was read as a missing value."""
         self._starts, self._keys = [0], set(map(column_key, names))
         self._rows: np.ndarray | None = None
+        self._spool, self._in_use = Spool(), ""
 
     def has(self, name: str) -> bool:
         return column_key(name) in self._keys
@@ -123,8 +129,9 @@ class Table:
             if not field.optional and not self.has(field.name):
                 raise _missing(self.name, field.name, self.columns)
         pieces: dict[str, list[Array]] = {key: [] for key in fields}
+        missing, _ = missing_values(self.options)
         for part in self._parts:
-            columns, notes = part.read(list(fields.values()), missing_values(self.options)[0])
+            columns, notes = part.read(list(fields.values()), missing, self._spool)
             for key, cells in zip(fields, columns, strict=True):
                 pieces[key].append(cells)
             self.warnings += notes
@@ -134,6 +141,13 @@ class Table:
             if cells.type == pa.float32() and not field.numeric:
                 cells = cells.cast(pa.string()).cast(pa.float64())
             self.cells[key] = cells
+
+    def column(self, key: str) -> Array:
+        """One of `cells`. Those that were used before it leave memory."""
+        if key != self._in_use:
+            self._spool.release()
+            self._in_use = key
+        return self.cells[key]
 
     def keep(self, rows: np.ndarray) -> None:
         """Keep only these of the loaded rows, in this order."""
@@ -159,6 +173,11 @@ class Table:
         places = ((part, part.find(name)) for part in self._parts if not part.units)
         return any(at is not None and part.source.declares_text(at) for part, at in places)
 
+    def is_written(self, name: str) -> bool:
+        """Whether any source holds the numbers of `name` as text, which a country may spell."""
+        places = ((part.source, part.find(name)) for part in self._parts)
+        return any(at is not None and (x.is_written or x.declares_text)(at) for x, at in places)
+
     def declares_categories(self, name: str) -> bool:
         return any(part.find(name) in part.categories for part in self._parts if part.categories)
 
@@ -167,9 +186,9 @@ class Table:
         return {source.separator for source in self.sources if source.separator}
 
     @cached_property
-    def decimal_marks(self) -> set[str]:
-        """Those that the first numbers of the loaded columns show beyond doubt."""
-        return decimal_marks(joined([x[:_SAMPLE] for x in self.cells.values() if is_text(x)]))
+    def marks(self) -> Marks:
+        """Those of the first numbers in the loaded columns."""
+        return marks_in(joined([x[:_SAMPLE] for x in self.cells.values() if is_text(x)]))
 
 
 def _holds_categories(cells: Array) -> bool:

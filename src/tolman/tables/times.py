@@ -1,5 +1,6 @@
 """Dates and times as seconds since 1970, the same on every machine."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -19,6 +20,11 @@ _DATE = (
 _CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
 _DAY = 86_400
 _SAMPLE = 200
+
+_WHICH_FIRST = (
+    f"If the day comes first, give {advice('day_first', True)}. If the month does, give "
+    f"{advice('day_first', False)}."
+)
 
 _CERTAIN = ["%d-%b-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y", "%Y-%m-%d"]
 _FORMATS = {True: ["%d-%m-%y", "%d-%m-%Y"], False: ["%m-%d-%y", "%m-%d-%Y"]}
@@ -67,6 +73,24 @@ def read_times(
     return seconds
 
 
+def is_local_date(text: str) -> bool:
+    """Whether it is surely a date, but not one written as 2025-01-31. 1.2.10 may be a version."""
+    found = re.fullmatch(f"({_DATE})([T, _]+{_CLOCK})?", text)
+    return found is not None and not re.fullmatch(r"\d{4}-.*|\d\d?[-.]\d\d?[-.]\d{1,3}", found[1])
+
+
+def iso_dates(
+    database: Database, texts: Array, day_first: bool | None, require: Require
+) -> list[str]:
+    """Each text, with its date written as 2025-01-31."""
+    dates, clocks = _split(texts)
+    days, other = _days(database, dates, day_first)
+    require(~np.isnan(days), "Write all dates alike, as in 2025-01-31 or 31.01.2025.")
+    require(days == other, _WHICH_FIRST)
+    written = np.datetime_as_string(days.astype(np.int64).astype("datetime64[s]"), "D")
+    return [f"{x} {clock}".strip() for x, clock in zip(written, clocks.to_pylist(), strict=True)]
+
+
 def _as_written(
     database: Database, cells: Array, day_first: bool | None, require: Require
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -77,9 +101,7 @@ def _as_written(
         cells[:_SAMPLE].cast(kind, safe=False)  # Failing on a long column is slow.
         ticks = cells.cast(kind, safe=False).cast(pa.int64())
         return floats(ticks) / 1e6, np.full(len(cells), zone is None)
-    pattern = f"^(?P<date>(?:{_DATE})?)[T, _]*(?P<clock>.*)$"
-    parts = pc.extract_regex(as_text(cells), pattern)
-    dates, clocks = pc.struct_field(parts, 0), pc.struct_field(parts, 1)
+    dates, clocks = _split(as_text(cells))
     clocks = pc.replace_substring(clocks, ",", ".")
     is_local = matches(clocks, f"({_CLOCK})?")
     if matches(dates, "").all():
@@ -90,28 +112,39 @@ def _as_written(
     return _dated(database, dates, clocks, day_first, require), is_local
 
 
-def _dated(
-    database: Database, dates: Array, clocks: Array, day_first: bool | None, require: Require
-) -> np.ndarray:
+def _split(texts: Array) -> tuple[Array, Array]:
+    """The date of each, and what follows it."""
+    parts = pc.extract_regex(texts, f"(?s)^(?P<date>(?:{_DATE})?)[T, _]*(?P<clock>.*)$")
+    return pc.struct_field(parts, 0), pc.struct_field(parts, 1)
+
+
+def _days(
+    database: Database, dates: Array, day_first: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each date's midnight by the reading that fits most, and by another if that fits as well."""
     codes, texts = distinct(dates)
     database.register("dates", pa.table({"date": texts}))
     readings = []
     for order in (True, False) if day_first is None else (day_first,):
         (days,) = query_columns(database, _DAYS, {"formats": [*_FORMATS[order], *_CERTAIN]})
-        readings.append(np.append(floats(days), np.nan)[codes])
+        readings.append(floats(days)[codes])
     readings.sort(key=lambda days: np.isnan(days).sum())
-    days, other = readings[0], readings[-1]
-    seconds = _seconds(database, days, clocks, require)
     is_dotted = matches(texts, r"\d+\.\d+\.\d+").all()  # No country puts the month first in these.
-    if np.isnan(other).any() or is_dotted or np.ptp(other - days) == 0:
+    is_settled = is_dotted or np.isnan(readings[-1]).any()
+    return readings[0], readings[0 if is_settled else -1]
+
+
+def _dated(
+    database: Database, dates: Array, clocks: Array, day_first: bool | None, require: Require
+) -> np.ndarray:
+    """Of two readings, the true one is that in which the rows go on through every midnight."""
+    days, other = _days(database, dates, day_first)
+    seconds = _seconds(database, days, clocks, require)
+    if np.ptp(other - days) == 0:  # Both give the same intervals.
         return seconds
     unbroken = [x for x in (seconds, seconds - days + other) if np.diff(np.sort(x)).max() < _DAY]
     if len(unbroken) != 1:
-        cure = (
-            f"If the day comes first, give {advice('day_first', True)}. If the month does, give "
-            f"{advice('day_first', False)}."
-        )
-        require(days == other, cure)
+        require(days == other, _WHICH_FIRST)
     return unbroken[0]
 
 

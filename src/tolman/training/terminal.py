@@ -2,10 +2,11 @@
 
 import errno
 import os
-import re
 import sys
 from contextlib import suppress
 from typing import Any, TextIO
+
+from tolman.runtime.text import printable
 
 
 class SafeStream:
@@ -43,10 +44,3 @@ def say(message: str) -> None:
     """Print a line on standard error, if there is one."""
     if sys.stderr is not None:
         SafeStream(sys.stderr).write(f"{printable(message)}\n")
-
-
-def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that it cannot steer a terminal. So are
-    the bytes of a file's name that are not UTF-8."""
-    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
-    return re.sub(unsafe, lambda match: repr(match[0])[1:-1], text)
