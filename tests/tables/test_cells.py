@@ -41,6 +41,18 @@ def test_a_word_among_numbers_is_refused_until_it_is_declared_missing(read_x):
     assert read_x(Cells.values, table, missing=["BAD"])[:2] == [1.5, None]
 
 
+def test_a_leading_zero_among_decimals_makes_no_code(read_x):
+    assert read_x(Cells.values, "x\n5.5\n06\n") == [5.5, 6]
+
+
+def test_a_table_of_several_batches_is_read_whole_or_not_at_all(read_x, monkeypatch):
+    monkeypatch.setattr("tolman.tables.sources._BATCH_CELLS", 1)
+    text = "x,y\n" + "".join(f"{row},a\n" for row in range(5000))
+    assert read_x(Cells.values, text) == list(range(5000))
+    with pytest.raises(TolmanError, match="Line 5002 of"):
+        read_x(Cells.values, f"{text}1\n")
+
+
 def test_a_label_in_brackets_is_no_list(read_x):
     holds = [read_x(Cells.holds_lists, f"x\n{x}\n") for x in ("[on]", "[2nd]", "[ 1. 2.]")]
     assert holds == [False, False, True]

@@ -23,6 +23,12 @@ def test_lists_keep_their_values_however_they_are_held(read_x):
         assert read_x(Cells.vectors, table).tolist() == lists
 
 
+def test_digits_that_are_text_beside_real_numbers_stay_names(read_x):
+    frame = pd.DataFrame({"x": ["90210", "12E3"], "y": [1, 2]})
+    assert read_x(lambda x: x.column(None), frame).names == ["12E3", "90210"]
+    assert read_x(lambda x: x.column(None), frame.astype(str)).tolist() == [90210, 12000]
+
+
 def test_a_pandas_category_of_digits_stays_names(read_x):
     frame = pd.DataFrame({"x": pd.Categorical(["10", "2"])})
     assert read_x(lambda x: x.column(None), frame).names == ["10", "2"]

@@ -33,6 +33,13 @@ def test_a_target_may_respell_an_action():
     assert result.estimates["ips"].value == 1
 
 
+def test_a_column_of_choices_keeps_the_logs_own_distinctions():
+    log = LOG.assign(reward=[1, 0] * 20, choice=["Voucher", "voucher"] * 20)
+    assert evaluate(log[::-1], "column:choice", estimators="ips").estimates["ips"].value == 1
+    log = log.assign(action=log["choice"], candidates="voucher|Voucher")
+    assert evaluate(log, "column:choice", estimators="ips").effective_sample_size == 40
+
+
 def test_spellings_that_were_on_offer_together_are_two_actions():
     frame = LOG.assign(action=["Sale", "SALE"] * 20, candidates="Sale|SALE")
     assert read_log(frame, {}).names == ["SALE", "Sale"]

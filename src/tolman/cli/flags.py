@@ -10,6 +10,7 @@ import typer
 
 from tolman.cli.tables import TABLE_FLAGS
 from tolman.cli.values import number_option, parse_pairs, repeated_option
+from tolman.judging.scenarios import read_scenarios
 from tolman.loading import Which
 from tolman.runtime.errors import TolmanError
 from tolman.training.settings.options import RunOptions, flag_of
@@ -103,9 +104,10 @@ def _tables_with(
     changed: dict[str, Any] = {}
     if known.get("data") is not None:
         changed["data_args"] = saved | typed.get("data_args", {})
-    if isinstance(scenarios := known.get("scenarios"), (str, dict)):
-        changed["scenarios"] = {"data": scenarios} if isinstance(scenarios, str) else scenarios
-        changed["scenarios"] = changed["scenarios"] | saved
+    if isinstance(scenarios := known.get("scenarios"), str):
+        changed["scenarios"] = read_scenarios(scenarios, **saved)
+    elif isinstance(scenarios, dict) and "data" in scenarios:
+        changed["scenarios"] = scenarios | saved
     if not changed:
         flag = f"--{next(iter(saved)).replace('_', '-')}"
         raise TolmanError(f"{flag} says how a table was saved, and none is given. Leave it out.")

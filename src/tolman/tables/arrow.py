@@ -1,6 +1,6 @@
 """Columns as Arrow holds them. Arrow is an extra, so it is imported at its first use."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -97,6 +97,13 @@ def distinct(texts: Array) -> tuple[np.ndarray, Array]:
 def matches(texts: Array, pattern: str) -> np.ndarray:
     """Whether the whole of each text fits `pattern`. An empty cell does not."""
     return pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False).to_numpy()
+
+
+def is_among(texts: Array, words: Collection[str]) -> np.ndarray:
+    """Whether each text, in lower case, is one of `words`."""
+    if not words:
+        return np.zeros(len(texts), bool)
+    return pc.is_in(pc.utf8_lower(texts), pa.array(list(words), texts.type)).to_numpy()
 
 
 def floats(cells: Array) -> np.ndarray:

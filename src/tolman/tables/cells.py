@@ -8,11 +8,12 @@ import numpy as np
 
 from tolman.runtime.errors import TolmanError
 from tolman.tables import arrow, columns, times
-from tolman.tables.arrow import Array, as_text, distinct, floats, matches, pa, pc
-from tolman.tables.columns import AMOUNT, FLAGS, LARGEST, MISSING, TRUTHS, Categories, Column
+from tolman.tables.arrow import Array, as_text, distinct, is_among, matches, pa, pc
+from tolman.tables.columns import LARGEST, MISSING, TRUTHS, Categories, Column
 from tolman.tables.nested import flatten, parse
-from tolman.tables.numerals import SPREADSHEET_ERROR, Custom, plain_numbers, read_numerals
+from tolman.tables.numerals import SPREADSHEET_ERROR, Custom
 from tolman.tables.options import advice, missing_values
+from tolman.tables.parsing import Parsed, parse_column
 from tolman.tables.spelling import merged
 from tolman.tables.stand_ins import find_stand_ins
 from tolman.tables.table import Table
@@ -28,17 +29,6 @@ _LIST = re.compile(
 )
 
 
-class _Numbers(NamedTuple):
-    """A column as numbers, before any is checked."""
-
-    values: np.ndarray
-    """NaN where a cell is missing, and infinite where it holds something else."""
-    is_likely: bool
-    """Whether the column seems to be meant as numbers, even if some are damaged."""
-    in_doubt: np.ndarray | None = None
-    """The rows whose number depends on the decimal mark."""
-
-
 class Cells(NamedTuple):
     """One column of a loaded table, which can be read as each type."""
 
@@ -46,10 +36,13 @@ class Cells(NamedTuple):
     key: str
     name: str
 
-    def column(self, numeric: bool | None) -> Column:
-        """Numbers, NaN where missing, or labels. Unless `numeric` says, the cells decide."""
+    def column(self, numeric: bool | None, *, as_written: bool = False) -> Column:
+        """Numbers, NaN where missing, or labels. Unless `numeric` says, the cells decide.
+
+        Two spellings of a word are one label, unless they are to stay `as_written`.
+        """
         if (values := self._numbers_if(numeric)) is None:
-            return merged(self._names())
+            return self._names() if as_written else merged(self._names())
         return self._gaps(values)
 
     def amounts(self) -> np.ndarray:
@@ -59,14 +52,14 @@ class Cells(NamedTuple):
     def numbers(self) -> np.ndarray:
         """The same, and none is missing. True and false count as 1 and 0."""
         found, cure = self._numbers(), "Give every row a finite number, or remove the row."
-        values = self._without_stand_ins(self._checked(found, cure))
+        values = self._without_stand_ins(self._checked(found, cure), may_be_missing=False)
         self.require(~np.isnan(values), cure)
         return values
 
     def categories(self) -> Categories:
         """The cells as they are written, with their different texts in order."""
         codes, texts = distinct(as_text(self._cells))
-        kept = np.flatnonzero(~_is_among(texts, missing_values(self.table.options)[0]))
+        kept = np.flatnonzero(~is_among(texts, missing_values(self.table.options)[0]))
         kept = kept[pc.sort_indices(texts.take(kept)).to_numpy()]
         places = np.full(len(texts) + 1, -1, np.int32)
         places[kept] = np.arange(len(kept))
@@ -208,12 +201,12 @@ class Cells(NamedTuple):
         if not arrow.is_text(cells := self._cells):
             return cells
         words = MISSING | missing_values(self.table.options)[0] | {"nat"}
-        return pc.if_else(_is_among(cells, words), None, cells)
+        return pc.if_else(is_among(cells, words), None, cells)
 
     def _holds_truths(self) -> bool:
         if not arrow.is_text(cells := self._present()):
             return cells.type == pa.bool_()
-        return bool(_is_among(cells.drop_null(), set(TRUTHS)).all())
+        return bool(is_among(cells.drop_null(), TRUTHS).all())
 
     def _may_nest(self) -> bool:
         if not arrow.is_text(cells := self._cells):
@@ -241,50 +234,39 @@ class Cells(NamedTuple):
 
     def _numbers_if(self, numeric: bool | None) -> np.ndarray | None:
         """The checked numbers, or `None` if the cells are names."""
-        if numeric is False or (numeric is None and self.table.declares_categories(self.name)):
+        if numeric is False or (numeric is None and self._are_declared_names()):
             return None
         found = self._numbers()
         return self._checked(found) if numeric or found.is_likely else None
 
-    def _numbers(self, cells: "Array | None" = None) -> _Numbers:
+    def _are_declared_names(self) -> bool:
+        """Digits that are kept as text, in a table that keeps other numbers as numbers, are."""
+        table = self.table
+        if table.declares_categories(self.name):
+            return True
+        if not table.holds_numbers or not arrow.is_text(self._cells):
+            return False
+        is_digits = matches(self._cells.drop_null(), r"\+?\d+([eE]\d+)?").all()
+        return bool(is_digits) and table.declares_text(self.name)
+
+    def _numbers(self, cells: "Array | None" = None) -> Parsed:
         found = self._parsed(self._cells if cells is None else cells)
         for number in missing_values(self.table.options)[1]:
-            near = np.float32(number) if abs(number) < 1e38 else number
-            found.values[(found.values == number) | (found.values == float(near))] = np.nan
+            rounded = float(np.float32(number)) if abs(number) < 1e38 else number
+            found.values[(found.values == number) | (found.values == rounded)] = np.nan
         return found
 
-    def _parsed(self, cells: Array) -> _Numbers:
-        has_any = cells.null_count < len(cells)
-        if arrow.is_number(cells):
-            return _Numbers(floats(cells), has_any)
-        if (plain := plain_numbers(cells := as_text(cells))) is not None:
-            return _Numbers(plain, has_any and not _has_codes(cells))
-        codes, texts = distinct(cells)
-        values, in_doubt = read_numerals(texts, self._custom())
-        is_absent = _is_among(texts, MISSING | missing_values(self.table.options)[0])
-        is_number = ~np.isnan(values) | in_doubt
-        truths = TRUTHS if is_number.any() else FLAGS
-        for truth in True, False:
-            values[_is_among(texts, {word for word in truths if truths[word] is truth})] = truth
-        values[np.isnan(values)], values[is_absent] = np.inf, np.nan
-        is_number |= matches(texts, f"{AMOUNT}|{SPREADSHEET_ERROR}")
-        counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
-        is_likely = _are_numbers(
-            texts.filter(~is_absent), is_number[~is_absent], counts[~is_absent]
-        )
-        doubtful = np.append(in_doubt, False)[codes] if in_doubt.any() else None
-        return _Numbers(np.append(values, np.nan)[codes], is_likely, doubtful)
-
-    def _custom(self) -> Custom:
+    def _parsed(self, cells: Array) -> Parsed:
         table = self.table
-        return Custom(
+        custom = Custom(
             table.options.get("decimal_comma"),
             table.separators,
             lambda: table.is_written(self.name),
             lambda: table.marks,
         )
+        return parse_column(cells, missing_values(table.options)[0], custom)
 
-    def _checked(self, found: _Numbers, cure: str | None = None) -> np.ndarray:
+    def _checked(self, found: Parsed, cure: str | None = None) -> np.ndarray:
         if found.in_doubt is not None:
             either = (
                 f"If decimals follow a comma, as in 1.250,5, give {advice('decimal_comma', True)}. "
@@ -319,14 +301,15 @@ class Cells(NamedTuple):
             values[is_stand_in] = np.nan
         return values
 
-    def _without_stand_ins(self, values: np.ndarray) -> np.ndarray:
+    def _without_stand_ins(self, values: np.ndarray, may_be_missing: bool = True) -> np.ndarray:
         if (is_stand_in := self._stand_ins(values)).any():
             rest = values[~is_stand_in]
             number = columns.as_values(values[is_stand_in][:1])
+            if_missing = f"give {advice('missing', number)}" if may_be_missing else "remove the row"
             cure = (
                 f"Its other values run from {np.nanmin(rest):g} to {np.nanmax(rest):g}. If it "
-                f"stands for a missing value, give {advice('missing', number)}. If it is a real "
-                f"number, give {advice('stand_ins', False)}."
+                f"stands for a missing value, {if_missing}. If it is a real number, give "
+                f"{advice('stand_ins', False)}."
             )
             self.require(~is_stand_in, cure)
         return values
@@ -339,24 +322,3 @@ class Cells(NamedTuple):
         for row, text in zip(rows, as_text(self._cells.take(rows)).to_pylist(), strict=True):
             found[row] = int(text) if re.fullmatch("[-+]?[0-9]+", text) else float(values[row])
         return found
-
-
-def _is_among(texts: Array, words: set[str] | frozenset[str]) -> np.ndarray:
-    if not words:
-        return np.zeros(len(texts), bool)
-    return pc.is_in(pc.utf8_lower(texts), pa.array(words, texts.type)).to_numpy()
-
-
-def _has_codes(texts: Array) -> bool:
-    """Whether any is digits that are a name, such as 007."""
-    is_padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(pc.binary_length(texts), 1))
-    return bool(pc.any(pc.and_(is_padded, pc.ascii_is_decimal(texts))).as_py())
-
-
-def _are_numbers(texts: Array, is_number: np.ndarray, counts: np.ndarray) -> bool:
-    """Of a column's different texts. A sensor may say `Bad` more often than it gives a number."""
-    if not len(texts) or _has_codes(texts):
-        return False
-    if _is_among(texts, set(TRUTHS)).all():
-        return True
-    return 2 * counts[is_number].sum() > counts.sum() or is_number.sum() >= 5 * (~is_number).sum()

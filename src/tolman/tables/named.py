@@ -9,7 +9,8 @@ import numpy as np
 
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.cells import Cells
-from tolman.tables.columns import Column, column_key, natural_key, read_column, take
+from tolman.tables.columns import Categories, Column, column_key, natural_key, read_column, take
+from tolman.tables.spelling import merged
 from tolman.tables.table import Field, Table
 
 
@@ -84,7 +85,7 @@ class NamedColumns:
         for given, numeric in (names, None), (categorical, False):
             for leaf in chain.from_iterable(map(self.matches, given)):
                 kinds[column_key(leaf)] = kinds.get(column_key(leaf), (leaf,))[0], numeric
-        return {leaf: self.read(leaf, numeric) for leaf, numeric in kinds.values()}
+        return {leaf: _labelled(self.read(leaf, numeric)) for leaf, numeric in kinds.values()}
 
     def matches(self, name: str) -> list[str]:
         if why := self._barred.get(column_key(name)):
@@ -96,10 +97,10 @@ class NamedColumns:
         return found
 
     def read(self, name: str, numeric: bool | None) -> Column:
-        """One column, or one nested value. A value that no row nests is missing in all."""
+        """One column or nested value, as it is spelled. If no row nests it, all rows lack it."""
         root = self._roots(name)[0]
         if root == name and (numeric is not None or not self._leaves(root)[1]):
-            return self[name].column(numeric)
+            return self[name].column(numeric, as_written=True)
         codes, leaves = self._leaves(root)
         for leaf, values in leaves.items():
             if column_key(leaf) == column_key(name):
@@ -122,6 +123,10 @@ class NamedColumns:
             return column_key(pattern) == column_key(name)
         parts = map(re.escape, column_key(pattern).split("*"))
         return re.fullmatch(".*".join(parts), column_key(name), re.S) is not None
+
+
+def _labelled(column: Column) -> Column:
+    return merged(column) if isinstance(column, Categories) else column
 
 
 def _by_number(names: list[str]) -> list[str]:

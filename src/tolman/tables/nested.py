@@ -58,7 +58,9 @@ def spell(value: object) -> str | None:
     if isinstance(value, (bool, np.bool_)):
         return str(value).lower()
     if isinstance(value, (Mapping, list, tuple, np.ndarray)):
-        return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=_plain)
+        return json.dumps(
+            value, separators=(",", ":"), ensure_ascii=False, skipkeys=True, default=_plain
+        )
     return None if is_missing(value) else str(value)
 
 

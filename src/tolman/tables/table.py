@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tolman.runtime.errors import TolmanError, suggest
-from tolman.tables.arrow import Array, is_text, joined, pa, tidied
+from tolman.tables.arrow import Array, is_number, is_text, joined, pa, tidied
 from tolman.tables.columns import column_key
 from tolman.tables.folders import Partitions
 from tolman.tables.json_lines import ABSENT
@@ -180,6 +180,11 @@ class Table:
 
     def declares_categories(self, name: str) -> bool:
         return any(part.find(name) in part.categories for part in self._parts if part.categories)
+
+    @cached_property
+    def holds_numbers(self) -> bool:
+        """Whether any loaded column has a type of numbers."""
+        return any(map(is_number, self.cells.values()))
 
     @cached_property
     def separators(self) -> set[str]:

@@ -46,6 +46,11 @@ class Log(NamedTuple):
         """For each name, whether any row took that action."""
         return np.bincount(self.actions, minlength=len(self.names)) > 0
 
+    def spelled(self, actions: Sequence[str]) -> list[str]:
+        """Each as the log spells it."""
+        exact, near = set(self.names), {spelling_key(name): name for name in self.names}
+        return [name if name in exact else near.get(spelling_key(name), name) for name in actions]
+
     def recode(self, actions: Sequence[str]) -> tuple[np.ndarray, list[str]]:
         """`actions` as indices into a list of `names`, followed by those that it lacks.
 

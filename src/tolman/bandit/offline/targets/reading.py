@@ -102,7 +102,8 @@ def _column(name: str, opened: OpenLog) -> ReadTarget:
     assert isinstance(column, Categories)
     cure = "Name the action that the target would take there."
     opened.columns[name].require(column.codes >= 0, cure)
-    return ReadTarget(choosing(opened.log, column.names, column.codes))
+    names = opened.log.spelled(column.names)
+    return ReadTarget(choosing(opened.log, names, column.codes))
 
 
 def _probability(name: str, opened: OpenLog) -> ReadTarget:
