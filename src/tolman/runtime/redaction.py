@@ -113,7 +113,9 @@ def _label(items: list[object] | tuple[object, ...], at: int) -> list[str]:
     if not (at and isinstance(before := items[at - 1], str)):
         return []
     is_flag = before.startswith("-") and "=" not in before
-    return [before] if is_flag or (len(items) == 2 and _SECRET_NAME.search(_words(before))) else []
+    return (
+        [before] if is_flag or (len(items) == 2 and _SECRET_NAME.search(words_of(before))) else []
+    )
 
 
 def _could_be_secret(value: str | int) -> bool:
@@ -124,14 +126,14 @@ def _could_be_secret(value: str | int) -> bool:
 
 def _is_secret(name: str, value: str) -> bool:
     """`price_key="spot"` names a column, and `weather_key="4f9a-77c1"` opens a service."""
-    if _HARMLESS_NAME.search(words := _words(name)):
+    if _HARMLESS_NAME.search(words := words_of(name)):
         return False
     is_plain = words.endswith(("_key", "_pin")) and _SHORT_WORD.fullmatch(value)
     return bool(_SECRET_NAME.search(words) or (_LIKELY_NAME.search(words) and not is_plain))
 
 
 @functools.lru_cache(1024)
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """`X-ApiKey2` becomes `x_api_key`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", "_", name).lower().strip("_")
 
@@ -142,7 +144,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         yield from (found.span(1) for found in form.finditer(text))
     for named in _NAMED.finditer(text):
         name, value = named[1] or named[2], _VALUE.match(text, named.end())
-        is_prose = named[3] in (": ", ":") and not _SECRET_NAME.search(_words(name))
+        is_prose = named[3] in (": ", ":") and not _SECRET_NAME.search(words_of(name))
         if value and value.lastindex and name != "KEY" and not is_prose:
             content = value[value.lastindex]
             if _could_be_secret(content) and _is_secret(name, content):

@@ -10,7 +10,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.tables import arrow, columns, times
 from tolman.tables.arrow import Array, as_text, distinct, is_among, matches, pa, pc
 from tolman.tables.columns import LARGEST, MISSING, TRUTHS, Categories, Column
-from tolman.tables.nested import flatten, parse
+from tolman.tables.nested import flatten, outsized, parse
 from tolman.tables.numerals import SPREADSHEET_ERROR, Custom
 from tolman.tables.options import advice, missing_values
 from tolman.tables.parsing import Parsed, parse_column
@@ -120,6 +120,9 @@ class Cells(NamedTuple):
             return np.zeros(0, int), {}
         codes, texts = self.categories()
         cells = [dict(flatten([(self.name, parse(text))])) for text in texts]
+        if self.table.forgives:
+            most = outsized(np.array([*map(len, cells), 0])[codes])
+            cells = [cell if len(cell) < most else {} for cell in cells]
         keys = dict.fromkeys(key for cell in cells for key in cell if cell[key] is not None)
         if list(keys) == [self.name]:
             return codes, {}
@@ -228,7 +231,7 @@ class Cells(NamedTuple):
             codes = np.append(np.where(is_kept, np.cumsum(is_kept) - 1, -1), -1)[codes]
             names = [name for name, kept in zip(names, is_kept, strict=True) if kept]
         is_error = np.append(matches(arrow.texts_of(names), SPREADSHEET_ERROR), False)[codes]
-        if is_error.any():
+        if is_error.any() and not self.table.forgives:
             self.require(~is_error, f"Correct its formula. {self._if_missing(is_error)}")
         return Categories(codes, names)
 
@@ -237,7 +240,16 @@ class Cells(NamedTuple):
         if numeric is False or (numeric is None and self._are_declared_names()):
             return None
         found = self._numbers()
-        return self._checked(found) if numeric or found.is_likely else None
+        if not (numeric or found.is_likely):
+            return None
+        return self._forgiven(found) if self.table.forgives else self._checked(found)
+
+    def _forgiven(self, found: Parsed) -> np.ndarray:
+        is_wrong = (abs(found.values) >= LARGEST) | (found.in_doubt is not None and found.in_doubt)
+        note = f"Values of {self.name!r} that are no numbers, so are missing: {is_wrong.sum():,}."
+        if is_wrong.any() and note not in self.table.warnings:
+            self.table.warnings.append(note)
+        return np.where(is_wrong, np.nan, found.values)
 
     def _are_declared_names(self) -> bool:
         """Digits that are kept as text, in a table that keeps other numbers as numbers, are."""

@@ -15,6 +15,10 @@ from tolman.tables.sources import Database, Place, Source, blocks, first_line, q
 ABSENT = "/~0absent"
 """A JSON Pointer that leads nowhere."""
 
+LONGEST_LINE = 2**23
+"""Of a `DecisionLog`. DuckDB can read twice as many bytes."""
+
+_DECISION_LOG = '{"tolman":'
 _LINES = "FROM read_ndjson_objects($path, ignore_errors = true, hive_partitioning = false)"
 
 
@@ -26,22 +30,30 @@ def pointer(key: str) -> str:
 def open_json_lines(
     database: Database, name: str, text: IO[str], copy: Path, unpacked: str | None
 ) -> Source:
-    """Each key is a column, and so is each key of an object under `unpacked`."""
+    """Each key is a column, and so is each key of an object under `unpacked`.
+
+    A `DecisionLog` holds what strangers sent, so there a damaged line costs only itself.
+    """
+    first, path, lines = first_line(text), glob.escape(str(copy)), _LINES
     with copy.open("w", encoding="utf-8", newline="") as out:
-        warnings = _copy_lines(name, text, out)
-    path = glob.escape(str(copy))
-    keys = _keys(database, name, path, unpacked)
+        warnings = _copy_lines(name, first, text, out)
+    if first.startswith(_DECISION_LOG):
+        count = f"SELECT count(*) {lines} WHERE json_type(json) IS DISTINCT FROM 'OBJECT'"
+        lines += " WHERE json_type(json) = 'OBJECT'"
+        if damaged := database.execute(count, {"path": path}).fetchall()[0][0]:
+            warnings += (f"Lines of {name} that cannot be read, and were left out: {damaged:,}.",)
+    keys = _keys(database, name, path, lines, unpacked)
     pointers = list(keys.values())
 
     def read(places: Sequence[Place]) -> Iterable[list[Array]]:
         cells = ", ".join(f"cells[{index + 1}]" for index in range(len(places)))
-        query = f"SELECT {cells} FROM (SELECT json_extract_string(json, $at) AS cells {_LINES})"
+        query = f"SELECT {cells} FROM (SELECT json_extract_string(json, $at) AS cells {lines})"
         at = [place if isinstance(place, str) else pointers[place] for place in places]
         return query_batches(database, query, {"path": path, "at": at}, len(places))
 
     @cache
     def texts() -> set[int]:
-        query = f"SELECT DISTINCT json_type(json, $at) {_LINES}"
+        query = f"SELECT DISTINCT json_type(json, $at) {lines}"
         rows = database.execute(query, {"path": path, "at": pointers}).fetchall()
         return {at for (kinds,) in rows for at, kind in enumerate(kinds) if kind == "VARCHAR"}
 
@@ -50,11 +62,13 @@ def open_json_lines(
     )
 
 
-def _copy_lines(name: str, text: IO[str], out: IO[str]) -> tuple[str, ...]:
-    if (first := first_line(text)).lstrip().startswith("["):
+def _copy_lines(name: str, first: str, text: IO[str], out: IO[str]) -> tuple[str, ...]:
+    if first.lstrip().startswith("["):
         out.writelines(f"{json.dumps(row)}\n" for row in _listed(name, first + text.read()))
         return ()
     for block in chain([first], blocks(text)):
+        if first.startswith(_DECISION_LOG) and len(block) > LONGEST_LINE:
+            block = "\n".join("null" if len(x) > LONGEST_LINE else x for x in block.split("\n"))
         whole, newline, tail = block.rpartition("\n")
         out.write(whole + newline)
         if tail.strip():
@@ -77,12 +91,14 @@ def _listed(name: str, text: str) -> list[object]:
         ) from None
 
 
-def _keys(database: Database, name: str, path: str, unpacked: str | None) -> dict[str, str]:
+def _keys(
+    database: Database, name: str, path: str, lines: str, unpacked: str | None
+) -> dict[str, str]:
     """Each with its pointer."""
     root = ABSENT if unpacked is None else pointer(unpacked)
     shapes = database.execute(
         "SELECT json_type(json), json_keys(json), json_keys(json, $root), min(row) AS first "
-        f"FROM (SELECT json, row_number() OVER () AS row {_LINES}) GROUP BY ALL ORDER BY first",
+        f"FROM (SELECT json, row_number() OVER () AS row {lines}) GROUP BY ALL ORDER BY first",
         {"path": path, "root": root},
     ).fetchall()
     outer: dict[str, str] = {}

@@ -9,7 +9,16 @@ import numpy as np
 
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.cells import Cells
-from tolman.tables.columns import Categories, Column, column_key, natural_key, read_column, take
+from tolman.tables.columns import (
+    Categories,
+    Column,
+    column_key,
+    holds_numbers,
+    natural_key,
+    read_column,
+    read_number,
+    take,
+)
 from tolman.tables.spelling import merged
 from tolman.tables.table import Field, Table
 
@@ -104,6 +113,8 @@ class NamedColumns:
         codes, leaves = self._leaves(root)
         for leaf, values in leaves.items():
             if column_key(leaf) == column_key(name):
+                if self.table.forgives and numeric is not False and holds_numbers(values):
+                    values = list(map(_number_or_none, values))
                 return take(read_column(name, values, numeric), codes)
         return take(read_column(name, [None], numeric), np.zeros(self.table.count(), int))
 
@@ -127,6 +138,13 @@ class NamedColumns:
 
 def _labelled(column: Column) -> Column:
     return merged(column) if isinstance(column, Categories) else column
+
+
+def _number_or_none(value: object) -> float | None:
+    try:
+        return read_number("", value)
+    except TolmanError:
+        return None
 
 
 def _by_number(names: list[str]) -> list[str]:

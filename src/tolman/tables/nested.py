@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 
@@ -27,6 +27,11 @@ def flatten(
             yield f"{prefix}{key}", _as_text(np.asarray(value, object).tolist())
         else:
             yield f"{prefix}{key}", value
+
+
+def outsized(sizes: Sequence[int] | np.ndarray) -> float:
+    """A nest with this many leaves is out of all proportion among nests of these `sizes`."""
+    return 100 + 2 * float(np.quantile(sizes, 0.9, method="lower"))
 
 
 def children(value: object) -> list[tuple[object, object]] | None:

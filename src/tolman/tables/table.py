@@ -117,6 +117,8 @@ class Table:
         self.cells: dict[str, Array] = {}
         self.stand_ins: dict[str, np.ndarray] = {}
         """For each key of `cells`, the rows whose number was read as a missing value."""
+        self.forgives = False
+        """Whether a feature's cell that cannot be read is missing, and no error."""
         self._starts, self._keys = [0], set(map(column_key, names))
         self._rows: np.ndarray | None = None
         self._spool, self._in_use = Spool(), ""

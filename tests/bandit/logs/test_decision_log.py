@@ -1,5 +1,7 @@
 import json
 import pickle
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -37,7 +39,8 @@ def test_a_line_holds_the_id_time_version_and_candidates(tmp_path):
     assert json.loads(path.read_text()) == {
         "tolman": "decision", "id": id, "time": "2030-01-02T00:00:00+00:00", "version": 1,
         "action": "007", "propensity": 1, "explored": decision.extras["explored"],
-        "candidates": ["007"], "context": {"x0": 1, "x1": 2}, "wait": 60, "default_reward": 0,
+        "candidates": ["007"], "features": ["x0", "x1"], "context": {"x0": 1, "x1": 2},
+        "wait": 60, "default_reward": 0,
     }  # fmt: skip
 
 
@@ -157,11 +160,96 @@ def test_a_continuous_action_is_logged_without_a_propensity(tmp_path):
     assert log.read()["propensity"].tolist() == [None]
 
 
-def test_two_decisions_may_not_share_an_id(tmp_path):
+def test_a_copied_decision_counts_once_and_two_that_share_an_id_cost_only_themselves(tmp_path):
     log = DecisionLog(tmp_path, wait=1)
-    decide(log, 20, id="request-1"), decide(log, 10, id="request-1")
-    with pytest.raises(TolmanError, match=r"the id 'request-1': row 1 of .* and row 2 of"):
-        read(tmp_path)
+    decide(log, 30, id="request-1"), decide(log, 20, id="request-1")
+    log.reward("request-1", 5, time=ago(20))
+    log.reward(decide(log, 10), 2, time=ago(10))
+    (path,) = tmp_path.iterdir()
+    path.with_stem("copy").write_bytes(path.read_bytes())
+    found = read(tmp_path)
+    assert found.rewards.tolist() == [2]
+    assert found.warnings == (
+        "Decisions left out because they share an id (give each its own): 2.",
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes.")
+def test_only_its_owner_reads_a_log_unless_its_folder_is_made_for_a_group(tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o2770)
+    for name in "own", "shared":
+        decide(DecisionLog(tmp_path / name), 1)
+    modes = {x.parent.name: x.stat().st_mode & 0o777 for x in tmp_path.glob("*/*")}
+    assert modes == {"own": 0o600, "shared": 0o640}
+    assert (tmp_path / "own").stat().st_mode & 0o777 == 0o700
+
+
+ODD_REQUESTS = [
+    {"query": "pizza \ud83c"},
+    {"query": "#DIV/0!"},
+    {"query": "a\u2028b\x00\r"},
+    {"\udc00": 1, "": 2, "QUERY": "x", "a\x00b": 3},
+    {"basket": 10**5000},
+    {"basket": float("inf")},
+    {"basket": "1e999"},
+    {"basket": "1,250"},
+    {"basket": "plenty"},
+    {"user": {"age": "old"}},
+    {"user": {"age": [0] * 3000}},
+    {"notes": list(range(3000))},
+]
+
+
+@pytest.mark.filterwarnings("ignore::tolman.TolmanWarning")
+def test_odd_requests_leave_the_other_decisions_usable(tmp_path):
+    log = DecisionLog(tmp_path, wait=1)
+    bandit = LinUCB(["a", "b"], features=["query", "basket", "user"], seed=0)
+    for number, odd in enumerate([{}] * 60 + ODD_REQUESTS):
+        usual = {"query": "pizza", "basket": number, "user": {"age": number}}
+        log.record(usual | odd, bandit.choose(usual), time=ago(10))
+    count = 60 + len(ODD_REQUESTS)
+    assert len(log.read()["id"]) == evaluate(tmp_path, "uniform", context="*").rows == count
+    assert {"basket", "user.age"} <= set(fit(tmp_path, model="linear")[0].features)
+    assert bandit.learn(log) >= 60
+
+
+def test_lines_that_an_earlier_release_could_write_but_not_read_cost_only_themselves(tmp_path):
+    log = DecisionLog(tmp_path, wait=1)
+    decide(log, 20)
+    (path,) = tmp_path.iterdir()
+    line = json.loads(path.read_text())
+    odd = [{"context": {"x": "\ud83c"}}, {"context": {"x": "y" * 2**25}}, {"time": "never"}, {}]
+    with path.open("a") as file:
+        file.writelines(json.dumps(line | x | {"id": str(i)}) + "\n" for i, x in enumerate(odd))
+    found = read(tmp_path, context="*")
+    assert len(found.rewards) == 2
+    assert [note.rpartition(" ")[2] for note in found.warnings[:2]] == ["2.", "1."]
+
+
+@pytest.mark.parametrize("says_what_it_read", [True, False])
+@pytest.mark.filterwarnings("ignore:The (estimate|direct)", "ignore:There (is|are) no")
+def test_a_fitted_policy_holds_nothing_personal_that_the_bandit_never_read(
+    says_what_it_read, tmp_path
+):
+    rng, log = np.random.default_rng(0), DecisionLog(tmp_path / "log", wait=1)
+    bandit = LinUCB(["a", "b"], features=["basket"] if says_what_it_read else 0, epsilon=1, seed=0)
+    for person in rng.integers(8, size=400).tolist():
+        request = {
+            "basket": rng.random(),
+            "night": bool(rng.integers(2)),
+            "salary": rng.random(),
+            "contact": f"person{person}@example.com",
+            "user": {"fullName": "Kim " + "ABCDEFGH"[person], "phone": 91_000_000 + person},
+        }
+        decision = bandit.choose(request if says_what_it_read else ())
+        reward = (decision.action == "a") * (request["night"] + (person < 4))
+        log.reward(log.record(request, decision, time=ago(10)), reward, time=ago(10))
+    with pytest.warns(TolmanWarning, match="does not read .*contact.*fullName.*phone"):
+        policy, _ = fit(log.folder, model="linear")
+    assert policy.features == ("basket", "night", "salary")[: 2 if says_what_it_read else 3]
+    policy.save(tmp_path / "policy.npz")
+    assert not re.search(b"example|Kim ", (tmp_path / "policy.npz").read_bytes())
 
 
 @pytest.mark.filterwarnings("ignore:The estimate depends", "ignore:The direct", "ignore:Rows left")
@@ -193,6 +281,8 @@ def test_threads_share_a_log_that_fit_and_evaluate_read_as_it_is(tmp_path):
         (lambda log: log.reward("a", 1, time=12.5), "Give a datetime"),
         (lambda log: log.record({}, "b"), "Give what a bandit's choose"),
         (lambda log: log.record({"Reward": 1}, BANDIT.choose([1])), "Rename that context field"),
+        (lambda log: log.record({"x": "y" * 2**23}, BANDIT.choose([1])), "Shorten its context"),
+        (lambda log: log.record(dict.fromkeys(range(2001)), BANDIT.choose([1])), "2,001 keys"),
         (lambda log: DecisionLog(log.folder, wait=0), "wait is 0"),
     ],
 )

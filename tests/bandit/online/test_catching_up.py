@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 
 import tolman
@@ -109,3 +110,29 @@ def test_a_bandit_that_was_updated_as_it_served_is_judged_only_on_later_decision
     serve(bandit, log, 9, hours_ago=4)
     with pytest.warns(TolmanWarning):
         assert evaluate(tmp_path, bandit, estimators="ips").rows == 9
+
+
+@pytest.mark.parametrize("features", [2, ["basket", "city"]], ids=["vector", "named"])
+@pytest.mark.filterwarnings("ignore:.*(after the wait|several rewards)")
+def test_a_reward_that_comes_after_its_decision_was_learned_counts_in_full(features, tmp_path):
+    rng, log = np.random.default_rng(0), DecisionLog(tmp_path / "log", wait=1, default_reward=-1)
+    early, late = (LinUCB(["a", "b"], features=features, epsilon=1, seed=0) for _ in range(2))
+    contexts = [[rng.uniform(1e4, 9e4), rng.choice(["Oslo", "Rome"])] for _ in range(12)]
+    contexts = rng.normal(size=(12, 2)).tolist() if features == 2 else contexts
+    then = datetime(2024, 1, 1, tzinfo=UTC)
+    ids = [log.record(x, early.choose(x), time=then) for x in contexts]
+    log.reward(ids[0], 2, time=then)
+    assert early.learn(log) == 12
+    early.save(tmp_path / "bandit.npz")
+    early = tolman.load(tmp_path / "bandit.npz")
+    for amount, id in enumerate(ids[:4]):
+        log.reward(id, amount + 1, time=then + timedelta(hours=1))
+    assert (early.learn(log), early.learn(log), late.learn(log)) == (0, 0, 12)
+    weights = [x._model.posterior.weights for x in (early, late)]
+    np.testing.assert_allclose(*weights, rtol=1e-6, atol=1e-9)
+
+
+def test_a_decision_within_its_wait_is_not_learned_even_if_its_reward_has_come(tmp_path):
+    bandit, log = LinUCB(["a", "b"]), DecisionLog(tmp_path, wait=600)
+    log.reward(log.record({}, bandit.choose()), 1)
+    assert bandit.learn(log) == 0

@@ -111,6 +111,7 @@ class FittedPolicy:
             "explored": bool(drawn["explored"]),
             "candidates": tuple(names[each] for each in allowed),
             "version": self.version,
+            "features": self.features,
         }
         return Decision(names[index], index, log_prob, extras)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tolman.runtime.errors import TolmanError, warn
-from tolman.tables.arrow import as_text, pa
+from tolman.tables.arrow import Array, as_text, pa
 from tolman.tables.cells import Cells
 from tolman.tables.json_lines import pointer
 from tolman.tables.opening import open_table
@@ -18,7 +18,7 @@ from tolman.tables.table import Field, Table
 
 EVENT_FIELDS = {
     f"event_{key}": Field(key, optional=True, pointer=pointer(key))
-    for key in ("tolman", "id", "time", "version", "action", "wait", "default_reward")
+    for key in ("tolman", "id", "time", "version", "features", "action", "wait", "default_reward")
 }
 REPEATS = ("sum", "first")
 
@@ -28,6 +28,27 @@ SELECT *, epoch(TRY_CAST(event_time AS TIMESTAMPTZ)) AS seconds,
     coalesce($wait, TRY_CAST(event_wait AS DOUBLE)) AS wait
 FROM cells
 """
+
+_DAMAGED = """
+DELETE FROM events WHERE event_id IS NULL OR seconds IS NULL OR NOT coalesce(
+    event_tolman = 'reward' OR event_tolman = 'decision' AND wait IS NOT NULL, false
+) RETURNING place, event_tolman IS NULL
+"""
+
+_COPIES = """
+DELETE FROM events WHERE event_tolman = 'decision' AND place NOT IN (
+    SELECT min(place) FROM events WHERE event_tolman = 'decision'
+    GROUP BY event_id, event_time, event_action
+)
+"""
+"""Decisions with the same id, time and action are copies of one."""
+
+_AMBIGUOUS = """
+DELETE FROM events WHERE event_id IN (
+    SELECT event_id FROM events WHERE event_tolman = 'decision' GROUP BY ALL HAVING count(*) > 1
+) RETURNING event_tolman = 'decision'
+"""
+"""Nothing says which of two decisions a reward with their id is for."""
 
 _REWARDS = """
 CREATE TABLE rewards AS
@@ -95,7 +116,7 @@ def join_rewards(
     cells = {key: as_text(table.cells[key]) for key in (*EVENT_FIELDS, "reward")}
     table.database.register("cells", pa.table({"place": np.arange(table.count()), **cells}))
     table.database.execute(_EVENTS, {"wait": wait})
-    _check_events(table)
+    damaged, ambiguous = _drop_damaged(table), _drop_repeated(table)
     table.database.execute(_REWARDS)
     slowest = _one(table, _SLOWEST)[0] if wait is None else 0
     rules = {"fallback": default, "first": repeats == "first", "counts_late": wait is None}
@@ -104,6 +125,7 @@ def join_rewards(
     table.keep(places.to_numpy())
     table.cells["reward"] = rewards
     table.options = {**table.options, "stand_ins": False}  # The service was given these numbers.
+    table.forgives = True
     decisions, ids = _one(
         table,
         "SELECT count(*) FILTER (event_tolman = 'decision'), count(DISTINCT event_id) FROM events",
@@ -113,6 +135,8 @@ def join_rewards(
     fate = "still count" if wait is None else "are not counted"
     combined = "are added up" if repeats == "sum" else "count only once"
     counts = {
+        "Damaged entries left out": damaged,
+        "Decisions left out because they share an id (give each its own)": ambiguous,
         f"Rewards that came after the wait, which {fate}": late,
         "Seconds that a decision must wait, as those rewards show": math.ceil(slowest),
         f"Decisions with several rewards, which {combined}": repeated,
@@ -129,30 +153,50 @@ def decision_keys(table: Table) -> np.ndarray:
 
 def versions(table: Table) -> np.ndarray:
     """`[rows]`: how many rewards the deciding bandit had learned, or infinity if it was none."""
+    # A fitted policy's digest has 12 digits.
     count = "CASE WHEN length(event_version) < 12 THEN TRY_CAST(event_version AS BIGINT) END"
-    return _array(
-        table, f"coalesce({count}::DOUBLE, 'Infinity')"
-    )  # A policy's digest has 12 digits.
+    return _array(table, f"coalesce({count}::DOUBLE, 'Infinity')")
 
 
-def read_settled(folder: Path, skip: np.ndarray) -> tuple[list[dict[str, Any]], np.ndarray]:
-    """The settled decisions, each with its `reward`, and their keys, leaving out `skip`."""
+def served_features(table: Table) -> set[str]:
+    """Those that the deciding policies read, if this is a `DecisionLog` that says so."""
+    if not holds_events(table):
+        return set()
+    lists = table.database.execute("SELECT DISTINCT event_features FROM settled").fetchall()
+    return {name for (names,) in lists for name in json.loads(names or "[]")}
+
+
+class Settled(NamedTuple):
+    """Decisions whose wait is over."""
+
+    keys: np.ndarray
+    rewards: np.ndarray
+    is_paid: np.ndarray
+    """Whether any reward came. The others have the default."""
+    lines: Array
+
+    def decisions(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        """These, as they were logged, each with its `reward`."""
+        pairs = zip(self.lines.take(rows).to_pylist(), self.rewards[rows].tolist(), strict=True)
+        return [{**json.loads(line), "reward": reward} for line, reward in pairs]
+
+
+def read_settled(folder: Path) -> Settled:
+    no_lines = pa.chunked_array([], pa.string())
+    nothing = Settled(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, bool), no_lines)
     if not folder.is_file() and not any(folder.rglob("*.jsonl*")):
-        return [], skip[:0]
+        return nothing
     with open_table(folder) as table:
         if not table.columns:  # The first line is still being written.
-            return [], skip[:0]
+            return nothing
         if not holds_events(table):
             raise TolmanError(f"{folder} was not written by a DecisionLog. Give the folder of one.")
         line, reward = Field("line", True, pointer=""), Field("reward", True, pointer("reward"))
         table.load({"line": line, "reward": reward, **EVENT_FIELDS})
-        for warning in join_rewards(table).warnings:
+        for warning in [*table.warnings, *join_rewards(table).warnings]:
             warn(warning)
         keys, rewards = decision_keys(table), Cells(table, "reward", "reward").numbers()
-        new = ~np.isin(keys, skip)
-        lines = table.cells["line"].filter(new).to_pylist()
-    settled = zip(lines, rewards[new].tolist(), strict=True)
-    return [{**json.loads(line), "reward": reward} for line, reward in settled], keys[new]
+        return Settled(keys, rewards, _array(table, "payments > 0"), table.cells["line"])
 
 
 def _one(table: Table, query: str) -> Any:
@@ -163,25 +207,18 @@ def _array(table: Table, expression: str) -> np.ndarray:
     return table.database.execute(f"SELECT {expression} AS x FROM settled").fetchnumpy()["x"]
 
 
-def _check_events(table: Table) -> None:
-    (damaged,) = _one(
-        table,
-        "SELECT min(place) FROM events WHERE event_id IS NULL OR seconds IS NULL OR NOT coalesce("
-        "event_tolman = 'reward' OR event_tolman = 'decision' AND wait IS NOT NULL, false)",
-    )
-    if damaged is not None:
+def _drop_damaged(table: Table) -> int:
+    """A line that is not marked as a `DecisionLog`'s belongs to another table, and is refused."""
+    dropped = table.database.execute(_DAMAGED).fetchall()
+    if foreign := [place for place, is_foreign in dropped if is_foreign]:
         raise TolmanError(
-            f"The entry in {table.where(damaged)} is not a decision or reward as DecisionLog "
+            f"The entry in {table.where(min(foreign))} is not a decision or reward as DecisionLog "
             "writes them. Correct it, or read other logs separately."
         )
-    repeated = _one(
-        table,
-        "SELECT event_id, min(place) AS first, max(place) FROM events "
-        "WHERE event_tolman = 'decision' GROUP BY event_id HAVING count(*) > 1 ORDER BY first",
-    )
-    if repeated:
-        id, first, last = repeated
-        raise TolmanError(
-            f"Two decisions have the id {id!r:.60}: {table.where(first)} and {table.where(last)}. "
-            "Leave out the copy, and give each decision its own id."
-        )
+    return len(dropped)
+
+
+def _drop_repeated(table: Table) -> int:
+    table.database.execute(_COPIES)
+    dropped = table.database.execute(_AMBIGUOUS).fetchall()
+    return sum(is_decision for (is_decision,) in dropped)

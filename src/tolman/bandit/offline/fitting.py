@@ -9,12 +9,14 @@ from tolman.bandit.checks import require, require_one_of
 from tolman.bandit.fitted.policy import FittedModel, FittedPolicy, KnownItems, TrainingLog
 from tolman.bandit.fitted.regression import encode_contexts, encode_items, learn
 from tolman.bandit.logs.candidates import action_order
+from tolman.bandit.logs.join import served_features
 from tolman.bandit.logs.log import Log
 from tolman.bandit.logs.options import LogOptions
 from tolman.bandit.logs.overlap import SeenRows, row_keys
 from tolman.bandit.logs.reading import OpenLog, open_log
 from tolman.bandit.offline.estimation import ESTIMATORS, EstimatorSettings
 from tolman.bandit.offline.evaluation import Evaluation, evaluate_targets
+from tolman.bandit.offline.privacy import default_context
 from tolman.bandit.offline.targets.learned import policy_chooser
 from tolman.bandit.offline.targets.reading import ReadTarget
 from tolman.runtime.errors import TolmanError, warn
@@ -43,7 +45,8 @@ def fit(
     Args:
         log: As for `evaluate`, and so is `layout`. Propensities are optional: without them,
             the value comes from the direct method alone, and has no interval. By default, the
-            policy reads the whole context of a `DecisionLog`.
+            policy reads what the bandit of a `DecisionLog` read, and any other key that clearly
+            predicts the reward and identifies nobody.
         model: `"linear"`, or `"trees"` to add boosted trees wherever they clearly help.
         held_out: The share of rows that judge the policy and do not train it.
         split: Which rows those are: `"random"`, or the `"latest"`.
@@ -62,8 +65,20 @@ def fit(
     with open_log(log, layout, [lambda _: [time] if time else []], for_fitting=True) as opened:
         rows, times = opened.log, opened.columns[time].times() if time else None
         warnings = list(_check_options(opened, layout, split == "latest" and not time))
+        served = [
+            *served_features(opened.columns.table),
+            *opened.columns.split(layout.get("categorical")),
+        ]
     order = np.random.default_rng(seed).permutation(len(rows.rewards))
     is_held_out = _held_out(order, held_out, split, times)
+    if rows.decisions is not None and layout.get("context") is None:
+        kept, withheld = default_context(rows.take(order[~is_held_out]), served)
+        rows = rows._replace(contexts={name: rows.contexts[name] for name in kept})
+        if withheld:
+            warnings.append(
+                f"The policy does not read {withheld!r:.200}, because its file would hold values "
+                "that may identify people. They predict the reward. To read them, give --context."
+            )
     policy = _learn_policy(rows, order[~is_held_out], model, epsilon, seed)
     testing = rows.take(order[is_held_out])
     chooser = policy_chooser(policy, None, testing.contexts)

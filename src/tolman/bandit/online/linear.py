@@ -16,7 +16,7 @@ from tolman.bandit.checks import Action, Context, Items, Mask
 from tolman.bandit.logs.decision_log import DecisionLog
 from tolman.bandit.logs.join import read_settled
 from tolman.bandit.online.arms import Arms
-from tolman.bandit.online.catching_up import usable
+from tolman.bandit.online.catching_up import caught_up
 from tolman.bandit.online.model import Examples, LinearModel, read_arms, read_encoders, untrained
 from tolman.bandit.online.ridge import Posterior
 from tolman.bandit.saving import write_bandit
@@ -75,7 +75,8 @@ class LinearBandit(ABC):
         """Draw an action: one that `mask` allows or, for a catalogue, one of `actions`.
 
         A mask is a set of names, or one boolean for each action. `extras` holds the action's
-        `probability`, whether it `explored`, the `candidates` on offer and the model's `version`.
+        `probability`, whether it `explored`, the `candidates` on offer, the model's `version` and
+        the `features` that it read.
         """
         model = self._model  # Read once: another thread may replace it.
         names, inputs = self._offer(model, context, actions)
@@ -89,6 +90,7 @@ class LinearBandit(ABC):
             "explored": explored,
             "candidates": offered,
             "version": model.posterior.observations,
+            "features": self.features,
         }
         return Decision(names[index], index, math.log(probability), extras)
 
@@ -138,18 +140,11 @@ class LinearBandit(ABC):
             raise TolmanError(
                 f"The log is {log!r:.60}. Give DecisionLog(folder). For a table, call update."
             )
-        names = self._arms.candidates(actions)
-        decisions, keys = read_settled(log.folder, self._model.learned)
+        self._arms.candidates(actions)
+        settled = read_settled(log.folder)
         with _UPDATING.lock:
-            model = self._model  # Another thread may have learned some of them by now.
-            new = np.flatnonzero(~np.isin(keys, model.learned))
-            decisions = [decisions[i] for i in new]
-            rows, contexts, taken, rewards = usable(decisions, model.contexts, names)
-            if rows:
-                models = self._arms.models_of(taken)
-                model = model.learn(Examples(contexts, taken, models, rewards, actions))
-                self._model = model._replace(learned=np.append(model.learned, keys[new[rows]]))
-        return len(rows)
+            before, self._model = self.version, caught_up(self._model, settled, self._arms, actions)
+            return self.version - before
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and all that was learned, for `tolman.load`."""

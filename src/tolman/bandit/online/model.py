@@ -43,6 +43,8 @@ class LinearModel(NamedTuple):
     posterior: Posterior
     learned: np.ndarray
     """The keys of the logged decisions that it has learned from."""
+    paid: np.ndarray
+    """The reward that it has learned for each of those, or NaN if an older file did not say."""
     seen: tuple[np.ndarray, ...] = (np.zeros(0, np.uint64),)
     """The `row_keys` of its examples in their order, in pieces."""
 
@@ -74,6 +76,16 @@ class LinearModel(NamedTuple):
         keys = row_keys(examples.actions, np.arange(count), examples.rewards)
         return model._replace(posterior=posterior, seen=_appended(self.seen, keys))
 
+    def amend(self, changes: Examples) -> "LinearModel":
+        """As if examples that it has learned had earned so much more."""
+        chosen: Any = np.zeros((len(changes.rewards), 0))
+        if changes.items is not None:
+            chosen = self.read_items(changes.items, changes.actions)
+        inputs = products(self.contexts.encode(changes.contexts), self.items.encode(chosen))
+        return self._replace(
+            posterior=self.posterior.amend(changes.models, inputs, changes.rewards)
+        )
+
     def pack(self) -> Tree:
         return {
             "factor": self.posterior.factor,
@@ -81,6 +93,7 @@ class LinearModel(NamedTuple):
             "contexts": self.contexts.pack(),
             "items": self.items.pack(),
             "learned": self.learned,
+            "paid": self.paid,
             "seen": np.concatenate(self.seen),
         }
 
@@ -96,7 +109,8 @@ class LinearModel(NamedTuple):
             prior = _prior(contexts, items, self.ridge)
         posterior = from_factor(factor, prior, int(content["rewards"]))
         learned, seen = content.get("learned", self.learned), content.get("seen", self.seen[0])
-        return LinearModel(contexts, items, self.ridge, posterior, learned, (seen,))
+        paid = content.get("paid", np.full(len(learned), np.nan)).reshape(learned.shape)
+        return LinearModel(contexts, items, self.ridge, posterior, learned, paid, (seen,))
 
     def _encoding_with(self, contexts: OnlineEncoder, items: OnlineEncoder) -> "LinearModel":
         posterior = self.posterior
@@ -168,7 +182,7 @@ def untrained(
     else:
         factor, prior = prior, prior[:0]
     posterior = from_factor(np.tile(factor, (models, 1, 1)), prior, 0)
-    return LinearModel(contexts, items, ridge, posterior, np.zeros(0, np.uint64))
+    return LinearModel(contexts, items, ridge, posterior, np.zeros(0, np.uint64), np.zeros(0))
 
 
 def _require_room(models: int, width: int) -> None:

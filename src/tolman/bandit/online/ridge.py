@@ -36,6 +36,16 @@ class Posterior(NamedTuple):
             roots[model], weights[model] = _solve(factor[model], self.prior)
         return _posterior(factor, self.prior, roots, weights, self.observations + len(rewards))
 
+    def amend(self, models: np.ndarray, inputs: np.ndarray, changes: np.ndarray) -> "Posterior":
+        """The posterior if these inputs, which it has seen, had earned `changes` more."""
+        factor = self.factor.copy()
+        for model in np.unique(models):
+            root, own = factor[model, :, :-1], models == model
+            scales = np.where(root.any(axis=0), np.linalg.norm(root, axis=0), 1)
+            gained = changes[own] @ inputs[own] / scales
+            factor[model, :, -1] += np.linalg.lstsq((root / scales).T, gained, 1e-12)[0]
+        return from_factor(factor, self.prior, self.observations)
+
     def rebase(self, columns: np.ndarray, prior: np.ndarray) -> "Posterior":
         """The same evidence under another prior, for the inputs `x @ columns`."""
         inputs, rewards = self.factor[..., :-1] @ columns, self.factor[..., -1:]
