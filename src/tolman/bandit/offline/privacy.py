@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection
 
 import numpy as np
-from scipy.special import fdtrc
 
 from tolman.bandit.contexts import is_within
 from tolman.bandit.logs.log import Log
@@ -53,6 +52,8 @@ def _may_identify(name: str, column: Column) -> bool:
 
 def _predicts(column: Column, log: Log) -> bool:
     """An F-test of whether an action's mean reward differs between the column's values."""
+    from scipy.special import fdtrc  # Serving needs only NumPy.
+
     if isinstance(column, Categories):
         bins = column.codes.astype(np.int64) + 1
     else:
