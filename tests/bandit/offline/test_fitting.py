@@ -174,6 +174,7 @@ def test_a_tilde_is_the_home_folder_for_saving_and_for_a_target(fitted, tmp_path
     for variable in "HOME", "USERPROFILE":
         monkeypatch.setenv(variable, str(tmp_path / "home"))
     for saved in fitted[0], tolman.bandit.LinUCB(fitted[0].actions):
+        (tmp_path / "home" / "saved.npz").unlink(missing_ok=True)
         saved.save("~/saved.npz")
         assert type(tolman.load(tmp_path / "home" / "saved.npz")) is type(saved)
     assert evaluate(simulation.simulate(50, 1), "~/saved.npz", estimators="ips").rows == 50

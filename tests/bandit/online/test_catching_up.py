@@ -113,7 +113,6 @@ def test_a_bandit_that_was_updated_as_it_served_is_judged_only_on_later_decision
 
 
 @pytest.mark.parametrize("features", [2, ["basket", "city"]], ids=["vector", "named"])
-@pytest.mark.filterwarnings("ignore:.*(after the wait|several rewards)")
 def test_a_reward_that_comes_after_its_decision_was_learned_counts_in_full(features, tmp_path):
     rng, log = np.random.default_rng(0), DecisionLog(tmp_path / "log", wait=1, default_reward=-1)
     early, late = (LinUCB(["a", "b"], features=features, epsilon=1, seed=0) for _ in range(2))
@@ -127,7 +126,8 @@ def test_a_reward_that_comes_after_its_decision_was_learned_counts_in_full(featu
     early = tolman.load(tmp_path / "bandit.npz")
     for amount, id in enumerate(ids[:4]):
         log.reward(id, amount + 1, time=then + timedelta(hours=1))
-    assert (early.learn(log), early.learn(log), late.learn(log)) == (0, 0, 12)
+    with pytest.warns(TolmanWarning, match="after the wait|several rewards"):
+        assert (early.learn(log), early.learn(log), late.learn(log)) == (0, 0, 12)
     weights = [x._model.posterior.weights for x in (early, late)]
     np.testing.assert_allclose(*weights, rtol=1e-6, atol=1e-9)
 

@@ -265,12 +265,12 @@ from tolman.bandit import DecisionLog, LinUCB
 from tolman.bandit.online import ridge
 bandit, log, inside = LinUCB(2), DecisionLog(sys.argv[1]), threading.Barrier(3)
 calls = [lambda: bandit.update((), 0, 1), lambda: log.reward("a", 1)]
-working = ridge.Posterior.learn, DecisionLog._new_path
-ridge.Posterior.learn = DecisionLog._new_path = lambda *_: (inside.wait(), signal.pause())
+working = ridge.Posterior.learn, DecisionLog._new_file
+ridge.Posterior.learn = DecisionLog._new_file = lambda *_: (inside.wait(), signal.pause())
 for call in calls:
     threading.Thread(target=call, daemon=True).start()
 inside.wait()
-ridge.Posterior.learn, DecisionLog._new_path = working
+ridge.Posterior.learn, DecisionLog._new_file = working
 if os.fork() == 0:
     signal.alarm(30)
     print([call() for call in calls], bandit.version, flush=True)
