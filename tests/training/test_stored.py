@@ -186,6 +186,7 @@ def test_what_the_user_names_replaces_what_the_folder_names(altered):
         ("optax:adamw", trust.is_part_of_agent),
         ("jax.nn:relu", trust.is_part_of_agent),
         ("tolman.agents.ppo:PPO", trust.is_agent),
+        ("http://plant.invalid/feed", trust.is_environment),
         ("tests.tasks:policy_bytes", trust.is_environment),
     ],
 )

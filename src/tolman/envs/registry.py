@@ -36,7 +36,7 @@ def is_id(env: object) -> bool:
 
 def find_spec(name: str) -> EnvSpec:
     module, _, name = name.rpartition(":")
-    if module:
+    if module and re.fullmatch(r"\w[\w./-]*", name):  # Nothing is imported for what is no id.
         _import_registering(module, name)
     elif name.startswith("ALE/") or "NoFrameskip" in name:
         import_extra("ale_py", "atari")

@@ -23,6 +23,7 @@ from tolman.judging.players import find_player
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.player import Given, Player, Turns, proposing, random_actions
+from tolman.runtime.redaction import hiding_secrets
 from tolman.runtime.spaces import Box, Choice, Spaces
 from tolman.runtime.trees import Tree, tree_map
 
@@ -45,6 +46,7 @@ class _RecordedEpisode(NamedTuple):
     """Without its observations."""
 
 
+@hiding_secrets()
 def record(
     actor: PlayerLike,
     env: EnvLike,

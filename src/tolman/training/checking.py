@@ -29,6 +29,7 @@ from tolman.judging.options import PATIENCE
 from tolman.ops.draws import as_key, key_bits
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import RandomPlayer
+from tolman.runtime.redaction import hiding_secrets
 from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.trees import Tree, leaves, merge_steps, named_leaves, tree_map
 from tolman.training.loops.loop import first_state
@@ -55,6 +56,7 @@ class _RandomSteps(NamedTuple):
     """Whether the first episode was followed to where evaluation gives up, and had not ended."""
 
 
+@hiding_secrets()
 def check_up(
     env: EnvLike,
     env_args: Mapping[str, Any] | None = None,

@@ -34,6 +34,7 @@ from tolman.judging.words import counted, digits
 from tolman.remote.threads import cores
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.player import Player
+from tolman.runtime.redaction import hiding_secrets
 from tolman.runtime.rules import Rule
 from tolman.runtime.trees import Tree
 from tolman.training.settings.options import RunOptions, StepCount
@@ -81,6 +82,7 @@ class RuleTuning:
         )
 
 
+@hiding_secrets()
 def tune_rule(
     rule: Callable[..., Callable[..., Tree]] | str,
     env: EnvLike,

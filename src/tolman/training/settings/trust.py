@@ -23,7 +23,7 @@ Owner = Literal["python", "package", "user"]
 Role = Callable[[object], bool]
 """Whether something in an installed package is made for an option."""
 
-_NAMES_A_MODULE = re.compile(r"(?!\d)[\w.]+:[\w./-]+")
+_NAMES_A_MODULE = re.compile(r"(?!\d)[\w.]+:\w[\w./-]*")
 _FACTORY_NAME = re.compile(
     r"make|((build|create|get|make|new|parallel|raw)_(\w+_)?)?env(ironment)?"
 )
