@@ -34,7 +34,7 @@ def test_a_learner_that_also_has_learn_is_told_which_is_called():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("agent", [tolman.DQN(), tolman.TD3(), tolman.SAC(), QLearning()])
 def test_an_ordinary_learner_gets_no_warning(agent):
-    assert complete(agent).deferred_stage is None
+    assert complete(agent).side_stage is None
 
 
 def test_a_learners_own_deployed_policy_is_heard():

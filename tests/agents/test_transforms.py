@@ -27,25 +27,25 @@ def writing(letter):
 WRITER = CompleteAgent(
     *[None] * 9,
     stages=(writing("a"), writing("b")),
-    deferred_stage=writing("d"),
+    side_stage=writing("d"),
     overlap=Overlap(writing("e"), writing("l")),
     remember=lambda state, rollout: state + rollout,
 )
 
 
 def test_each_stage_gets_the_data_of_the_one_before():
-    assert WRITER.learn("", "-", None, START) == ("abd", {"a": "-", "b": "-a", "d": "-ab"})
+    assert WRITER.learn("", "-", None, START) == ("adb", {"a": "-", "d": "-a", "b": "-ad"})
 
 
-def test_an_extra_stage_comes_after_the_policy_has_changed_and_before_the_deferred_one():
+def test_an_extra_stage_comes_after_the_policy_has_changed():
     agent = WRITER.then(writing("x"))
-    assert agent.learn("", "", None, START)[0] == "abxd"
+    assert agent.learn("", "", None, START)[0] == "adbx"
     assert [stage("", "", None, START)[0] for stage in agent.overlap] == ["e", "lx"]
 
 
 def test_a_nested_agent_changes_only_its_own_field():
     agent = WRITER.nested("own", None)
-    assert agent.learn(Outer(""), "", None, START)[0] == Outer("abd")
+    assert agent.learn(Outer(""), "", None, START)[0] == Outer("adb")
     assert [x(Outer(""), "", None, START)[0] for x in agent.overlap] == [Outer("e"), Outer("l")]
     assert agent.remember(Outer(""), "r") == Outer("r")
 

@@ -82,7 +82,7 @@ def _in_stages(agent: Agent) -> CompleteAgent:
     )
     if isinstance(agent, OnPolicy) and type(agent).learn is OnPolicy.learn:
         stages = agent.prepare, agent.train_actor
-        return replace(whole, stages=stages, deferred_stage=agent.train_critic)
+        return replace(whole, stages=stages, side_stage=agent.train_critic)
     return whole
 
 

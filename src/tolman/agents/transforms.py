@@ -45,8 +45,9 @@ class CompleteAgent:
     """The part of the state that `start_from` takes from a run, beside the policy."""
     stages: tuple[Stage, ...]
     """Its learning. The host loop compiles these one at a time, which takes less memory."""
-    deferred_stage: Stage | None = None
-    """One more, which changes no policy and has no metrics, so it can run beside collection."""
+    side_stage: Stage | None = None
+    """One more, before the last. It gives its data back, has no metrics, and changes nothing that
+    the last stage or the policy uses. So it can run beside that stage, and beside collection."""
     overlap: Overlap | None = None
     remember: Callable[[Tree, Rollout], Tree] | None = None
     """Put a rollout in the replay, if there is one, and make no update."""
@@ -55,7 +56,8 @@ class CompleteAgent:
 
     def learn(self, state: Tree, rollout: Rollout, key: Key, clock: Clock) -> tuple[Tree, Metrics]:
         """Every stage in turn, for a loop that compiles them as one program."""
-        stages = filter(None, [*self.stages, self.deferred_stage])
+        *earlier, last = self.stages
+        stages = filter(None, [*earlier, self.side_stage, last])
         state, _, metrics = _in_turn(*stages)(state, rollout, key, clock)
         return state, metrics
 
@@ -63,7 +65,7 @@ class CompleteAgent:
         return replace(
             self,
             stages=tuple(map(change, self.stages)),
-            deferred_stage=self.deferred_stage and change(self.deferred_stage),
+            side_stage=self.side_stage and change(self.side_stage),
             overlap=self.overlap and Overlap(*map(change, self.overlap)),
         )
 

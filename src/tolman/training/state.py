@@ -223,7 +223,6 @@ class TrainState:
 
     def snapshot(self, with_environments: bool = True) -> Tree:
         """A checkpoint's content. Its arrays may be views, so use it before the next iteration."""
-        self.loop.finish_learning()
         state = to_arrays(self.loop.state)
         if name := _first_not_finite(state):
             raise diverged(f"the agent's state{name}", self.counters.steps)

@@ -61,9 +61,6 @@ class _SeedLoop:
         """Read this run's part of the iteration that the batch has just made."""
         return self._loop.checked(one_of(self._batch.output, self._index), clock)
 
-    def finish_learning(self) -> None:
-        pass
-
     def set_env(self, attributes: Mapping[str, Any]) -> None:
         self._loop.set_env(attributes)
 

@@ -122,8 +122,9 @@ class OnPolicy(PolicySettings):
         self, state: OnPolicyState, rollout: Rollout, key: Key, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
         state, prepared, report = self.prepare(state, rollout, key, clock)
-        state, steps, metrics = self.train_actor(state, prepared, key, clock)
-        return self.train_critic(state, steps, key, clock)[0], report | metrics
+        state, prepared, _ = self.train_critic(state, prepared, key, clock)
+        state, _, metrics = self.train_actor(state, prepared, key, clock)
+        return state, report | metrics
 
     def prepare(
         self, state: OnPolicyState, rollout: Rollout, key: Key, clock: Clock
@@ -143,8 +144,8 @@ class OnPolicy(PolicySettings):
 
     def train_actor(
         self, state: OnPolicyState, prepared: tuple[Batch, Tree], key: Key, clock: Clock
-    ) -> tuple[OnPolicyState, CriticBatch | None, Metrics]:
-        (batch, normaliser), states, steps = prepared, state.optimisers, None
+    ) -> tuple[OnPolicyState, None, Metrics]:
+        (batch, normaliser), states = prepared, state.optimisers
         model, optimiser, metrics = self.improve(state.model, states.actor, batch, key, clock)
         if self.least_std and "log_std" in (actor := model.weights.actor):
             least = jnp.log(clock.value(self.least_std))
@@ -153,20 +154,20 @@ class OnPolicy(PolicySettings):
         if model.anchor.clone is not None:  # The actor waits for its critic.
             actors = state.model.weights.actor, model.weights.actor
             model = model.with_actor(where(model.anchor.holds, *actors))
-        if states.critic is not None:
-            steps = CriticBatch.of(batch, forward(model.policy, batch).features)
         model, states = model.with_params(normaliser=normaliser), states._replace(actor=optimiser)
-        return state._replace(model=model, optimisers=states), steps, metrics
+        return state._replace(model=model, optimisers=states), None, metrics
 
     def train_critic(
-        self, state: OnPolicyState, steps: CriticBatch | None, key: Key, clock: Clock
-    ) -> tuple[OnPolicyState, None, Metrics]:
-        if steps is None:
-            return state, None, {}
-        model, states, key = state.model, state.optimisers, another_key(key)
+        self, state: OnPolicyState, prepared: tuple[Batch, Tree], key: Key, clock: Clock
+    ) -> tuple[OnPolicyState, tuple[Batch, Tree], Metrics]:
+        """Only if it shares no weights with the actor. The two can then learn side by side."""
+        if state.optimisers.critic is None:
+            return state, prepared, {}
+        (batch, _), model, states, key = prepared, state.model, state.optimisers, another_key(key)
+        steps = CriticBatch.of(batch, forward(model.policy, batch).features)
         critic, optimiser = self.improve_critic(model, states.critic, steps, key, clock)
         model, states = model.with_critic(critic), states._replace(critic=optimiser)
-        return state._replace(model=model, optimisers=states), None, {}
+        return state._replace(model=model, optimisers=states), prepared, {}
 
     @property
     def _advantage_floor(self) -> float:

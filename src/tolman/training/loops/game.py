@@ -188,10 +188,6 @@ class GameLoop(Loop):
         joined = np.hstack([flatten(leaf.encode(x, None)) for leaf, x in pairs], dtype=np.float32)
         return split_steps(joined, views.acting.shape[:2])[:, games]
 
-    def finish_learning(self) -> None:
-        for stages in self._stages.values():
-            stages.finish()
-
     def set_env(self, attributes: Mapping[str, object]) -> None:
         self._pool.set_attributes(attributes)
 

@@ -64,9 +64,6 @@ class HostLoop(Loop):
             self._check_rewards(data.obs, data.outcome, data.valid)
         return Steps.of(rollout.outcome, rollout.valid), self._stages.learn(data, clock, rng)
 
-    def finish_learning(self) -> None:
-        self._stages.finish()
-
     def _collect(self, policy: Policy, clock: Clock, rng: np.random.Generator) -> Rollout:
         size = self._pool.size
         start = Position(self._observations, self._memory or policy.network.initial_memory(size))

@@ -49,10 +49,6 @@ class Loop(Protocol):
         Learning may still be under way afterwards: unpacking the metrics waits for it.
         """
 
-    def finish_learning(self) -> None:
-        """Bring all of `state` up to date. Until this is called, only its policy is."""
-        return
-
     def use_cores(self, count: int) -> None:
         """Let it start workers of its own for up to so many cores, if it has a way to."""
         return
