@@ -34,6 +34,11 @@ def test_a_pandas_category_of_digits_stays_names(read_x):
     assert read_x(lambda x: x.column(None), frame).names == ["10", "2"]
 
 
+def test_a_type_that_only_pandas_has_is_read_as_its_text():
+    frame = pd.DataFrame({"band": pd.cut([1], [0, 5]), "month": pd.Period("2025-01")})
+    assert read_rows(frame, 9) == [{"band": "(0, 5]", "month": "2025-01"}]
+
+
 @pytest.mark.parametrize("index", [pd.RangeIndex(3, 5), pd.Index([2**60 + 1, 7])])
 def test_an_index_is_a_column_only_if_it_has_a_name(index, tmp_path):
     for name in "day", None:

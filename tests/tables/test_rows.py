@@ -34,6 +34,8 @@ def test_rows_are_dictionaries_without_their_empty_cells(saved):
         f"level,price\n{BODY}Total,135\nAverage,45\n",
         f"level,price\n{BODY},135\n",
         f"level,price\n{BODY}\nEnd of report,\n",
+        f"level,price\n{BODY}\nExported by the historian\nPage 1 of 1",
+        f"level,price\nm3\n{BODY}",
         "level,price\n0,40\nlevel,price\n20,45\n35,50\n",
         ",level,price\n0,0,40\n1,20,45\n2,35,50\n",
     ],
@@ -102,12 +104,18 @@ def test_a_cell_with_no_value_is_refused_until_it_is_declared_missing(cell, save
     ("cells", "message"),
     [
         ("north\nNORTH\nnorth", "Another row has 'north'.*--categorical"),
+        ("10\nabout 20", "Write plain numbers"),
         ("01/01/2025\n01/02/2025", "--day-first"),
     ],
 )
 def test_text_that_may_be_misunderstood_is_refused(cells, message, saved):
     with pytest.raises(TolmanError, match=f"in row 2 .*{message}"):
         read_rows(saved(f"x\n{cells}\n"), 9)
+
+
+def test_a_subtotal_is_refused(saved):
+    with pytest.raises(TolmanError, match=r"'Total' in row 3 .*holds totals"):
+        read_rows(saved("name,x\na,1\nb,2\nTotal,3\nc,4\n"), 9)
 
 
 def test_one_json_list_of_objects_is_a_table(saved):

@@ -93,6 +93,11 @@ def test_local_times_are_true_across_a_clock_change(start, step, direction, read
     assert found.tolist() == true[::direction].tolist()
 
 
+def test_the_zone_that_is_given_explains_an_abbreviation(read_x):
+    stamps = frame("2025-10-26 02:30 CEST", "2025-10-26 02:00 CET")
+    assert np.diff(read_x(in_one_series, stamps, **BERLIN)) == [1800]
+
+
 def test_each_series_passes_through_the_hour_twice(read_x):
     wall, true = local("2025-10-26 01:00", 8, "30min")
     found = read_x(lambda x: x.times(np.arange(16) % 2), frame(*wall.repeat(2)), **BERLIN)

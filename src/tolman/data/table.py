@@ -64,6 +64,8 @@ class _Values(NamedTuple):
 def read_table(data: Tables, options: TableOptions) -> Episodes:
     import_extra("duckdb", "data")
     with open_table(data, expected_names(options), read_options_in(dict(options))) as table:
+        if not table.columns:
+            raise TolmanError(f"{table.name} is empty. Give a table with at least one row.")
         columns = NamedColumns(table)
         roles = _loaded(columns, find_roles(columns, options), options)
         values = _values(columns, roles)

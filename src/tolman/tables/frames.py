@@ -73,7 +73,8 @@ def _from_pandas(cells: Any) -> Array:
     if cells.dtype != object:
         with suppress(pa.ArrowException):
             found = pa.array(cells, from_pandas=True)
-            if not isinstance(found.type, pa.BaseExtensionType):
+            kind = found.type.value_type if pa.types.is_dictionary(found.type) else found.type
+            if not isinstance(kind, pa.BaseExtensionType):
                 return found if isinstance(found, pa.ChunkedArray) else pa.chunked_array([found])
     return texts_of([spell(cell) for cell in cells])
 

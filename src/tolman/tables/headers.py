@@ -89,6 +89,7 @@ def _above_values(name: str, rows: list[Row]) -> Row:
     if run[0].start in ends and not _are_details(rows[: rows.index(run[0])], usual):
         return full[0]
     choices = [row for row in run if row is run[0] or not all(map(is_unit, row.filled))]
+    choices = [row for row in choices if _count(row) == max(map(_count, choices))]
     plain = [row for row in choices if all(map(str.isidentifier, row.filled))] or choices
     if len(plain) > 1:
         first, second = plain[0].start + 1, plain[1].start + 1

@@ -27,7 +27,11 @@ _TOTAL = re.compile(
     r"|合计|合計|итого):?( \(.*\))?",
     re.I,
 )
-_STATISTIC = re.compile(r"(average|avg|mean|median|min|max|minimum|maximum|count|std\w*)\W*", re.I)
+_STATISTIC = re.compile(
+    r"(average|avg|mean|median|min|max|minimum|maximum|count|std\w*|mittelwert|anzahl|moyenne"
+    r"|promedio)\W*",
+    re.I,
+)
 
 Texts = list[str | None]
 

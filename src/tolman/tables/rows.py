@@ -1,12 +1,14 @@
 """A table as a dictionary for each row."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tolman.runtime.errors import TolmanError, warn
 from tolman.tables.cells import Cells
-from tolman.tables.columns import FLAGS, MISSING, Categories, column_key
+from tolman.tables.columns import AMOUNT, CODE, FLAGS, MISSING, Categories, column_key
+from tolman.tables.margins import is_label_of_total
 from tolman.tables.named import NamedColumns
 from tolman.tables.opening import Tables, open_table
 from tolman.tables.options import ReadOptions, advice
@@ -31,6 +33,8 @@ def read_rows(
             raise TolmanError(f"{table.name} has {count:,} rows. Give at most {most:,}.")
         declared = set(map(column_key, columns.expand(categorical)))
         found = {x.strip(): _values(columns[x], column_key(x) in declared) for x in names}
+        for name in (x for x in found if column_key(x) not in declared):
+            _require_no_subtotals(columns[name], found[name], found.values())
         for warning in table.warnings:
             warn(warning)
     rows = zip(*found.values(), strict=True)
@@ -51,10 +55,35 @@ def _values(cells: Cells, is_declared: bool) -> list[object]:
     is_text = cells.table.declares_text(cells.name)
     if present and not is_text and all(map(is_local_date, present)):
         return cells.iso_dates()
-    values = cells.values(as_written=True)
+    is_numeral = np.array([*(bool(re.fullmatch(AMOUNT, text)) for text in texts), False])[codes]
+    has_codes = any(re.fullmatch(CODE, text) for text in texts)
+    is_half_numbers = 2 * is_numeral.sum() >= (codes >= 0).sum() > 0 and not (has_codes or is_text)
+    values = cells.values(True if is_half_numbers else None, as_written=True)
     if any(isinstance(value, str) for value in values):
         _require_one_spelling(cells, written)
     return [x.replace("\u00a0", " ") if isinstance(x, str) else x for x in values]
+
+
+def _require_no_subtotals(
+    cells: Cells, labels: list[object], columns: Iterable[list[object]]
+) -> None:
+    """A row that is called a total is one, if a number in it is the sum of those since the last."""
+    is_sound, start = np.ones(len(labels), bool), 0
+    for row, label in enumerate(labels):
+        if isinstance(label, str) and is_label_of_total(label):
+            runs = (
+                [x for x in each[start : row + 1] if type(x) in (int, float)] for each in columns
+            )
+            is_sound[row] = not any(_ends_with_sum(np.array(run, float)) for run in runs)
+            start = row + 1
+    cure = f"If it holds totals, remove it. If not, give {advice('categorical', [cells.name])}."
+    cells.require(is_sound, cure)
+
+
+def _ends_with_sum(numbers: np.ndarray) -> bool:
+    return (
+        len(numbers) > 2 and numbers[-1] != 0 and bool(np.isclose(numbers[:-1].sum(), numbers[-1]))
+    )
 
 
 def _require_one_spelling(cells: Cells, written: Categories) -> None:

@@ -18,6 +18,8 @@ _DATE = (
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
 )
 _CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
+_ABBREVIATED_ZONE = " ([A-Z]{1,2}[ESD]T|MES?Z)$"
+"""Such as CEST, which may mean several zones. The zone that the user gives replaces it."""
 _DAY = 86_400
 _SAMPLE = 200
 
@@ -64,8 +66,10 @@ def read_times(
     """`series` numbers the rows that are in order among themselves. Without it, none need be."""
     if pa.types.is_duration(cells.type):
         return floats(cells.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6
+    if (zone := options.get("timezone")) is not None and is_text(cells):
+        cells = pc.replace_substring_regex(cells, _ABBREVIATED_ZONE, "")
     seconds, is_local = _as_written(database, cells, options.get("day_first"), require)
-    if (zone := options.get("timezone")) is not None and is_local.any():
+    if zone is not None and is_local.any():
         return np.where(is_local, _from_local(seconds, is_local, zone, series, require), seconds)
     example = advice("timezone", "Europe/Berlin")
     cure = f"Only some times name their zone. Give that of the others, as in {example}."
@@ -153,7 +157,10 @@ def _seconds(database: Database, days: np.ndarray, clocks: Array, require: Requi
     stamps = pa.table({"day": pa.array(days, from_pandas=True), "clock": clocks})
     database.register("stamps", stamps)
     seconds = floats(query_columns(database, _SECONDS, {})[0])
-    cure = "Write all times alike, as in 2025-01-31 14:05:00 or 31.01.2025 14:05, or as numbers."
+    cure = (
+        "Write all times alike, as in 2025-01-31 14:05:00 or 31.01.2025 14:05. If a zone such as "
+        f"CEST follows them, give its full name, as in {advice('timezone', 'Europe/Berlin')}."
+    )
     require(np.isfinite(seconds), cure)
     return seconds
 
@@ -180,8 +187,9 @@ def _second_passes(
 ) -> np.ndarray:
     """Which rows come after the clocks went back."""
     order = np.argsort(series, kind="stable")
-    steps = np.diff(local[order])[np.diff(series[order]) == 0]
-    order = order[::-1] if np.sign(steps).sum() < 0 else order
+    is_step = np.diff(series[order]) == 0
+    steps, is_plain = np.diff(local[order])[is_step], ~is_twice[order[1:]][is_step]
+    order = order[::-1] if np.sign(steps[is_plain]).sum() < 0 else order
     usual = np.median(abs(steps)) if len(steps) else np.inf
     follows = np.concatenate([[False], np.diff(series[order]) == 0, [False]])
     places = np.flatnonzero(is_twice[order])
