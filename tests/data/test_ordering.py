@@ -23,6 +23,7 @@ def local_times(start, period, jitter=0):
         ({"timestamp": HOURS}, 3600),
         ({"Logged at": HOURS.strftime("%d.%m.%Y %H:%M")}, 3600),
         ({"Date": HOURS.strftime("%Y-%m-%d"), "Time": HOURS.strftime("%H:%M:%S")}, 3600),
+        ({"time": HOURS.strftime("%H:%M")}, 3600),
         ({"date": HOURS.strftime("%Y-%m-%d")}, None),
         ({"Time (s)": np.arange(60) / 2}, 0.5),
         ({"T": np.arange(60)}, 1),
@@ -50,6 +51,11 @@ def test_a_count_that_begins_again_begins_an_episode(direction):
 def test_an_observed_time_of_day_does_not_split_a_named_episode():
     log = series(96, episode=np.arange(96) // 48, time=np.arange(96) % 24)
     assert seen(read(log, observation="x,time")) == counted((48,), (48, 96))
+
+
+def test_times_of_day_begin_again_in_each_episode():
+    log = series(16, episode=np.arange(16) // 8, time=[*HOURS[8:16].strftime("%H:%M")] * 2)
+    assert seen(read(log)) == counted((8,), (8, 16))
 
 
 def test_weekends_are_no_gaps_in_a_daily_log_and_a_date_of_delivery_is_no_clock():

@@ -61,7 +61,7 @@ def test_a_long_episode_is_recorded_to_its_end():
 
 def test_episodes_that_never_end_are_all_cut_at_one_length(monkeypatch):
     monkeypatch.setattr("tolman.judging.recording.PATIENCE", 50)
-    monkeypatch.setattr("tolman.envs.playing.STEP_LIMIT", 20)
+    monkeypatch.setattr("tolman.judging.recording.STEP_LIMIT", 20)
     with pytest.warns(tolman.TolmanWarning, match="cut after 20 steps"):
         episodes = tolman.record(lambda obs: 0, Counter, episodes=2, env_args={"length": -1})
     assert episodes.observations[:, 0].tolist() == list(range(21)) * 2

@@ -27,11 +27,6 @@ Watcher = Callable[[Observations, Proposal, np.ndarray], None]
 STEP_LIMIT = 10_000
 
 
-def step_limit(declared: int | None) -> int:
-    """An episode that passes this is taken never to end. `declared` is its own time limit."""
-    return max(STEP_LIMIT, 2 * (declared or 0))
-
-
 class Played(NamedTuple):
     """`[T, N]` steps, in the form that experience holds."""
 

@@ -12,7 +12,7 @@ from tolman.core.settings import Count, Fraction, Seed, Settings
 from tolman.data.episodes import Episodes, Stored
 from tolman.data.fitting import with_masks
 from tolman.envs.offsets import probe_offsets
-from tolman.envs.playing import Play, Played, step_limit
+from tolman.envs.playing import STEP_LIMIT, Play, Played
 from tolman.envs.pools.pool import Observations
 from tolman.envs.source import EnvSource
 from tolman.envs.spaces import require_same_spaces
@@ -101,8 +101,8 @@ def _record(player: Player, source: EnvSource, options: RecordingOptions) -> Epi
 
 def _to_their_ends(plays: Iterable[Play], time_limit: int | None) -> list[_RecordedEpisode]:
     """Once an episode has shown that they need not end, none is waited for."""
-    usual, played = step_limit(time_limit), []
-    limit = usual if time_limit else PATIENCE
+    usual, played = max(STEP_LIMIT, 2 * (time_limit or 0)), []
+    limit = max(usual, PATIENCE)
     for play in plays:
         if not (steps := play.keep(limit)).outcome.done[-1, 0]:
             limit = usual

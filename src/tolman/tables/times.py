@@ -68,7 +68,7 @@ def read_times(
         return floats(cells.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6
     if (zone := options.get("timezone")) is not None and is_text(cells):
         cells = pc.replace_substring_regex(cells, _ABBREVIATED_ZONE, "")
-    seconds, is_local = _as_written(database, cells, options.get("day_first"), require)
+    seconds, is_local = _as_written(database, cells, options.get("day_first"), series, require)
     if zone is not None and is_local.any():
         return np.where(is_local, _from_local(seconds, is_local, zone, series, require), seconds)
     example = advice("timezone", "Europe/Berlin")
@@ -96,7 +96,11 @@ def iso_dates(
 
 
 def _as_written(
-    database: Database, cells: Array, day_first: bool | None, require: Require
+    database: Database,
+    cells: Array,
+    day_first: bool | None,
+    series: np.ndarray | None,
+    require: Require,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each time, and whether it names no zone, in which case it is taken to be in UTC."""
     zone = getattr(cells.type, "tz", None)
@@ -109,9 +113,13 @@ def _as_written(
     clocks = pc.replace_substring(clocks, ",", ".")
     is_local = matches(clocks, f"({_CLOCK})?")
     if matches(dates, "").all():
-        seconds = _seconds(database, np.zeros(len(cells)), clocks, require)
-        cure = "It has no date, and the row before has a later time. Give each row its date too."
-        require(np.diff(seconds, prepend=-np.inf) >= 0, cure)
+        seconds = _seconds(database, np.zeros(len(cells)), clocks, require).copy()
+        if series is None:
+            cure = "It has no date, and the row before has a later time. Give each row its date."
+            require(np.diff(seconds, prepend=-np.inf) >= 0, cure)
+        else:  # The rows' own order shows where midnight passed.
+            order = np.argsort(series, kind="stable")
+            seconds[order] = np.unwrap(seconds[order], period=_DAY)
         return seconds, np.zeros(len(cells), bool)
     return _dated(database, dates, clocks, day_first, require), is_local
 
