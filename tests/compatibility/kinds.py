@@ -11,7 +11,16 @@ from pathlib import Path
 import numpy as np
 
 import tolman
-from tests.compatibility.named import Crew, Draft, Jobs, Tank, highest_card, switch, throttle
+from tests.compatibility.named import (
+    Crew,
+    Draft,
+    Jobs,
+    Reservoir,
+    Tank,
+    highest_card,
+    switch,
+    throttle,
+)
 from tolman.cli import app
 from tolman.runtime.trees import leaves
 
@@ -39,6 +48,7 @@ RUNS = {
         Tank,
         {**CONTINUOUS, "start_from": throttle, "scenarios": [{"level": -1}, {"level": 1}]},
     ),
+    "offset-and-scale": (tolman.SAC(**REPLAY), Reservoir, {}),
     "rule-replay": (tolman.DQN(**REPLAY), Tank, {"start_from": switch}),
 }
 

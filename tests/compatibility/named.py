@@ -58,6 +58,21 @@ class Line(gymnasium.Env):
         return {"achieved_goal": np.float32([self.place]), "desired_goal": np.float32([self.goal])}
 
 
+class Reservoir(gymnasium.Env):
+    """A meter rises for three steps. The best release is 30, and nothing bounds it from above."""
+
+    observation_space, action_space = Box(0, 4e9, (1,), np.float64), Box(0, np.inf, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.meter = 0, 1.28e9 + self.np_random.uniform(-5, 5, 1)
+        return self.meter, {}
+
+    def step(self, action):
+        self.time += 1
+        return self.meter + self.time, -abs(float(action[0]) - 30), False, self.time == 3, {}
+
+
 class Tank(gymnasium.Env):
     """Keep the level near 0 for four steps. The pump is off or on, or else has any speed."""
 

@@ -9,7 +9,7 @@ from tests.compatibility.stored import FOLDER
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*/kinds"))
 RUNS = [x.parent for folder in FOLDERS for x in sorted(folder.glob("*/config.toml"))]
-QUICK = ("auto", "limits", "rule", "data")
+QUICK = [FOLDERS[0] / name for name in ("auto", "limits", "rule", "data")]
 """Each resume compiles its agent, so the others are among the slow tests."""
 each_run = pytest.mark.parametrize("run", RUNS, ids=lambda x: x.name)
 
@@ -29,7 +29,7 @@ def test_the_latest_and_the_best_policy_decide_as_they_did(run):
 
 @pytest.mark.parametrize(
     "run",
-    [pytest.param(x, id=x.name, marks=() if x.name in QUICK else pytest.mark.slow) for x in RUNS],
+    [pytest.param(x, id=x.name, marks=() if x in QUICK else pytest.mark.slow) for x in RUNS],
 )
 # Versions and threads may differ, and such short runs keep no limit and settle no estimate.
 @pytest.mark.filterwarnings("ignore:.*(bit for bit|the limits|cannot be trusted)")

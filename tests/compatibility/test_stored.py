@@ -10,6 +10,11 @@ from tests.tasks import in_process
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda x: x.name)
+each_format_to_resume = pytest.mark.parametrize(
+    "folder",
+    [pytest.param(x, id=x.name, marks=pytest.mark.slow if x == FOLDER else ()) for x in FORMATS],
+)
+"""Other tests resume today's format too, so here it is among the slow ones."""
 pytestmark = pytest.mark.filterwarnings("ignore:.*bit for bit")  # Versions and threads may differ.
 
 
@@ -25,8 +30,11 @@ def test_stored_policies_and_bandits_decide_as_they_did(folder):
 
 @pytest.mark.parametrize(
     "run",
-    [x.parent for y in FORMATS for x in sorted(y.glob("*/config.toml"))],
-    ids=lambda x: x.name,
+    [
+        pytest.param(x.parent, id=x.parent.name, marks=pytest.mark.slow if y == FOLDER else ())
+        for y in FORMATS
+        for x in sorted(y.glob("*/config.toml"))
+    ],
 )
 def test_a_stored_run_goes_on_from_its_checkpoint(run, tmp_path):
     copy, before = shutil.copytree(run, tmp_path / "run"), tolman.open_run(run).metrics
@@ -35,14 +43,14 @@ def test_a_stored_run_goes_on_from_its_checkpoint(run, tmp_path):
     assert (after[-1]["steps"], after[-1]["iteration"]) == (48, 3)
 
 
-@each_format
+@each_format_to_resume
 def test_stored_seeds_go_on(folder, tmp_path):
     copy = shutil.copytree(folder / "seeds", tmp_path / "seeds")
     runs = tolman.resume(copy, steps=48, progress=False)
     assert [run.metrics[-1]["iteration"] for run in runs] == [3, 3]
 
 
-@each_format
+@each_format_to_resume
 def test_a_stored_study_takes_another_trial(folder, tmp_path):
     copy = shutil.copytree(folder / "study", tmp_path / "study")
     with in_process():

@@ -2,10 +2,14 @@ from contextlib import closing
 from functools import partial
 
 import gymnasium
+import jax
 import numpy as np
+import pandas as pd
 import pytest
+from gymnasium.spaces import Box, Dict
 
 import tolman
+from tests.compatibility.named import Line
 from tests.meters import BASE, FORMS, Meter, above_base, meter, meters
 from tests.tasks import Counter
 from tolman.envs.offsets import probe_offsets
@@ -95,3 +99,47 @@ def test_each_policy_of_a_game_learns_from_its_own_meters(apart, players, tmp_pa
     )
     readings = [Meter(shift=apart).reading(is_high) for is_high in (0, 1)]
     assert [tolman.load(run.path).act(x, player="right") for x in readings] == [0, 1]
+
+
+class FarLine(Line):
+    observation_space = Dict(
+        dict.fromkeys(Line.observation_space, Box(BASE - 9, BASE + 9, (1,), float))
+    )
+
+    def show(self):
+        return {key: BASE + x.astype(float) for key, x in super().show().items()}
+
+
+@pytest.mark.slow
+def test_hindsight_learns_to_reach_goals_that_are_far_from_0(tmp_path):
+    agent = tolman.DQN(hidden=(32,), warmup_steps=100, hindsight="future")
+    actor = tolman.train(agent, FarLine, out=tmp_path, **QUIET).actor()
+    goals = [{"achieved_goal": [BASE], "desired_goal": [BASE + x]} for x in (-1, 1)]
+    assert list(map(actor.act, goals)) == [0, 1]
+
+
+class CompiledClock:
+    observation_space, action_space = Box(0, 2**31 - 1, (1,), np.int32), Meter.action_space
+
+    def reset(self, key):
+        is_late = jax.random.bernoulli(key)
+        return is_late, 1_760_000_000 + is_late.astype(np.int32)[None], None
+
+    def step(self, state, action, key):
+        raise NotImplementedError
+
+
+def test_a_jax_environment_keeps_the_last_digit_of_its_whole_numbers():
+    pool = probe_offsets(EnvSource.of(CompiledClock)).open_pool(8)
+    assert set(pool.reset(0).obs.ravel()) == {0, 1}
+
+
+@pytest.mark.slow
+def test_a_table_of_readings_is_learned_from_and_then_judged_in_its_simulator(tmp_path):
+    rng = np.random.default_rng(0)
+    is_high = rng.integers(2, size=400)
+    table = pd.DataFrame({"meter": BASE + 6 * is_high - 3, "action": is_high, "reward": 1})
+    data = tolman.read_episodes(table, observation="meter", action_space=Meter.action_space)
+    agent, brief = tolman.BC(hidden=(16,), learning_rate=0.01), {"steps": 200, "progress": False}
+    run = tolman.train(agent, data=data, eval_env=Meter, out=tmp_path, **brief)
+    assert run.metrics[-1]["eval_return"] == 1

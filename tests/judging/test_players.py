@@ -1,5 +1,7 @@
+import threading
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Sequence, Tuple
@@ -7,7 +9,6 @@ from gymnasium.vector import SyncVectorEnv
 
 import tolman
 from tests.tasks import Counter, vector_of
-from tolman import TolmanWarning
 
 ACTIONS = {"episodes": 3, "track": {"action": "sum"}}
 
@@ -35,7 +36,21 @@ def test_a_rule_is_reset_before_each_episode_and_follows_one_at_a_time(form, env
     assert tolman.evaluate(form(Eager()), env, **ACTIONS).tracked["action"] == [1, 1, 1]
 
 
-def test_a_reset_that_cannot_be_called_is_warned_of():
+calls = 0
+
+
+def first_call_only(obs):
+    global calls
+    calls += 1
+    return int(calls == 1)
+
+
+def test_episodes_that_run_at_once_do_not_share_a_global_that_the_rule_assigns():
+    env = gymnasium.vector.SyncVectorEnv([Counter] * 3)
+    assert tolman.evaluate(first_call_only, env, **ACTIONS).tracked["action"] == [1, 1, 1]
+
+
+def test_a_rule_whose_reset_needs_arguments_begins_each_episode_as_it_was_given():
     class Needy(Eager):
         calls = 0
 
@@ -45,8 +60,11 @@ def test_a_reset_that_cannot_be_called_is_warned_of():
         def reset(self, obs):
             raise AssertionError
 
-    with pytest.warns(TolmanWarning, match="reset needs arguments"):
-        assert tolman.evaluate(Needy(), Counter, **ACTIONS).tracked["action"] == [1, 0, 0]
+    for rule in (Needy(), Needy().act):
+        assert tolman.evaluate(rule, Counter, **ACTIONS).tracked["action"] == [1, 1, 1]
+    (locked := Needy()).lock = threading.Lock()
+    with pytest.raises(tolman.TolmanError, match=r"reset needs arguments.*default values"):
+        tolman.evaluate(locked, Counter, **ACTIONS)
 
 
 def test_a_rules_action_is_clipped_as_a_policys_is():

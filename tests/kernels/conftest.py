@@ -2,7 +2,7 @@ import pytest
 
 from tolman import kernels
 
-_native = pytest.importorskip("tolman._native", reason="Tolman was installed without a compiler")
+_native = pytest.importorskip("tolman._native", reason="there are no kernels", exc_type=ImportError)
 
 
 @pytest.fixture(scope="module", params=_native.instruction_sets())

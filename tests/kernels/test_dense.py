@@ -73,14 +73,30 @@ def test_tanh_is_accurate_from_tiny_to_huge_inputs(instruction_set):
     np.testing.assert_allclose(found[:, 0], np.tanh(np.append(x, np.nan)), rtol=5e-7)
 
 
+def scanned(f, x, w):
+    return jax.lax.scan(lambda c, _: (f(x * c, w), None), 1.0, length=2)[0]
+
+
+def beside_a_scan(f, x, w, scale):
+    """The stack does not depend on `scale`, so a derivative by that leaves it as it is."""
+    return jax.lax.scan(lambda c, _: (c * c * f(x, w), None), scale, length=2)[0]
+
+
 TRANSFORMS = {
     "forward mode": lambda f, x, w: jax.jvp(f, (x, w), (x, w)),
     "Hessian product": lambda f, x, w: jax.jvp(jax.grad(partial(f, x)), (w,), (w,)),
     "gradient penalty": lambda f, x, w: jax.grad(lambda w: (jax.grad(f)(x, w) ** 2).sum())(w),
     "each row's gradient": lambda f, x, w: jax.vmap(jax.grad(f, 1), (0, None))(x, w),
     "gradient of a map": lambda f, x, w: jax.grad(lambda w: jax.vmap(f, (0, None))(x, w).sum())(w),
-    "gradient of a scan": lambda f, x, w: jax.grad(
-        lambda w: jax.lax.scan(lambda c, _: (f(x * c, w), None), 1.0, length=2)[0]
+    "gradient of a scan": lambda f, x, w: jax.grad(partial(scanned, f, x))(w),
+    "Hessian product of a scan": lambda f, x, w: jax.jvp(
+        jax.grad(partial(scanned, f, x)), (w,), (w,)
+    ),
+    "gradient penalty of a mapped scan": lambda f, x, w: jax.grad(
+        lambda w: jax.vmap(jax.grad(partial(scanned, f)), (0, None))(x, w).std()
+    )(w),
+    "mixed derivative of a scan": lambda f, x, w: jax.grad(
+        lambda w: jax.grad(partial(beside_a_scan, f, x, w))(0.5)
     )(w),
 }
 

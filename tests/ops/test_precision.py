@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tolman
-from tests.tasks import TINY, Counter
+from tests.tasks import TINY, Altered, Counter
 from tolman.envs.tasks.point_maze import PointMaze
-from tolman.ops.precision import in_32_bits
+from tolman.ops.precision import in_32_bits, require_distinct_rewards
 
 SMALL = {"num_envs": 2, "rollout_steps": 16, "hidden": (8,)}
 REPLAY = {**SMALL, "replay_size": 256, "warmup_steps": 16, "batch_size": 8}
@@ -60,3 +60,16 @@ def test_every_agent_trains_and_resumes_with_64_bits_on(x64, train, name, env, s
     run = train(env, tolman.preset(name, env, **settings), steps=64)
     assert tolman.resume(run.path, steps=96, progress=False, env=env).steps == 96
     assert np.isfinite(run.evaluate(1, max_steps=500).mean_return)
+
+
+def test_rewards_whose_differences_float32_would_erase_are_refused(tmp_path):
+    def make():
+        return Altered(Counter(), lambda obs, _, *rest: (obs, 1e9 + float(obs[0]), *rest))
+
+    with pytest.raises(tolman.TolmanError, match=r"near 1e\+09 and differ by at most 3,"):
+        tolman.train(tolman.PPO(**TINY), make, steps=64, out=tmp_path, progress=False)
+
+
+@pytest.mark.parametrize("rewards", [[], [1e9, 1e9], [1e9, 1.001e9], [1e9, 0], [1, 1 + 1e-9]])
+def test_other_rewards_are_taken(rewards):
+    require_distinct_rewards(np.array(rewards))

@@ -109,11 +109,12 @@ def test_a_normaliser_that_the_policy_cannot_apply_is_named_at_the_start_and_ref
 
 
 def test_a_run_of_an_earlier_release_opens_as_it_did_and_its_export_is_checked(tmp_path):
+    earlier = FOLDER.with_name("format-2") / "td3"
     for name in ("config.toml", "metrics.jsonl"):
-        (tmp_path / name).write_bytes((FOLDER / "td3" / name).read_bytes())
-    content = read_file(FOLDER / "td3" / "policy.npz", "policy")[1]
+        (tmp_path / name).write_bytes((earlier / name).read_bytes())
+    content = read_file(earlier / "policy.npz", "policy")[1]
     content["origin"]["outside_policy"] = ["FlattenObservation", "RescaleAction"]
     write_file(tmp_path / "policy.npz", "policy", content)
-    assert tolman.load(tmp_path).act([1, 0, 0]) == tolman.load(FOLDER / "td3").act([1, 0, 0])
+    assert tolman.load(tmp_path).act([1, 0, 0]) == tolman.load(earlier).act([1, 0, 0])
     with pytest.raises(TolmanError, match=r"itself: RescaleAction\."):
         tolman.open_run(tmp_path).export(tmp_path / "a.npz")

@@ -17,12 +17,14 @@ from gymnasium.vector import AsyncVectorEnv, VectorRewardWrapper
 
 from tolman.envs.inspection import Layer, changes_observations, is_frozen, layers_of, members_of
 from tolman.envs.sets import declaration_of
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.policy import Policy
 from tolman.runtime.wrappers import WRAPPER
 
 OF_OBSERVATIONS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
 OF_REWARDS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 _REWARD_WRAPPERS = (RewardWrapper, VectorRewardWrapper)
+_UNMOVABLE = 1e15
 
 Statistics: TypeAlias = list[dict[str, Any]]
 """The `mean`, `var` and `count` of each `NormalizeObservation`, outermost first. The one that a
@@ -53,7 +55,8 @@ def observation_statistics(env: Layer) -> Statistics:
     """Those of `env`, and of a vector environment's first member."""
     layers = _stacks(env)[0]
     found = running(layers, OF_OBSERVATIONS)
-    statistics = [{key: np.array(x) for key, x in vars(layer.obs_rms).items()} for layer in found]
+    moments = [*(layer.obs_rms for layer in found), *_of_members(layers[-1], "obs_rms")[:1]]
+    statistics = [{key: np.array(x) for key, x in vars(each).items()} for each in moments]
     if (applied := applied_normaliser(layers)) is not None:
         statistics[0]["epsilon"] = applied.epsilon
     return statistics
@@ -74,34 +77,27 @@ def statistics_of(policy: Policy) -> Statistics:
     return list(policy.wrapper_statistics)
 
 
-def cautions(layers: Sequence[Layer], lacks_statistics: bool) -> Iterator[str]:
-    """What `frozen` cannot put right in an evaluation."""
-    remote = [i for i, x in enumerate(layers) if isinstance(x, AsyncVectorEnv)]
-    local = layers[: remote[0]] if remote else layers
-    if out_of_reach := running(layers[len(local) :], OF_OBSERVATIONS + OF_REWARDS):
-        yield (
-            f"The members of an AsyncVectorEnv have a {type(out_of_reach[0]).__name__}. "
-            "Evaluation cannot set that wrapper's statistics, so its results are inaccurate. "
-            "Remove the wrapper, or put the vector version of it around the AsyncVectorEnv."
+def require_evaluable(layers: Sequence[Layer], lacks_statistics: bool) -> None:
+    """Refuse what `frozen` cannot put right."""
+    if lacks_statistics and any(x.obs_rms.count < 100 for x in running(layers, OF_OBSERVATIONS)):
+        raise TolmanError(
+            "This environment has a NormalizeObservation, and the policy holds no statistics for "
+            "it. If the policy was trained without the wrapper, evaluate it without. Otherwise "
+            "resume its run for a few steps, which stores them."
         )
-    if lacks_statistics and any(x.obs_rms.count < 100 for x in running(local, OF_OBSERVATIONS)):
-        yield (
-            "This policy holds no statistics for NormalizeObservation, so the wrapper starts "
-            "without any, and the results may be very inaccurate. Train without the wrapper: the "
-            "policy normalises observations itself."
+    vectors = [at for at, x in enumerate(layers) if isinstance(x, AsyncVectorEnv)]
+    if vectors and (outer := _around_scaled_rewards(layers[vectors[0] :])):
+        raise TolmanError(
+            f"The members of an AsyncVectorEnv have a {type(outer[0]).__name__} around "
+            "NormalizeReward, so their true returns cannot be measured. Remove both, as Tolman "
+            "scales rewards itself, or give an eval_env that has neither."
         )
-    for layer in running(local, OF_REWARDS):
-        for outer in (x for x in local[: local.index(layer)] if isinstance(x, _REWARD_WRAPPERS)):
-            yield (
-                f"Evaluation turns NormalizeReward off, so {type(outer).__name__} around it gets "
-                "unscaled rewards. For true returns, give an eval_env that has neither wrapper."
-            )
 
 
 @contextmanager
 def frozen(env: Layer, statistics: Statistics) -> Iterator[None]:
     """Hold the observation statistics at `statistics`, if there are any, and unscale rewards."""
-    changes = {}
+    changes: dict[Layer, dict[str, Any]] = {}
     for layers in _stacks(env):
         normalisers = running(layers, OF_OBSERVATIONS)
         if not normalisers and statistics and "epsilon" in statistics[0]:
@@ -112,14 +108,53 @@ def frozen(env: Layer, statistics: Statistics) -> Iterator[None]:
             changes[layer] = {"obs_rms": moments, "epsilon": given.get("epsilon", layer.epsilon)}
         for layer in running(layers, OF_REWARDS):
             changes[layer] = {"return_rms": _with(layer.return_rms, var=1.0), "epsilon": 0.0}
+        for layer in _around_scaled_rewards(layers):
+            changes[layer] = {
+                "rewards" if isinstance(layer, VectorRewardWrapper) else "reward": _same
+            }
     before = {layer: {**vars(layer)} for layer in changes}
     for layer, change in changes.items():
         vars(layer).update(change, _update_running_mean=False)
     try:
-        yield
+        with _members_frozen(layers_of(env)[-1], statistics[len(normalisers) :]):
+            yield
     finally:  # The environment may be the user's own object.
         for layer, attributes in before.items():
+            for name in {*changes[layer], "_update_running_mean"} - attributes.keys():
+                del vars(layer)[name]
             vars(layer).update(attributes)
+
+
+@contextmanager
+def _members_frozen(base: Layer, statistics: Statistics) -> Iterator[None]:
+    """The members of an `AsyncVectorEnv` are given moments that no new step can move."""
+    wanted = {"return_rms": {"var": 1.0}}
+    if statistics:
+        wanted["obs_rms"] = {name: statistics[0][name] for name in ("mean", "var")}
+    before = {name: moments for name in wanted if (moments := _of_members(base, name))}
+    for name, each in before.items():
+        base.set_attr(name, [_with(x, **wanted[name], count=_UNMOVABLE) for x in each])
+    try:
+        yield
+    finally:
+        for name, each in before.items():
+            base.set_attr(name, list(each))
+
+
+def _of_members(base: Layer, name: str) -> Sequence[Any]:
+    """An attribute of each member of an `AsyncVectorEnv`, or nothing."""
+    has_it = isinstance(base, AsyncVectorEnv) and all(base.call("has_wrapper_attr", name))
+    return base.get_attr(name) if has_it else ()
+
+
+def _around_scaled_rewards(layers: Sequence[Layer]) -> list[Layer]:
+    """The wrappers that change what `NormalizeReward` gives. They mean nothing without it."""
+    inside = max(map(layers.index, running(layers, OF_REWARDS)), default=0)
+    return [x for x in layers[:inside] if isinstance(x, _REWARD_WRAPPERS)]
+
+
+def _same(reward: object) -> object:
+    return reward
 
 
 class SavedStatistics:

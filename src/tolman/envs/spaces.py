@@ -78,9 +78,13 @@ def _check_keys(space: gym.Space[Any], ignore_keys: Collection[str]) -> None:
 
 
 def _convert(
-    space: gym.Space[Any], path: str, ignored: Collection[str] | None, prefix: str = "",
-    key: str | None = None, depth: int = 0,
-) -> Tree:  # fmt: skip
+    space: gym.Space[Any],
+    path: str,
+    ignored: Collection[str] | None,
+    prefix: str = "",
+    key: str | None = None,
+    depth: int = 0,
+) -> Tree:
     """`key` is that of the innermost `Dict` around `space`. In an action, `ignored` is `None`."""
     if depth > DEPTH_LIMIT:
         raise TolmanError(f"{path} is nested more than {DEPTH_LIMIT} deep. Flatten it.")

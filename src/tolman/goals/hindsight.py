@@ -14,7 +14,8 @@ from tolman.ops.draws import KeyStream
 from tolman.replay.windows import Reader
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
-from tolman.runtime.spaces import Choice, Spaces
+from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.spaces.offsets import offsets_of
 from tolman.runtime.trees import Tree, leaves, merge_steps, split_steps, unflatten, where
 
 
@@ -77,7 +78,10 @@ class Hindsight:
 
     def _places(self, rng: Randomness, here: Array, there: Array) -> Array:
         """The sampler's goals, with any offsets turned into the places that they point at."""
-        space = GoalSpace.of(self.spaces.observation[DESIRED])
+        space = GoalSpace.of(leaf := self.spaces.observation[DESIRED])
+        if isinstance(leaf, Box):  # The goals are stored ones.
+            offsets = offsets_of(leaf).ravel()
+            space = space._replace(low=space.low - offsets, high=space.high - offsets)
         request = GoalRequest(rng, space, len(here), here, there, achieved=np.arange(space.size))
         goals, choices = base.start(self.sampler, request)
         return request.cast(goals + base.is_offset(self.sampler, request, choices) * here)

@@ -147,10 +147,9 @@ class Runner:
         policy, source, pooling = player.policy, self.source, self._pooling
         statistics = normalising.statistics_of(policy) if policy else []
         if self._pool is None:
+            normalising.require_evaluable(source.stock.layers, bool(policy and not statistics))
             if policy:
                 require_same_spaces(policy.network.spaces, source.spaces, source.name)
-            for text in normalising.cautions(source.stock.layers, bool(policy and not statistics)):
-                warn(text)
             wrapper = self._dealer.wrap if self._dealer else None
             self._pool = source.open_pool(
                 pooling.size, list(self._track), pooling.workers, pooling.timeout, wrapper

@@ -96,14 +96,13 @@ def _by_xla(policy: Policy) -> Stepper:
 
 @functools.lru_cache(maxsize=4)
 def _compiled(network: Model) -> Any:
-    import jax
-
     from tolman.nets.products import device_product
     from tolman.ops.draws import KeyStream, as_key
+    from tolman.ops.jit import exact_jit
 
     def step(params: Tree, obs: Tree, mask: Any, memory: Tree, bits: Any) -> tuple[Proposal, Tree]:
         rng = None if bits is None else KeyStream(as_key(bits))
         proposal, memory = network.propose(params, obs, mask, memory, rng, device_product)
         return proposal._replace(action=None), memory  # JAX has no float64 to decode into.
 
-    return jax.jit(step)
+    return exact_jit(step)

@@ -1,16 +1,21 @@
 """Calling the compiled code from JAX, through XLA's foreign function interface."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from tolman import kernels
 from tolman.runtime.arrays import Array
 from tolman.runtime.trees import Tree
 
 Shape = tuple[int, ...]
+Rule = Callable[[Tree, Tree], Tree]
+"""From arguments and their tangents to results and their tangents."""
 
 
 def in_use() -> str:
@@ -42,9 +47,58 @@ def call(
 
 def differentiable(kernel: Callable[..., Tree], plain: Callable[..., Tree]) -> Callable[..., Tree]:
     """`kernel`, with the derivatives of the plain function that it equals."""
-    function = jax.custom_jvp(kernel)
-    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return with_jvp(kernel, partial(jax.jvp, plain))
+
+
+def with_jvp(kernel: Callable[..., Tree], rule: Rule) -> Callable[..., Tree]:
+    """As `jax.custom_jvp`, whose rule is lost once a `scan` around it has been differentiated."""
+
+    def function(*arguments: Tree) -> Tree:
+        arrays, inputs = jax.tree.flatten(arguments)
+        outputs = jax.tree.structure(shapes := jax.eval_shape(kernel, *arguments))
+
+        def flat_kernel(*arrays: Array) -> list[Array]:
+            return jax.tree.leaves(kernel(*jax.tree.unflatten(inputs, arrays)))
+
+        def flat_rule(primals: Sequence[Array], tangents: Sequence[Array]) -> Tree:
+            pair = rule(jax.tree.unflatten(inputs, primals), jax.tree.unflatten(inputs, tangents))
+            return tuple(map(jax.tree.leaves, pair))
+
+        types = tuple(ShapedArray(x.shape, x.dtype) for x in jax.tree.leaves(shapes))
+        results = _kernel.bind(*arrays, kernel=flat_kernel, rule=flat_rule, types=types)
+        return jax.tree.unflatten(outputs, results)
+
     return function
+
+
+def _run(*arrays: Array, kernel: Callable[..., Tree], **_: object) -> list[Array]:
+    return kernel(*arrays)
+
+
+def _jvp(arrays: Sequence[Array], tangents: Sequence[Array], *, rule: Rule, **_: object) -> Tree:
+    return rule(arrays, [ad.instantiate_zeros(x) for x in tangents])
+
+
+def _batched(
+    arrays: Sequence[Array],
+    axes: Sequence[int | None],
+    *,
+    kernel: Callable[..., Tree],
+    rule: Rule,
+    **_: object,
+) -> tuple[list[Array], list[int]]:
+    axes = tuple(axes)
+    results = with_jvp(jax.vmap(kernel, axes), jax.vmap(rule, (axes, axes)))(*arrays)
+    return results, [0] * len(results)
+
+
+_kernel = Primitive("tolman_kernel")
+_kernel.multiple_results = True
+_kernel.def_impl(_run)
+_kernel.def_abstract_eval(lambda *_, types, **__: types)
+mlir.register_lowering(_kernel, mlir.lower_fun(_run, multiple_results=True))
+ad.primitive_jvps[_kernel] = _jvp
+batching.primitive_batchers[_kernel] = _batched
 
 
 @cache

@@ -62,7 +62,10 @@ def _call(name: str, stack: Stack, shapes: Sequence[calls.Shape], *arguments: Ar
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _apply(stack: Stack, *arrays: Array) -> Array:
-    return _call("dense_forward", stack, [_shape(stack, arrays)], *arrays)[0]
+    def kernel(*arrays: Array) -> Array:
+        return _call("dense_forward", stack, [_shape(stack, arrays)], *arrays)[0]
+
+    return calls.differentiable(kernel, partial(_plain, stack))(*arrays)
 
 
 @partial(_apply.defjvp, symbolic_zeros=True)
@@ -73,9 +76,12 @@ def _linearise(stack: Stack, arrays: Arrays, tangents: Arrays) -> tuple[Array, A
     return y, _tangent.bind(y, saved, *operands, stack=stack, moved=moved)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _apply_and_save(stack: Stack, *arrays: Array) -> tuple[Array, Array]:
     """Also the activations. Only the backward kernel reads them, so they need no derivative."""
+    return calls.with_jvp(partial(_saving_kernel, stack), partial(_saving_jvp, stack))(*arrays)
+
+
+def _saving_kernel(stack: Stack, *arrays: Array) -> tuple[Array, Array]:
     shape, widths = _shape(stack, arrays), [len(bias) for bias in arrays[2::2]]
     normalised = (widths if stack.activates_last else widths[:-1]) if stack.layer_norm else []
     each = sum(widths[:-1]) + sum(width + 1 for width in normalised)
@@ -83,8 +89,7 @@ def _apply_and_save(stack: Stack, *arrays: Array) -> tuple[Array, Array]:
     return y, saved
 
 
-@_apply_and_save.defjvp
-def _(stack: Stack, arrays: Arrays, tangents: Arrays) -> tuple[tuple[Array, Array], Array]:
+def _saving_jvp(stack: Stack, arrays: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
     y, saved = _apply_and_save(stack, *arrays)
     change = jax.jvp(partial(_plain, stack), arrays, tangents)[1]
     return (y, saved), (change, jnp.zeros_like(saved))

@@ -18,9 +18,22 @@ Step = tuple[Callable[..., Any], Callable[[list[Any]], Sequence[Any]], int]
 """A function, what picks its arguments from a tape's values, and the slot of its result."""
 
 _MOVES = {
-    "getitem", "reshape", "ravel", "concatenate", "stack", "take", "moveaxis", "transpose",
-    "matrix_transpose", "swapaxes", "broadcast_to", "expand_dims", "squeeze", "repeat", "copy",
-}  # fmt: skip
+    "getitem",
+    "reshape",
+    "ravel",
+    "concatenate",
+    "stack",
+    "take",
+    "moveaxis",
+    "transpose",
+    "matrix_transpose",
+    "swapaxes",
+    "broadcast_to",
+    "expand_dims",
+    "squeeze",
+    "repeat",
+    "copy",
+}
 _SYNONYMS = {"astype": "copy", "round": "rint", "amax": "max", "amin": "min"}
 _OF_BOOLEANS = {"invert": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}
 

@@ -15,9 +15,14 @@ LARGE = 2**13
 
 
 def adam(
-    weights: Tree, grads: Tree, state: Sequence[Array], rate: Array, *, epsilon: float,
+    weights: Tree,
+    grads: Tree,
+    state: Sequence[Array],
+    rate: Array,
+    *,
+    epsilon: float,
     max_grad_norm: float | None,
-) -> tuple[Tree, list[Array]]:  # fmt: skip
+) -> tuple[Tree, list[Array]]:
     """The state is the count of steps, the pieces of the first moment and those of the second."""
     (leaves, structure), count = jax.tree.flatten(weights), optax.safe_increment(state[0])
     longest = jnp.inf if max_grad_norm is None else max_grad_norm
@@ -32,10 +37,10 @@ def adam(
 def polyak(source: Tree, target: Tree, share: float) -> Tree:
     """`target`, moved by `share` of the way to `source`."""
 
-    def plain(source: Tree, target: Tree) -> Tree:
+    def plain(source: Tree, target: Tree, share: Array) -> Tree:
         return optax.incremental_update(source, target, share)
 
-    def kernel(source: Tree, target: Tree) -> Tree:
+    def kernel(source: Tree, target: Tree, share: Array) -> Tree:
         leaves, structure = jax.tree.flatten(target)
         arguments = jnp.float32(share), *jax.tree.leaves(source), *leaves
         shapes = [x.shape for x in leaves]
@@ -43,4 +48,4 @@ def polyak(source: Tree, target: Tree, share: float) -> Tree:
         return jax.tree.unflatten(structure, moved)
 
     step = calls.differentiable(kernel, plain) if calls.suit((source, target)) else plain
-    return step(source, target)
+    return step(source, target, share)

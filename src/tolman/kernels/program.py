@@ -11,13 +11,36 @@ from typing import NamedTuple
 import numpy as np
 
 UNARY = (
-    "copy", "negative", "absolute", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "rint",
-    "isfinite", "logical_not",
-)  # fmt: skip
+    "copy",
+    "negative",
+    "absolute",
+    "sqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "tanh",
+    "rint",
+    "isfinite",
+    "logical_not",
+)
 BINARY = (
-    "add", "subtract", "multiply", "divide", "maximum", "minimum", "remainder", "less",
-    "less_equal", "greater", "greater_equal", "equal", "not_equal", "logical_and", "logical_or",
-)  # fmt: skip
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "maximum",
+    "minimum",
+    "remainder",
+    "less",
+    "less_equal",
+    "greater",
+    "greater_equal",
+    "equal",
+    "not_equal",
+    "logical_and",
+    "logical_or",
+)
 REDUCTIONS = ("sum", "max", "min", "any", "all", "argmax")
 _OPERATIONS = ("gather", "dense", "matmul", "where", *UNARY, *BINARY, *REDUCTIONS)
 _DOUBLE, _FLOAT, _INTEGER, _BOOLEAN = range(4)
@@ -83,11 +106,15 @@ class Program:
         left, right = (np.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (x[0], y[0]))
         parts = [
             self._emit(
-                "matmul", like[at], [self._start(left[at]), self._start(right[at]), 0], rows,
-                columns, left.shape[-1],
+                "matmul",
+                like[at],
+                [self._start(left[at]), self._start(right[at]), 0],
+                rows,
+                columns,
+                left.shape[-1],
             ).addresses
             for at in np.ndindex(*batch)
-        ]  # fmt: skip
+        ]
         return Symbol(np.reshape(parts, like.shape), like.dtype)
 
     def finish(self) -> Callable[..., Callable[..., tuple[object, ...]]]:
@@ -121,9 +148,14 @@ class Program:
         return int(gathered.addresses[0])
 
     def _emit(
-        self, name: str, like: np.ndarray, operands: list[int], rows: int, columns: int,
+        self,
+        name: str,
+        like: np.ndarray,
+        operands: list[int],
+        rows: int,
+        columns: int,
         inner: int = 1,
-    ) -> Symbol:  # fmt: skip
+    ) -> Symbol:
         out, cast = self._new(like.shape, like.dtype), _cast(name, like.dtype)
         first = int(out.addresses.flat[0])
         self._code.append([_OPERATIONS.index(name), cast, first, *operands, rows, columns, inner])

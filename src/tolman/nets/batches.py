@@ -49,9 +49,14 @@ class Batch(NamedTuple):
 
 
 def make_batch(
-    policy: Policy, rollout: Rollout, sequence_length: int = 32, *, advantages: Array = None,
-    targets: Array = None, extras: Tree = None,
-) -> Batch:  # fmt: skip
+    policy: Policy,
+    rollout: Rollout,
+    sequence_length: int = 32,
+    *,
+    advantages: Array = None,
+    targets: Array = None,
+    extras: Tree = None,
+) -> Batch:
     """The rollout as a `Batch`. `advantages`, `targets` and `extras` have leaves of `[T, N, ...]`.
 
     If the policy has memory, gradients reach back up to `sequence_length` steps.
@@ -64,9 +69,17 @@ def make_batch(
         )
     forbidden = None if rollout.mask is None else ~rollout.mask  # Padding must forbid nothing.
     steps = Batch(
-        stacked_observations(encoder, rollout), forbidden, cell_state(rollout.memory), rollout.ends,
-        decision.sample, decision.log_prob, rollout.valid, advantages, targets, extras,
-    )  # fmt: skip
+        stacked_observations(encoder, rollout),
+        forbidden,
+        cell_state(rollout.memory),
+        rollout.ends,
+        decision.sample,
+        decision.log_prob,
+        rollout.valid,
+        advantages,
+        targets,
+        extras,
+    )
     batch: Batch = to_sequences(steps, min(sequence_length, shape[0]) if encoder.memory else 1)
     first = jax.tree.map(lambda x: x[:, 0], batch.memory)
     return batch._replace(memory=first, mask=jax.tree.map(jnp.invert, batch.mask))

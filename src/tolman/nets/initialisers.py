@@ -56,9 +56,11 @@ def init_uniform(rng: np.random.Generator, inputs: int, outputs: int) -> Tree:
 
 
 def init_mlp(
-    rng: np.random.Generator, sizes: Sequence[int], output_gain: float,
+    rng: np.random.Generator,
+    sizes: Sequence[int],
+    output_gain: float,
     init_hidden: InitLayer = init_dense,
-) -> list[Tree]:  # fmt: skip
+) -> list[Tree]:
     hidden = [init_hidden(rng, *pair) for pair in pairwise(sizes[:-1])]
     return [*hidden, init_dense(rng, sizes[-2], sizes[-1], output_gain)]
 

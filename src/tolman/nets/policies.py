@@ -100,9 +100,13 @@ class Sizes(NamedTuple):
 
 
 def make_policy(
-    key: Key, spaces: Spaces, *, head: HeadKind = "stochastic", layer_norm: bool = False,
+    key: Key,
+    spaces: Spaces,
+    *,
+    head: HeadKind = "stochastic",
+    layer_norm: bool = False,
     **settings: Any,
-) -> Policy:  # fmt: skip
+) -> Policy:
     """An initial policy for any spaces. `settings` are those of `tolman.PolicySettings`."""
     return init_policy(PolicySettings(**settings), key, spaces, head=head, layer_norm=layer_norm)
 
@@ -124,10 +128,14 @@ def inputs(policy: Policy, obs: Tree) -> Array:
 
 
 def init_policy(
-    settings: PolicySettings, key: Key, spaces: Spaces, log_std: float = 0.0,
-    head: HeadKind | Head = "stochastic", layer_norm: bool = False,
+    settings: PolicySettings,
+    key: Key,
+    spaces: Spaces,
+    log_std: float = 0.0,
+    head: HeadKind | Head = "stochastic",
+    layer_norm: bool = False,
     init_hidden: InitLayer = init_dense,
-) -> Policy:  # fmt: skip
+) -> Policy:
     """A policy whose outputs start close to zero. `log_std` is for a `stochastic` head."""
     rng, chooser = generator(key), _as_head(head, spaces)
     encoder, params = _init_encoder(settings, key, rng, spaces)

@@ -17,6 +17,7 @@ CACHE_BYTES = 512 * 2**20
 """Past this size, JAX drops the programs that were used longest ago."""
 
 _LEAST_SECONDS_TO_CACHE = 0.3  # JAX's own default, a second, would leave out most agents.
+_DETERMINISTIC = "xla_gpu_deterministic_ops"
 
 
 def use_compile_cache() -> None:
@@ -54,9 +55,12 @@ def jit(
     The higher levels add a fifth to the compile time and gain nothing, because the matrix products
     come from libraries.
     """
-    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
-    options = {"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else None
-    jitted = jax.jit(function, donate_argnums=donate, compiler_options=options, **shardings)
+    if jax.default_backend() == "cpu":
+        level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
+        options = {"xla_backend_optimization_level": level}
+        jitted = jax.jit(function, donate_argnums=donate, compiler_options=options, **shardings)
+    else:
+        jitted = exact_jit(function, donate_argnums=donate, **shardings)
     is_first_call = True
 
     def call(*arguments: Any) -> Any:
@@ -69,6 +73,25 @@ def jit(
         return jitted(*arguments)
 
     return call
+
+
+def exact_jit(function: Callable[..., Any], **settings: Any) -> Any:
+    """`jax.jit`, which on an accelerator computes in full `float32` and repeats its results.
+
+    By default a GPU multiplies matrices with three digits, and adds in whatever order its threads
+    finish. A policy must act there as it does under NumPy. What the user has asked of JAX is kept.
+    """
+    if jax.default_backend() == "cpu":
+        return jax.jit(function, **settings)
+
+    def precise(*arguments: Any) -> Any:
+        precision = jax.config.values["jax_default_matmul_precision"] or "highest"
+        with jax.default_matmul_precision(precision):
+            return function(*arguments)
+
+    if jax.default_backend() == "gpu" and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
+        settings["compiler_options"] = {_DETERMINISTIC: True}
+    return jax.jit(precise, **settings)
 
 
 def _require_room(program: jax.stages.Compiled) -> None:

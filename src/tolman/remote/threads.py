@@ -9,7 +9,7 @@ import sys
 
 THREAD_VARIABLES = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-"""Without this, the first worker that uses JAX takes three quarters of a GPU's memory."""
+"""Without this, the first process that uses JAX takes three quarters of a GPU's memory."""
 
 _FROM_QUOTA: dict[str, str] = {}
 """The variables that `keep_threads_to_quota` has set, which are no choice of the user's."""
@@ -31,6 +31,12 @@ def cores() -> int:
 def own_cores() -> int:
     """Those of one run. It is given fewer threads where several runs share the machine."""
     return int(os.environ.get("PJRT_NPROC") or cores())
+
+
+def share_gpu() -> None:
+    """Leave room for other processes, unless the user has chosen. JAX reads this as it starts."""
+    for name, value in SHARED_GPU.items():
+        os.environ.setdefault(name, value)
 
 
 def keep_threads_to_quota() -> None:

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tolman.runtime.errors import TolmanError, suggest, warn
+from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.forking import ForkSafeRandom
 from tolman.runtime.model.network import Decision
 from tolman.runtime.policy import Actor, Policy
@@ -134,9 +134,9 @@ class GameActor(Actor):
         if (key := None if player is None else str(player)) not in self._actors:
             policy = self.policies.policy_for(player)
             if player is None and policy.initial_memory() and len(self.policies.players) > 1:
-                warn(
-                    "This policy has memory, and was not told which player it acts for. If it acts "
-                    "for several, give player=..., so that each has a memory of its own."
+                raise TolmanError(
+                    "This policy keeps a memory for each player, so say which player it acts for, "
+                    f"as in player={next(iter(self.policies.players))!r}."
                 )
             self._actors[key] = self._kind(policy, int(self._random.rng.integers(2**63)))
             self._actors[key].reset(self._batch)

@@ -1,6 +1,7 @@
 """A hand-written rule as a player."""
 
 import copy
+import dis
 import inspect
 import types
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from tolman.runtime.errors import SpaceError, TolmanError, warn
+from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.masks import is_allowed
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.player import Given, Player, Turns, proposing, random_actions
@@ -37,6 +38,7 @@ class Rule(Player):
         self._function, self._takes_mask = function, is_positional
         self._reset = _reset_of(function)
         self.has_state = self._reset is not None
+        self._original, self._can_reset = function, accepts(self._reset, 0)
 
     def begin(self, spaces: Spaces, rows: np.ndarray, given: Given) -> Turns:
         numbers = rows.nonzero()[0].tolist()
@@ -49,7 +51,7 @@ class Rule(Player):
     def copy(self) -> "Rule":
         """A rule that has no `reset` and cannot be copied is taken to have no state."""
         try:
-            return Rule(_copied(self._function))
+            return Rule(_copied(self._original))
         except Exception as error:
             if not self.has_state:
                 return self
@@ -60,8 +62,19 @@ class Rule(Player):
             ) from None
 
     def reset(self) -> None:
-        if self._reset is not None:
+        """If the rule's own `reset` needs arguments, a new copy of the rule takes its place."""
+        if self._reset is None:
+            return
+        if self._can_reset:
             self._reset()
+            return
+        try:
+            self._function = _copied(self._original)
+        except Exception as error:
+            raise TolmanError(
+                f"The rule's reset needs arguments, and the rule cannot be copied ({error}), so "
+                "its state would carry over between episodes. Give those arguments default values."
+            ) from None
 
     def decide(self, spaces: Spaces, obs: Tree, mask: np.ndarray | None) -> Tree:
         """The action for one observation, clipped to the action space as a policy's is."""
@@ -132,7 +145,7 @@ def _within_bounds(leaf: Box | Choice, action: Tree) -> np.ndarray:
 
 
 def _copied(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`deepcopy` leaves a plain function as it is, though its closure may hold its state."""
+    """`deepcopy` leaves a function as it is, though its closure or globals may hold its state."""
     if not isinstance(function, types.FunctionType):
         return copy.deepcopy(function)
     if hasattr(function, "reset"):
@@ -140,23 +153,21 @@ def _copied(function: Callable[..., Tree]) -> Callable[..., Tree]:
     held = [cell.cell_contents for cell in function.__closure__ or ()]
     held, defaults, named = copy.deepcopy((held, function.__defaults__, function.__kwdefaults__))
     cells = tuple(map(types.CellType, held))
-    other = types.FunctionType(function.__code__, function.__globals__, None, defaults, cells)
+    scope, code = function.__globals__, dis.get_instructions(function)
+    if assigned := {x.argval for x in code if x.opname == "STORE_GLOBAL"}:
+        scope = scope | copy.deepcopy({name: scope[name] for name in assigned & scope.keys()})
+    other = types.FunctionType(function.__code__, scope, None, defaults, cells)
     other.__kwdefaults__ = named
     return other
 
 
-def _reset_of(function: object) -> Callable[[], object] | None:
+def _reset_of(function: object) -> Callable[..., object] | None:
     """The rule's `reset`. For a method such as `controller.act`, it is the controller's."""
     if callable(reset := getattr(function, "reset", None)):
-        if accepts(reset, 0):
-            return reset
-        warn(
-            "The rule's reset needs arguments, so it is not called, and the rule's state carries "
-            "over from one episode to the next. Give those arguments default values."
-        )
-    elif isinstance(function, partial):
+        return reset
+    if isinstance(function, partial):
         return _reset_of(function.func)
-    elif inspect.ismethod(function) and not isinstance(owner := function.__self__, type):
+    if inspect.ismethod(function) and not isinstance(owner := function.__self__, type):
         is_environment = any(x.__module__ == "gymnasium.core" for x in type(owner).__mro__)
         return None if is_environment else _reset_of(owner)
     return None

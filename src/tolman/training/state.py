@@ -16,6 +16,7 @@ from tolman.envs.adapters.failures import FAILED
 from tolman.envs.pools.pool import InexactRestore
 from tolman.judging.episodes import EpisodeTotals, sums_in, warn_of_absent
 from tolman.nets.torsos import Torso
+from tolman.ops.precision import require_distinct_rewards
 from tolman.runtime.errors import SpaceError, TolmanError, warn
 from tolman.runtime.io.files import reading
 from tolman.runtime.policy_map import Policies
@@ -149,6 +150,8 @@ class TrainState:
         """Collect one rollout, learn from it, and give the metrics."""
         counters, had_episodes = self.counters, self.counters.episodes
         steps, reports = self.loop.advance(*self.next_inputs())
+        if not counters.iteration:
+            require_distinct_rewards(steps.reward[steps.valid])
         episodes, dropped = self._without_dropped(self._episodes.add(steps))
         limits = self._score_limits
         episodes |= {

@@ -84,8 +84,8 @@ def test_a_normaliser_that_the_policy_cannot_apply_gets_trainings_statistics_in_
     assert run.evaluate(1).tracked["shown"] == [expected] == [run.metrics[-1]["eval_shown"]]
 
 
-def test_a_policy_without_statistics_is_warned_of_behind_a_new_normaliser(train):
-    with pytest.warns(TolmanWarning, match="holds no statistics"):
+def test_a_policy_without_statistics_is_refused_behind_a_new_normaliser(train):
+    with pytest.raises(tolman.TolmanError, match="holds no statistics"):
         train(Counter).evaluate(1, wrappers=[NormalizeObservation])
 
 

@@ -128,6 +128,8 @@ def test_each_player_has_a_memory_of_its_own(tmp_path):
         seen = {"a": [time, 1 * (time == 0)], "b": [time, 2 * (time == 0)]}
         said = {player: actor.act(obs, player=player) for player, obs in seen.items()}
     assert said == {"a": 0, "b": 1}
+    with pytest.raises(tolman.TolmanError, match="a memory for each player, so say which"):
+        actor.act([0, 1])
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ class Spreads(NamedTuple):
     def standardisation(self) -> np.ndarray:
         """`[2, numbers]` centres and scales. They are rounded, so that the prior seldom moves."""
         spreads, sizes = np.sqrt(self.squares / np.maximum(self.counts, 1)), abs(self.means)
-        spreads = np.where(spreads > 1e-9 * sizes, spreads, np.where(sizes > 0, sizes, 1))
+        spreads = np.where(spreads > 1e-13 * sizes, spreads, np.where(sizes > 0, sizes, 1))
         scales = np.exp2(np.round(np.log2(spreads)))
         centres = scales * np.round(self.means / scales)
         # However many numbers there are, together they start with the same say.

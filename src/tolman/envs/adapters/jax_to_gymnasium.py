@@ -4,7 +4,6 @@ import copy
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 
 from tolman.core.protocols import JaxEnv
@@ -12,6 +11,7 @@ from tolman.core.references import resolve
 from tolman.envs.adapters.goal_wrapper import EVALUATE
 from tolman.envs.pools.compiled import reset_function
 from tolman.ops.draws import as_key, key_bits
+from tolman.ops.jit import exact_jit
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree, tree_map
 
@@ -27,10 +27,10 @@ class JaxToGymnasium(gymnasium.Env[Any, Any]):
         vars(self).update({name: getattr(env, name) for name in _FORWARDED if hasattr(env, name)})
         self.observation_space = copy.deepcopy(env.observation_space)
         self.action_space = copy.deepcopy(env.action_space)
-        self._reset = jax.jit(
+        self._reset = exact_jit(
             lambda bits, how, n: reset_function(env, how)(as_key(bits), n), static_argnums=1
         )
-        self._step = jax.jit(lambda state, action, bits: env.step(state, action, as_key(bits)))
+        self._step = exact_jit(lambda state, action, bits: env.step(state, action, as_key(bits)))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

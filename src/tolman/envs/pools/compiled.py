@@ -16,6 +16,7 @@ from tolman.envs.normalising import Statistics
 from tolman.envs.pools.pool import Observations, StepResult, Transitions
 from tolman.envs.pools.validation import SUCCESS
 from tolman.ops.draws import another_key
+from tolman.ops.jit import exact_jit
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.masks import without_padding
@@ -63,8 +64,8 @@ class JaxPool:
         if not isinstance(first, tuple) or len(first) != 3:
             raise TolmanError("A JAX environment's reset must return (state, observation, mask).")
         self.spaces = spaces.with_masks(self._find_mask(*first[1:]) is not None)
-        self._begin = jax.jit(self._begin_episodes, static_argnums=1)
-        self._advance = jax.jit(self._advance_episodes, static_argnums=4)
+        self._begin = exact_jit(self._begin_episodes, static_argnums=1)
+        self._advance = exact_jit(self._advance_episodes, static_argnums=4)
 
     def reset_batch(self, keys: Key, evaluating: bool = False, first: Array = 0) -> EnvBatch:
         """A fresh episode for each key. The copies' episodes are numbered from `first`."""

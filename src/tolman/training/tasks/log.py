@@ -17,6 +17,7 @@ from tolman.data.labels import MOST_LABELS
 from tolman.data.members import dotted_names
 from tolman.judging.estimator import LogJudge
 from tolman.judging.naming import OBJECT
+from tolman.ops.precision import require_distinct_rewards
 from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.labels import Labelled
 from tolman.runtime.trees import Tree, leaves
@@ -52,6 +53,7 @@ class LogTask(Task):
     def fit(
         self, options: RunOptions, agent: Agent | Learner, given: Collection[str]
     ) -> tuple[RunOptions, Agent | Learner]:
+        require_distinct_rewards(self.episodes.rewards)
         usual = int(np.clip(round(self.episodes.steps / 3, -3), _FEWEST_UPDATES, _MOST_UPDATES))
         steps, every = options.steps if "steps" in given else usual, options.eval_every
         if self.source is None:
