@@ -13,9 +13,8 @@ from tolman.runtime.errors import SpaceError, TolmanError
 from tolman.runtime.masks import is_allowed
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.player import Given, Player, Turns, proposing, random_actions
-from tolman.runtime.spaces import Box, Choice, Spaces, member, read
-from tolman.runtime.spaces.nests import unrounded
-from tolman.runtime.trees import Tree, stack, tree_map
+from tolman.runtime.spaces import Box, Choice, Spaces, read
+from tolman.runtime.trees import Tree, rebuilt, stack, tree_map
 
 
 class Rule(Player):
@@ -79,6 +78,8 @@ class Rule(Player):
     def decide(self, spaces: Spaces, obs: Tree, mask: np.ndarray | None) -> Tree:
         """The action for one observation, clipped to the action space as a policy's is."""
         action = self._function(obs, mask) if self._takes_mask else self._function(obs)
+        if _is_plainly_allowed(spaces.action, action, mask):
+            return np.asarray(action, spaces.action.dtype)
         stored = read(spaces.action, action, name="The rule's action")
         if mask is not None and spaces.options:
             batch = tree_map(lambda _, x: np.asarray(x)[None], spaces.action, stored)
@@ -96,20 +97,12 @@ class _RuleTurns:
     def act(
         self, obs: Tree, mask: np.ndarray | None, acting: np.ndarray, rng: np.random.Generator
     ) -> Proposal:
-        spaces, actions = self._spaces, []
-        seen, rows = (
-            tree_map(lambda leaf, x: leaf.restore(x), spaces.observation, obs),
-            acting.tolist(),
-        )
+        spaces, actions, rows = self._spaces, [], acting.tolist()
         idle = None if all(rows) else random_actions(spaces, mask, len(rows), self._spare)
         for row, is_acting in enumerate(rows):
             if is_acting:
-                own, allowed = (
-                    member(spaces.observation, seen, row),
-                    None if mask is None else mask[row],
-                )
-                if (given := self._given(row)) is not None:
-                    own = unrounded(spaces.observation, own, given)
+                own = _seen(spaces.observation, obs, row, self._given(row))
+                allowed = None if mask is None else mask[row]
                 actions.append(self._rules[row].decide(spaces, own, allowed))
             else:
                 actions.append(tree_map(partial(np.take, indices=row, axis=0), idle))
@@ -135,6 +128,26 @@ def accepts(function: object, count: int) -> bool:
     except ValueError:  # A compiled function may have no signature to read.
         pass
     return True
+
+
+def _seen(space: Tree, stored: Tree, row: int, given: Tree) -> Tree:
+    """A `row` of stored observations as a member, with the exact numbers if they are `given`."""
+    if isinstance(space, (dict, tuple)):
+        keys = space if isinstance(space, dict) else range(len(space))
+        parts = [_seen(space[x], stored[x], row, None if given is None else given[x]) for x in keys]
+        return rebuilt(space, parts)
+    if type(space) is Box and given is not None:  # It needs only the type of a member.
+        return space.unrounded(space.low, given)
+    restored = space.member(space.restore(stored[row : row + 1]), 0)
+    return restored if given is None else space.unrounded(restored, given)
+
+
+def _is_plainly_allowed(space: Tree, action: object, mask: np.ndarray | None) -> bool:
+    """The usual `Discrete` action is checked many times sooner without arrays."""
+    if type(space) is not Choice or space.shape or not isinstance(action, (int, np.integer)):
+        return False
+    index = int(action) - int(space.start)
+    return 0 <= index < space.size and (mask is None or bool(mask[index]))
 
 
 def _within_bounds(leaf: Box | Choice, action: Tree) -> np.ndarray:
