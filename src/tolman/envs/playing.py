@@ -4,19 +4,22 @@ Judging, recording and every probe use it.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from tolman.core.records import Outcome
 from tolman.envs.pools.pool import Observations, Pool, Transitions
+from tolman.envs.pools.share import Begin
+from tolman.envs.pools.workers import WorkerPool
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.model.network import Proposal
-from tolman.runtime.player import Player
+from tolman.runtime.player import Player, Turns
 from tolman.runtime.spaces import Spaces, read
-from tolman.runtime.trees import Tree, stack
+from tolman.runtime.trees import Tree, joined, stack, tree_map
 
 if TYPE_CHECKING:
     from tolman.envs.pools.compiled import JaxPool
@@ -37,6 +40,52 @@ class Played(NamedTuple):
     valid: np.ndarray
 
 
+@runtime_checkable
+class Portable(Protocol):
+    """`Turns` that workers may be able to take for their own rows, with exactly the same result."""
+
+    memory: Tree
+
+    def is_portable(self, observations: Observations) -> bool: ...
+
+    def maker(self, rows: slice) -> Callable[[], Turns]:
+        """What makes those rows' turns in another process. They have a `memory` too."""
+
+
+@dataclass
+class _Course:
+    """Where a play has come to."""
+
+    place: str
+    has_one_episode: bool
+    observations: Observations
+    playing: np.ndarray
+    rng: np.random.Generator
+    time: int = 0
+    seconds: float = 0.0
+
+    def step(self, pool: "Pool | JaxPool", turns: Turns, watchers: Sequence[Watcher] = ()) -> bool:
+        """Take one step, and say whether that ended the last episode."""
+        self.time += 1
+        try:
+            proposal = turns.act(*self.observations, self.playing, self.rng)
+            for watch in watchers:
+                watch(self.observations, proposal, self.playing)
+            began = time.perf_counter()
+            self.observations, ends = pool.step(proposal.action)
+        except SpaceError as error:
+            raise error.at(f"{self.place} at step {self.time}") from None
+        if self.time > 1:
+            self.seconds += time.perf_counter() - began
+        if ends is None:
+            return False
+        if self.has_one_episode:
+            self.playing = self.playing & ~ends
+        else:
+            turns.restart(ends)
+        return not self.playing.any()
+
+
 class Play:
     """A player in a pool, which this resets from `seed`. An error says that it was at `place`.
 
@@ -47,35 +96,47 @@ class Play:
     def __init__(
         self, pool: "Pool | JaxPool", player: Player, seed: int, place: str, episodes: int = 0
     ) -> None:
-        self._pool, self._place, self._episodes = pool, place, episodes
-        self._rng = np.random.default_rng(seed)
-        self.time = 0
-        self.seconds = 0.0
+        self._pool, playing = pool, np.arange(pool.size) < (episodes or pool.size)
+        try:
+            observations = pool.reset(seed, episodes)
+        except SpaceError as error:
+            raise error.at(f"{place} at step 0") from None
+        rng = np.random.default_rng(seed)
+        self._course = _Course(place, bool(episodes), observations, playing, rng)
+        self._turns = player.begin(pool.spaces, playing, pool.given)
+
+    @property
+    def observations(self) -> Observations:
+        return self._course.observations
+
+    @property
+    def playing(self) -> np.ndarray:
+        return self._course.playing
+
+    @property
+    def time(self) -> int:
+        return self._course.time
+
+    @property
+    def seconds(self) -> float:
         """The time inside the environments. A JAX one compiles in step 1, which is left out."""
-        self.playing = np.arange(pool.size) < (episodes or pool.size)
-        with self._locating_errors():
-            self.observations = pool.reset(seed, episodes)
-        self._turns = player.begin(pool.spaces, self.playing, pool.given)
+        return self._course.seconds
 
     def run(self, most: int, watchers: Sequence[Watcher] = ()) -> Transitions:
         """Take `most` more steps, or fewer if the episodes end."""
-        with self._locating_errors():
-            for _ in range(most):
-                self.time += 1
-                proposal = self._turns.act(*self.observations, self.playing, self._rng)
-                for watch in watchers:
-                    watch(self.observations, proposal, self.playing)
-                began = time.perf_counter()
-                self.observations, ends = self._pool.step(proposal.action)
-                if self.time > 1:
-                    self.seconds += time.perf_counter() - began
-                if ends is not None and not self._episodes:
-                    self._turns.restart(ends)
-                elif ends is not None:
-                    self.playing = self.playing & ~ends
-                    if not self.playing.any():
-                        break
-        return self._pool.take_transitions()
+        pool, turns, course = self._pool, self._turns, self._course
+        if (
+            isinstance(pool, WorkerPool)
+            and pool.computes_alike
+            and not watchers
+            and isinstance(turns, Portable)
+            and turns.is_portable(course.observations)
+        ):
+            return self._run_in_workers(pool, turns, most)
+        for _ in range(most):
+            if course.step(pool, turns, watchers):
+                break
+        return pool.take_transitions()
 
     def keep(self, most: int) -> Played:
         """As `run`, with what was seen and done."""
@@ -88,9 +149,32 @@ class Play:
         seen, actions = stack(history)
         return Played(spaces, seen, actions, outcome, valid)
 
-    @contextmanager
-    def _locating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except SpaceError as error:
-            raise error.at(f"{self._place} at step {self.time}") from None
+    def _run_in_workers(self, pool: WorkerPool, turns: Portable, most: int) -> Transitions:
+        """Each takes all the steps, idle or not. Those after the last episode are then dropped."""
+        course = self._course
+
+        def begin_for(indices: range) -> Begin:
+            rows = slice(indices.start, indices.stop)
+            seen, playing = tree_map(lambda x: x[rows], (course.observations, course.playing))
+            own = replace(course, observations=seen, playing=playing)
+            return partial(_PlayInWorker, turns.maker(rows), own, course.time + most)
+
+        parts, seconds = zip(*pool.play(begin_for), strict=True)
+        course.observations, course.playing, turns.memory = joined(parts)
+        transitions = pool.take_transitions()
+        taken = most if course.playing.any() else int(transitions.valid.any(axis=1).sum())
+        course.time, course.seconds = course.time + taken, max(seconds)
+        return tree_map(lambda x: x[:taken], transitions)
+
+
+class _PlayInWorker:
+    def __init__(self, make: Callable[[], Any], course: _Course, until: int, pool: Pool) -> None:
+        self._turns, self._course, self._until, self._pool = make(), course, until, pool
+
+    def step(self) -> bool:
+        self._course.step(self._pool, self._turns)
+        return self._course.time < self._until
+
+    def result(self) -> Tree:
+        course = self._course
+        return (course.observations, course.playing, self._turns.memory), course.seconds

@@ -1,6 +1,7 @@
 """A trained policy as a player, and finding the player that an option names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tolman.core.references import resolve
 from tolman.envs.pools.pool import Observations
 from tolman.judging.naming import RANDOM, is_rule, named_rivals
-from tolman.judging.stepping import Stepper, stepper
+from tolman.judging.stepping import Stepper, acts_row_by_row, sent_rows, stepper
 from tolman.loading import policy_file
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.io.policy_file import load_policy
@@ -20,7 +21,7 @@ from tolman.runtime.policy_map import GameActor, Policies, PolicyMap
 from tolman.runtime.rules import Rule
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.spaces.offsets import rebased, same_offsets, with_offsets_of
-from tolman.runtime.trees import Tree, where
+from tolman.runtime.trees import Tree, tree_map, where
 
 
 class PolicyPlayer(Player):
@@ -70,6 +71,20 @@ class PolicyTurns:
 
     def restart(self, ends: np.ndarray) -> None:
         self.memory = reset_memory(self.memory, ends)
+
+    def is_portable(self, observations: Observations) -> bool:
+        return not self._explores and acts_row_by_row(self.policy, observations, explores=False)
+
+    def maker(self, rows: slice) -> Callable[[], "PolicyTurns"]:
+        space = None if self._spaces is None else self._spaces[0]
+        memory = tree_map(lambda x: x[rows], self.memory)
+        return partial(_turns_with, sent_rows(self.policy, rows), space, memory)
+
+
+def _turns_with(policy: Callable[[], Policy], space: Tree, memory: Tree) -> PolicyTurns:
+    turns = PolicyTurns(policy(), 0, False, space)
+    turns.memory = memory
+    return turns
 
 
 def find_rivals(against: object, in_game: bool = False) -> dict[str, Player]:

@@ -1,6 +1,7 @@
 """Stepping a policy on the host, for a whole pool at once."""
 
 import functools
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from tolman.envs.pools.pool import Observations
 from tolman.kernels.tapes import Tape
+from tolman.remote.process import serialise
 from tolman.runtime.model.network import Model, Network, Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, tree_map
@@ -28,7 +30,7 @@ def stepper(policy: Policy, observations: Observations, explores: bool) -> Stepp
     return _by_xla(policy)
 
 
-def acts_row_by_row(policy: Policy, observations: Observations) -> bool:
+def acts_row_by_row(policy: Policy, observations: Observations, explores: bool = True) -> bool:
     """Whether some rows of a pool, stepped alone, get exactly what they get with the others.
 
     The kernels add in one order, whereas that of NumPy and of XLA depends on the number of rows.
@@ -36,7 +38,24 @@ def acts_row_by_row(policy: Policy, observations: Observations) -> bool:
     network = policy.network
     if not isinstance(network, Network) or network.torso is not None or network.has_images:
         return False
-    return _tape(policy, observations, np.random.default_rng(0)).is_compiled
+    return _tape(policy, observations, np.random.default_rng(0) if explores else None).is_compiled
+
+
+def sent_rows(policy: Policy, rows: slice) -> Callable[[], Policy]:
+    """What makes the policy of some rows of a pool in another process."""
+    params = policy.params
+    if np.ndim(params.get("exploration", 0)):
+        params = params | {"exploration": params["exploration"][rows]}
+    return functools.partial(_received, _pickled(policy.network), params)
+
+
+def _received(network: bytes, params: Tree) -> Policy:
+    return Policy(_unpickled(network), params)
+
+
+_pickled = functools.lru_cache(maxsize=4)(serialise)
+_unpickled = functools.lru_cache(maxsize=4)(pickle.loads)
+"""It gives the same object every time, so that its tape is recorded only once."""
 
 
 class RowDraws(np.random.Generator):

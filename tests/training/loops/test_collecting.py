@@ -14,9 +14,11 @@ from tests.tasks import Counter
 from tolman import TolmanError, kernels
 from tolman.agents.complete import complete
 from tolman.core.limits import Limit
-from tolman.core.records import clock_at
+from tolman.core.records import START, clock_at
+from tolman.envs.playing import Play
 from tolman.envs.pools import workers
 from tolman.envs.source import EnvSource
+from tolman.judging.players import PolicyPlayer
 from tolman.remote.process import Process
 from tolman.training.loops.collecting import Order, Position, collect, step_of_run
 from tolman.training.loops.loop import on_host
@@ -98,6 +100,22 @@ def test_workers_that_act_for_themselves_collect_what_one_process_does(pools, ag
         *["play"] * 2,
         *["snapshot"] * 2,
     ]
+
+
+@pytest.mark.parametrize("episodes", [0, 2, SIZE])
+def test_workers_play_a_policys_episodes_for_themselves_as_one_process_does(pools, episodes):
+    agent, found = complete(ppo(memory="gru", memory_size=4)), []
+    for pool in pools:
+        pool.reset(0)
+        policy = on_host(agent.deployed(agent.init(jax.random.key(0), pool.spaces), START), 0)
+        play = Play(pool, PolicyPlayer(policy), 7, "", episodes)
+        with mock.patch.object(workers.WorkerPool, "step", side_effect=AssertionError):
+            found.append(
+                [(play.run(x), play.time, play.playing, play.observations) for x in (1, 9)]
+            )
+        for (outcome, _), *_ in found[-1]:
+            del outcome.tracked["has_jax"]
+    assert_equal(*found)
 
 
 def test_workers_act_without_jax(pools):

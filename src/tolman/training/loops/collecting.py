@@ -3,9 +3,8 @@
 Workers import this module, so it may not import JAX.
 """
 
-import pickle
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,17 @@ from tolman.core.records import Rollout
 from tolman.envs.pools.pool import Observations, Pool
 from tolman.envs.pools.serial import SerialPool
 from tolman.envs.pools.workers import WorkerPool
-from tolman.judging.stepping import RowDraws, Stepper, acts_row_by_row, stepper, stepper_of_rows
-from tolman.remote.process import serialise
+from tolman.judging.stepping import (
+    RowDraws,
+    Stepper,
+    acts_row_by_row,
+    sent_rows,
+    stepper,
+    stepper_of_rows,
+)
 from tolman.runtime.errors import SpaceError
 from tolman.runtime.model.encoders import reset_memory
-from tolman.runtime.model.network import Model, Proposal
+from tolman.runtime.model.network import Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, joined, merge_steps, split_steps, stack, tree_map
 from tolman.training.interrupts import interruptible
@@ -99,11 +104,9 @@ def _in_workers(
     pool: WorkerPool, policy: Policy, order: Order, rng: np.random.Generator
 ) -> tuple[_History, Position]:
     def begin_for(indices: range) -> Callable[[SerialPool], _Acting]:
-        rows, params = slice(indices.start, indices.stop), policy.params
-        if np.ndim(params.get("exploration", 0)):
-            params = params | {"exploration": np.resize(params["exploration"], pool.size)[rows]}
+        rows = slice(indices.start, indices.stop)
         own = order._replace(start=tree_map(lambda x: x[rows], order.start))
-        return partial(_begin, _pickled(policy.network), params, own, rng.bit_generator, pool.size)
+        return partial(_begin, sent_rows(policy, rows), own, rng.bit_generator, pool.size)
 
     histories, ends, generators = zip(*pool.play(begin_for), strict=True)
     rng.bit_generator.state = generators[0].state
@@ -111,8 +114,7 @@ def _in_workers(
 
 
 def _begin(
-    network: bytes,
-    params: Tree,
+    policy: Callable[[], Policy],
     order: Order,
     bits: np.random.BitGenerator,
     total: int,
@@ -120,15 +122,5 @@ def _begin(
 ) -> _Acting:
     """This runs in a worker, whose `pool` has some of the `total` environments."""
     rng = RowDraws(bits, pool.indices, total)
-    act = stepper_of_rows(Policy(_unpickled(network), params), order.start.observations, rng)
+    act = stepper_of_rows(policy(), order.start.observations, rng)
     return _Acting(pool, act, order, rng)
-
-
-_pickled = lru_cache(maxsize=4)(serialise)
-
-
-@lru_cache(maxsize=4)
-def _unpickled(network: bytes) -> Model:
-    """The same object for each rollout, so that its tape is recorded only once."""
-    model: Model = pickle.loads(network)
-    return model
