@@ -31,7 +31,7 @@ from tolman.runtime.errors import warn
 from tolman.training.interrupts import deferred_signals, last_line, resume_advice, with_advice
 from tolman.training.progress import Show, progress_display
 from tolman.training.spec import RunSpec
-from tolman.training.storage.folder import Folder
+from tolman.training.storage.folder import Folder, prepare_to_draw
 from tolman.training.storage.race_record import Entry, RaceRecord
 from tolman.training.stored import StoredRun
 from tolman.training.terminal import say
@@ -76,6 +76,7 @@ class Race:
 
     def run(self, progress: bool) -> None:
         """Go on from wherever the record says, until the race is over or a signal stops it."""
+        prepare_to_draw()
         with deferred_signals() as self._signals:
             if self.record.winner is None:
                 with (

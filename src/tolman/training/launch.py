@@ -138,6 +138,7 @@ def resumed_trainer(
         config.write_config(folder.config, table | {"record": record})
         _start(state, options, called_at, began)
         trainer = Trainer(spec, state, validation, folder, callback, concludes)
+        trainer.draws &= began is None  # A race draws only its winner.
         if checkpoint is None and options.start_from is not None:
             trainer.save()
         yield trainer

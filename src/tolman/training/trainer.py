@@ -1,8 +1,6 @@
 """Training a run one iteration at a time, with its evaluations, callback, log and checkpoints."""
 
-import importlib
 import math
-import threading
 import time
 from collections.abc import Callable, Generator, Sized
 from contextlib import suppress
@@ -25,7 +23,7 @@ from tolman.training.loops.memory import explaining_lack_of_memory, frozen_heap
 from tolman.training.settings.options import EVALUATIONS, ROWS
 from tolman.training.spec import RunSpec
 from tolman.training.state import TrainState
-from tolman.training.storage.folder import STOPPED, Folder
+from tolman.training.storage.folder import STOPPED, Folder, prepare_to_draw
 from tolman.training.storage.logs import metrics_log
 from tolman.training.validation import Validation, metrics_of
 
@@ -46,7 +44,7 @@ class Trainer:
         concludes: bool = True,
     ) -> None:
         """Unless it `concludes`, the run ends with no play-off, no verdict and no picture."""
-        self._concludes = concludes
+        self._concludes = self.draws = concludes
         self.spec, self.options, self.state, self.folder = spec, spec.options, state, folder
         self._validation, self._callback, self._score = validation, callback, spec.options.score
         self._log = metrics_log(folder, spec.options.tensorboard)
@@ -72,8 +70,8 @@ class Trainer:
                 count = 0
                 while self.is_running and not stop:
                     yield self._step()
-                    if (count := count + 1) == 2 and self._concludes:
-                        _import_matplotlib_in_background()
+                    if (count := count + 1) == 2 and self.draws:
+                        prepare_to_draw()  # Compiling has freed its memory by now.
                 if self.is_running:
                     self.save()
         except BaseException:  # An environment may also call `sys.exit`.
@@ -82,7 +80,7 @@ class Trainer:
         finally:
             self._log_unfinished()
             self.folder.restore_set_aside()
-            if self._concludes:
+            if self.draws:
                 self.folder.save_curve(meanings(self.options.track))
 
     def save(self) -> None:
@@ -256,8 +254,3 @@ class Trainer:
     def _with_seconds(self, row: Row) -> Row:
         self.counters.seconds = self.state.pace.seconds
         return row | {"seconds": round(self.counters.seconds, 3)}
-
-
-def _import_matplotlib_in_background() -> None:
-    """It loads while Python waits for XLA. Call this once compiling has freed its memory."""
-    threading.Thread(target=importlib.import_module, args=["tolman.charts.curves"]).start()

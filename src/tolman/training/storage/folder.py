@@ -1,6 +1,7 @@
 """The folder that holds a run."""
 
 import errno
+import importlib
 import itertools
 import json
 import operator
@@ -8,6 +9,7 @@ import os
 import re
 import shlex
 import shutil
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -322,6 +324,11 @@ class Folder:
                 ) from None
             return False
         return True
+
+
+def prepare_to_draw() -> None:
+    """Import Matplotlib in the background, so that `save_curve` need not wait for it."""
+    threading.Thread(target=importlib.import_module, args=["tolman.charts.curves"]).start()
 
 
 def folder_chooser(out: str | os.PathLike[str] | None) -> Callable[[str], Folder]:
