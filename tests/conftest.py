@@ -28,12 +28,16 @@ import pytest
 from hypothesis import settings
 
 import tolman
+from tests.programs import SharedStages
 from tests.tasks import TINY
 from tests.timing import Clock
 from tolman.charts import curves
+from tolman.training.loops import host
 
 gc.set_threshold(100_000)  # Each round walks through all that JAX has ever made.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+
+host.Stages = SharedStages
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -43,13 +47,13 @@ settings.load_profile("quick")
 def train(tmp_path, monkeypatch):
     """`tolman.train` into a fresh folder, by default quietly, briefly and with a tiny PPO.
 
-    Its curve is made and saved, but left blank: painting it would take longer than the run.
+    Unless the test names the folder, the curve is made but not painted, which would take long.
     """
     make_chart = curves.curve_chart
 
-    def blank_chart(*arguments):
-        figure = make_chart(*arguments)
-        figure.set_visible(False)
+    def blank_chart(rows, title, meanings):
+        figure = make_chart(rows, title, meanings)
+        figure.set_visible(not title.startswith("run-"))
         return figure
 
     monkeypatch.setattr(curves, "curve_chart", blank_chart)

@@ -123,9 +123,14 @@ def test_a_custom_torso_trains_resumes_and_loads_only_with_its_code(train, name)
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "tolman/CartPole-v1"])
 def test_nothing_compiles_after_the_second_iteration(train, env, caplog):
-    counts = []
+    counts, unshared = [], tolman.PPO(**TINY, gamma=0.9)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        train(env, steps=640, callback=lambda _: counts.append(caplog.text.count("Compiling")))
+        train(
+            env,
+            unshared,
+            steps=640,
+            callback=lambda _: counts.append(caplog.text.count("Compiling")),
+        )
     assert 0 < counts[1] == counts[-1]
 
 
