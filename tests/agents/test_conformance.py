@@ -8,7 +8,7 @@ from tolman.agents import AGENTS
 
 CUES = ["nested spaces, nested mask, LSTM", "grey image in a Dict, frame stack, mask"]
 GOALS = ["goals, nested spaces", "goals, compiled loop"]
-QUICK = [("ppo", CUES[1]), ("dqn", CUES[0]), ("hiro", GOALS[1])]
+QUICK = [("ppo", CUES[1]), ("hiro", GOALS[1])]
 CASES = [(x, y) for x in AGENTS for y in (GOALS if x == "hiro" else CUES)]
 
 

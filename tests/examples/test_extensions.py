@@ -42,13 +42,8 @@ def chosen_env(name):
     return next(env for kind, env, _ in CASES if kind.__name__ == name)()
 
 
-@pytest.mark.parametrize(
-    ("kind", "env", "settings"),
-    [
-        pytest.param(*x, id=x[0].__name__, marks=[pytest.mark.slow] * (x[0].__name__ != "PQN"))
-        for x in CASES
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES, ids=[x[0].__name__ for x in CASES])
 def test_each_learns_from_nests_masks_and_memory_and_resumes_and_exports(
     kind, env, settings, tmp_path
 ):

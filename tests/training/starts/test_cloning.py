@@ -44,7 +44,10 @@ def stop(progress):
     progress.stop()
 
 
-def test_the_first_evaluation_is_of_the_clone_and_a_resume_needs_no_rule(train, tmp_path):
+def test_the_first_evaluation_is_of_the_clone_and_a_resume_needs_no_rule(
+    train, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tolman.judging.settling.MOST_EPISODES", 100)  # No verdict is read here.
     options = {"steps": 2048, "eval_every": 512, "against": late}
     whole = train(Market, start_from=late, **options)
     first = whole.metrics[0]
