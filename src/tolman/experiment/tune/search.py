@@ -104,7 +104,7 @@ def _open_study(folder: Folder, spec: RunSpec, search: dict[str, Any]) -> RunSpe
             raise TolmanError(f"{folder.path} is not empty, and holds no study. Choose another.")
         config.write_config(path, table)
     stored = config.read_toml(path)
-    if names := config.differences(stored, table):
+    if names := [x for x in config.differences(stored, table) if x != "workers"]:  # Only speed.
         raise TolmanError(
             f"{folder.path} holds a study with another {names[0]}. Give the value that {path} "
             "records, or choose another folder."
