@@ -17,6 +17,7 @@ from tolman.core.references import resolve
 from tolman.kernels import calls
 from tolman.kernels.optimiser import LARGE, adam
 from tolman.ops.draws import shuffled_minibatches
+from tolman.optim.soap import scale_by_soap
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.trees import Tree, where
@@ -25,7 +26,7 @@ Loss = Callable[[Tree, Tree], tuple[Array, Metrics]]
 Stop = Callable[[Metrics], Array]
 UpdateRule = str | Callable[..., optax.GradientTransformation]
 
-_BUILT_IN = {
+_ELEMENT_WISE = {
     "adam": lambda epsilon: optax.scale_by_adam(eps=epsilon),
     "rmsprop": lambda x: optax.scale_by_rms(0.99, x, eps_in_sqrt=False, bias_correction=True),
 }
@@ -44,8 +45,9 @@ class Optimiser:
     """Gradient descent on any tree of weights. Each step is given its own learning rate."""
 
     rule: UpdateRule = "adam"
-    """`"adam"`, `"rmsprop"`, or a function from a learning rate to an Optax optimiser, such as
-    `optax.adamw`, or that function's `module:name`. Optax is given the weights as they nest."""
+    """`"adam"`, `"rmsprop"`, `"soap"`, or a function from a learning rate to an Optax optimiser,
+    such as `optax.adamw`, or that function's `module:name`. Optax is given the weights as they
+    nest."""
     max_grad_norm: float | None = None
     """Gradients with a larger norm are scaled down to this norm."""
     epochs: int = 1
@@ -53,7 +55,7 @@ class Optimiser:
     minibatch_size: int | None = None
     """The largest minibatch in `minimise`, in steps. By default, it is the whole batch."""
     epsilon: float = 1e-8
-    """What `"adam"` and `"rmsprop"` add to their denominator."""
+    """What a built-in rule adds to its denominator."""
 
     def init(self, weights: Tree) -> list[Array]:
         """The initial state, as plain arrays, so that no checkpoint holds Optax's field names."""
@@ -112,8 +114,11 @@ class Optimiser:
     def _transform(self, rate: Array) -> optax.GradientTransformation:
         norm = self.max_grad_norm
         clip = optax.identity() if norm is None else optax.clip_by_global_norm(norm)
-        if isinstance(self.rule, str) and self.rule in _BUILT_IN:
-            return _fused(optax.chain(clip, _BUILT_IN[self.rule](self.epsilon), optax.scale(-rate)))
+        if self.rule == "soap":
+            return optax.chain(clip, scale_by_soap(self.epsilon), optax.scale(-rate))
+        if isinstance(self.rule, str) and self.rule in _ELEMENT_WISE:
+            scale = _ELEMENT_WISE[self.rule](self.epsilon)
+            return _fused(optax.chain(clip, scale, optax.scale(-rate)))
         return optax.chain(clip, _make_transform(self.rule, rate))
 
     def _minibatches(self, batch: Tree, key: Key) -> tuple[int, Callable[[Array], Tree]]:
@@ -143,8 +148,8 @@ def _make_transform(rule: UpdateRule, rate: Array) -> optax.GradientTransformati
         transform = None
     if not isinstance(transform, optax.GradientTransformation):
         raise TolmanError(
-            f"{rule!r:.60} is not an optimiser. Give 'adam', 'rmsprop', or a function from a "
-            "learning rate to an Optax optimiser, such as optax:adamw."
+            f"{rule!r:.60} is not an optimiser. Give 'adam', 'rmsprop', 'soap', or a function from "
+            "a learning rate to an Optax optimiser, such as optax:adamw."
         )
     return transform
 

@@ -27,7 +27,9 @@ class FirstOrder(OnPolicy):
     learning_rate: Rate = Schedule(1e-3)
     """The optimiser's step size."""
     optimiser: RuleSetting = "adam"
-    """`adam`, `rmsprop`, or a function from a step size to an Optax optimiser: `optax:adamw`."""
+    """`adam`, `rmsprop`, `soap`, or a function from a step size to an Optax optimiser, such as
+    `optax:adamw`. `soap` learns more from each step than `adam`, and takes longer.
+    """
     value_weight: NonNegative = 0.5
     """The weight of the critic's squared error."""
     max_grad_norm: Positive | None = 0.5
