@@ -94,6 +94,14 @@ def test_squashed_density_is_that_of_the_action_and_stays_finite(array):
     assert np.isfinite(squashed.log_prob(array([20.0])))
 
 
+@pytest.mark.parametrize(("mean", "std"), [(0, 1), (0.3, 0.1), (-1.2, 1), (3, 0.6)])
+def test_squashed_entropy_is_that_of_the_action(mean, std):
+    gaussian = stats.norm(mean, std)
+    slope = gaussian.expect(lambda x: -2 * np.log(np.cosh(x)), lb=mean - 9, ub=mean + 9)
+    found = TanhGaussian(np.array([mean], float), np.log([std])).entropy()
+    assert_allclose(found, gaussian.entropy() + slope, atol=0.04)
+
+
 def test_joint_sums_over_its_parts_whatever_the_order_of_keys():
     joint = Joint({"b": Categorical(np.zeros((5, 2, 3))), "a": Categorical(np.zeros((5, 4)))}, 1)
     value = {"a": np.zeros(5, int), "b": np.zeros((5, 2), int)}

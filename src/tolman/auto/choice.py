@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from tolman.auto.games import plan_for_game
-from tolman.auto.plan import Plan
+from tolman.auto.games import plans_for_game
+from tolman.auto.plan import Part, Plan
 from tolman.auto.portfolio import affordable_steps, portfolio
 from tolman.auto.recorded import plan_beside_data, plan_for_data
 from tolman.auto.trial import run_trial
@@ -23,7 +23,7 @@ from tolman.training.tasks.log import LogTask
 from tolman.training.tasks.task import Task
 
 _USUAL_SECONDS = 300
-_HEADS = {"stochastic": "ppo", "squashed": "sac", "epsilon_greedy": "dqn"}
+_HEADS = {"ppo": ("stochastic", "squashed"), "sac": ("squashed",), "dqn": ("epsilon_greedy",)}
 _MOVES_FOR_EACH_SECOND = 1000
 """In a game, about as many as a learner from replay makes."""
 _SECONDS_BESIDE_DATA = 2.5e-3
@@ -75,7 +75,8 @@ def _choose(overrides: Mapping[str, Any], task: Task, options: RunOptions) -> li
 def _plans(task: Task, options: RunOptions, overrides: Mapping[str, Any]) -> list[Plan]:
     if isinstance(task, GameTask):
         moves = min(options.steps, (options.time or options.steps) * _MOVES_FOR_EACH_SECOND)
-        return [plan_for_game(task.source, task.roster, int(moves))]
+        plans = plans_for_game(task.source, task.roster, int(moves))
+        return plans if options.time and options.start_from is None else plans[:1]
     if isinstance(task, LogTask):
         return [plan_for_data(task.episodes, overrides)]
     assert task.source is not None
@@ -90,14 +91,19 @@ def _plans(task: Task, options: RunOptions, overrides: Mapping[str, Any]) -> lis
 
 
 def _fitting(plans: list[Plan], trained: object, overrides: Mapping[str, Any]) -> list[Plan]:
-    """Those whose policies are of the same kind as a trained one."""
-    if (policy := find_player(trained).policy) is None or len(plans) == 1:
+    """Those that can go on with a trained policy. PPO takes over how that one acts."""
+    if (policy := find_player(trained).policy) is None:
         return plans
-    encoder, head = network_of(policy).encoder, network_of(policy).head
-    theirs = _HEADS.get(head.kind), encoder.frame_stack, bool(encoder.memory)
-    settings = [plan.settings | {**overrides} for plan in plans]
-    return [
-        plan
-        for plan, own in zip(plans, settings, strict=True)
-        if (plan.name, own.get("frame_stack", 1), bool(own.get("memory"))) == theirs
-    ]
+    network, found = network_of(policy), []
+    encoder, head = network.encoder, network.head.kind
+    for plan in plans:
+        if plan.name == "ppo":
+            taken = {"squash_actions": head == "squashed", "activation": network.body.activation}
+            plan = plan._replace(parts=[*plan.parts, Part(taken)])
+        own = plan.settings | {**overrides}
+        past = own.get("frame_stack", 1), bool(own.get("memory"))
+        hidden = tuple(own.get("hidden", presets.agent_class(plan.name)().hidden))
+        is_alike = past == (encoder.frame_stack, bool(encoder.memory))
+        if head in _HEADS[plan.name] and is_alike and hidden == tuple(network.body.sizes[1:-1]):
+            found.append(plan)
+    return found

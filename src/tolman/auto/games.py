@@ -15,12 +15,22 @@ _WIDE = 64
 """A player that sees more numbers than this gets wider layers."""
 
 
-def plan_for_game(source: EnvSource, roster: Roster, steps: int) -> Plan:
+def plans_for_game(source: EnvSource, roster: Roster, steps: int) -> list[Plan]:
+    """The favourite first."""
+    ppo = _ppo(source, roster)
+    memory = {"memory": "gru", "memory_size": 32}
+    recurrent = ppo.with_part(memory, "It has a memory.", "PPO with a memory")
+    if not is_discrete(source.spaces):
+        return [ppo, recurrent]
+    reason = f"auto chose DQN, whose replay makes the most of {steps:,} moves."
+    dqn = Plan("dqn", reason, [Part(presets.defaults_for("dqn", source))], label="DQN")
+    if not (roster.is_contest and roster.trial.takes_turns):
+        return [ppo, recurrent, dqn]
+    return [dqn, ppo, recurrent] if steps < MANY_MOVES else [ppo, dqn, recurrent]
+
+
+def _ppo(source: EnvSource, roster: Roster) -> Plan:
     trial = roster.trial
-    is_board_game = roster.is_contest and trial.takes_turns and is_discrete(source.spaces)
-    if is_board_game and steps < MANY_MOVES:
-        reason = f"auto chose DQN, whose replay makes the most of {steps:,} moves."
-        return Plan("dqn", reason, [Part(presets.defaults_for("dqn", source))])
     moves = trial.steps / max(trial.episodes, 1) / (len(trial.spaces) if trial.takes_turns else 1)
     is_wide = source.spaces.observation.size / len(trial.spaces) > _WIDE
     chosen: dict[str, Any] = {
@@ -42,4 +52,6 @@ def plan_for_game(source: EnvSource, roster: Roster, steps: int) -> Plan:
         parts.append(Part({"entropy_weight": Schedule(0.05, 0.005)}))
     if source.spaces.observation.is_image:
         parts.append(Part(presets.defaults_for("ppo", source)))
-    return Plan("ppo", "auto chose PPO, which keeps up with players that learn too.", parts)
+    return Plan(
+        "ppo", "auto chose PPO, which keeps up with players that learn too.", parts, label="PPO"
+    )

@@ -15,6 +15,7 @@ from tolman.envs.source import EnvSource
 from tolman.judging.intervals import LEAST_EPISODES
 from tolman.judging.naming import is_rule, named_rivals
 from tolman.judging.players import find_player
+from tolman.runtime.spaces import Spaces
 from tolman.runtime.trees import leaves
 from tolman.training.settings import presets
 from tolman.training.settings.options import RunOptions
@@ -34,13 +35,14 @@ _MOST_FOR_COMPARING = 0.05
 """There is no race if it would take more than this share of the time to compare two candidates."""
 _ITERATIONS, _SMALLEST_BATCH, _LARGEST_BATCH = 150, 1024, 12_800
 _GROUP, _MOST_COPIES, _LONGEST_ROLLOUT = 8, 64, 400
-_HISTORY = 8
+_SHORTEST_HISTORY, _LONGEST_HISTORY, _NUMBERS_IN_HISTORY = 8, 24, 48
 
 
 def portfolio(
     source: EnvSource, trial: Trial, options: RunOptions, overrides: Mapping[str, Any]
 ) -> list[Plan]:
-    """With `steps` alone, there is only the favourite."""
+    """With `steps` alone, a heat is too early in the run to compare unlike kinds of learner. So
+    only those that learn on-policy and afresh race then."""
     steps = affordable_steps(options, trial, _ON_POLICY_SECONDS)
     updates = affordable_steps(options, trial, _REPLAY_SECONDS)
     replay = plan_with_replay(source, trial, updates, overrides, options.is_from_rule)
@@ -58,8 +60,9 @@ def portfolio(
             on_policy = [_usual(source, trial, overrides)]
         else:
             on_policy = _on_policy(source, trial, steps, options, overrides)
-        first, later = on_policy[:2], on_policy[2:]
-        plans = [replay, *first] if favours_replay else [*first, replay, *later]
+        if options.time is None:
+            return on_policy if options.start_from is None else on_policy[:1]
+        plans = [replay, *on_policy[:2]] if favours_replay else [*on_policy, replay]
     episodes = options.default_episodes() if options.scenarios else LEAST_EPISODES
     comparing = 2 * episodes * trial.typical_length * trial.step_seconds
     if options.time is None or comparing > _MOST_FOR_COMPARING * options.time:
@@ -100,12 +103,11 @@ def _on_policy(
     is_paired = source.kind == "single" and not trial.ends_early and not trial.lengths_vary
     common: dict[str, Any] = _batches(trial, steps) | {
         "epochs": 4,
-        "learning_rate": Schedule(2e-3, 0),
+        "learning_rate": Schedule(3e-3, 0),
+        "optimiser": "soap",
+        "recent_statistics": overrides.get("baseline", "network") == "network",
     }
-    if trial.spaces.options:
-        common["entropy_weight"] = Schedule(0.2, 0) if is_paired else Schedule(0.02, 0)
-    if trial.spaces.options < trial.spaces.action_size:
-        common["least_std"] = Schedule(0.3, 0.02, 0.8)
+    common |= _exploration(trial.spaces, is_paired)
     reason = "auto chose PPO, which learns from the most steps in each second."
     ppo = Plan("ppo", reason, [Part(common)], trial.steps, "PPO")
     whole = ppo.with_part(
@@ -121,7 +123,7 @@ def _on_policy(
         pairing = f"{_GROUP} copies play each seed, so that the luck which they share cancels out."
         whole = whole.with_part({"paired_copies": _GROUP}, pairing, "paired PPO")
     discounted = ppo.with_part(
-        {"gamma": 0.99, "gae_lambda": 0.95, "entropy_weight": 0.01 * bool(trial.spaces.options)},
+        {"gamma": 0.99, "gae_lambda": 0.95, **_exploration(trial.spaces, is_paired=False)},
         "The discount is 0.99, because nothing shows when an episode will end.",
         "discounted PPO",
     )
@@ -129,9 +131,11 @@ def _on_policy(
     first, second = (whole, discounted) if is_finite else (discounted, whole)
     if "memory" in overrides or "frame_stack" in overrides:
         return [first, second]
+    width = sum(leaf.size for leaf in leaves(trial.spaces.observation))
+    length = min(max(_NUMBERS_IN_HISTORY // width, _SHORTEST_HISTORY), _LONGEST_HISTORY)
     history = first.with_part(
-        {"frame_stack": _HISTORY},
-        f"It sees the last {_HISTORY} observations, because there are signs of hidden state.",
+        {"frame_stack": length},
+        f"It sees the last {length} observations, because there are signs of hidden state.",
         f"{first.label} with a history",
     )
     recurrent = first.with_part(
@@ -142,7 +146,23 @@ def _on_policy(
     rules = [*rules_against(options), *([options.start_from] if options.is_from_rule else [])]
     if past_helps(trial.episodes()) or any(find_player(x).has_state for x in rules):
         return [history, first, recurrent, second]
-    return [first, history, second, recurrent]
+    return [first, history, recurrent, second] if is_paired else [first, second, history, recurrent]
+
+
+def _exploration(spaces: Spaces, is_paired: bool) -> dict[str, Any]:
+    """Advantages are standardised. Paired ones have little luck in them, so they would soon end all
+    exploration without a large bonus. The same bonus keeps a choice among many options far more
+    random than one between two."""
+    if spaces.options:
+        widest = max(leaf.widest for leaf in spaces.choices)
+        weight = max(0.4 / widest, 0.02) if is_paired else 0.02
+        return {"entropy_weight": Schedule(round(weight, 3), 0)}
+    is_bounded = all(leaf.bounded.all() for leaf in leaves(spaces.action))
+    return {
+        "entropy_weight": Schedule(0.06 if is_paired else 0.01, 0, 0.9) if is_bounded else 0.0,
+        "squash_actions": is_bounded,
+        "activation": "relu",  # Good controllers are often linear in pieces.
+    }
 
 
 def _batches(trial: Trial, steps: int) -> dict[str, Any]:
@@ -153,4 +173,4 @@ def _batches(trial: Trial, steps: int) -> dict[str, Any]:
         length = 1
     rollout = length * math.ceil(max(batch // _MOST_COPIES, 32) / length)
     copies = _GROUP * max(1, round(batch / rollout / _GROUP))
-    return {"num_envs": copies, "rollout_steps": rollout, "minibatch_size": min(512, batch // 8)}
+    return {"num_envs": copies, "rollout_steps": rollout, "minibatch_size": min(1024, batch // 8)}

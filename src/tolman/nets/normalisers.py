@@ -7,6 +7,7 @@ import numpy as np
 
 from tolman.core.records import Rollout
 from tolman.ops.moments import (
+    Merge,
     Moments,
     deviation_of,
     no_moments,
@@ -46,7 +47,11 @@ def init_normaliser(space: Tree, enabled: bool) -> list[Moments | None]:
 
 
 def update_normaliser(
-    normaliser: list[Moments | None], space: Tree, obs: Tree, valid: Array
+    normaliser: list[Moments | None],
+    space: Tree,
+    obs: Tree,
+    valid: Array,
+    merge: Merge = update_moments,
 ) -> list[Moments | None]:
     """Merge in the `valid` ones of `[B, ...]` observations."""
 
@@ -55,7 +60,7 @@ def update_normaliser(
             return None
         if not leaf.is_image:
             numbers = leaf.numbers(rows, valid)
-            updated = update_moments(moments, *numbers) if "scale" in moments else {}
+            updated = merge(moments, *numbers) if "scale" in moments else {}
             return updated | (update_range(moments, *numbers) if "low" in moments else {})
         every = -(-len(rows) // _IMAGES_PER_UPDATE) | 1  # Odd, so as to visit each environment.
         images = channels_last(leaf, rows[::every]).astype(jnp.float32)
@@ -65,11 +70,11 @@ def update_normaliser(
     return list(map(update, normaliser, leaves(space), leaves(obs, like=space)))
 
 
-def observe(policy: Policy, rollout: Rollout) -> Policy:
+def observe(policy: Policy, rollout: Rollout, merge: Merge = update_moments) -> Policy:
     """The policy, with its observation statistics updated from the rollout."""
     encoder, old = network_of(policy).encoder, policy.params["normaliser"]
     obs, valid = merge_steps((encoder.join(rollout.obs), rollout.valid))
-    normaliser = update_normaliser(old, encoder.input_space, obs, valid)
+    normaliser = update_normaliser(old, encoder.input_space, obs, valid, merge)
     return policy.with_params(normaliser=normaliser)
 
 

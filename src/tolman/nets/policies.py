@@ -136,7 +136,7 @@ def init_policy(
     layer_norm: bool = False,
     init_hidden: InitLayer = init_dense,
 ) -> Policy:
-    """A policy whose outputs start close to zero. `log_std` is for a `stochastic` head."""
+    """A policy whose outputs start close to zero. `log_std` is that of any Gaussians."""
     rng, chooser = generator(key), _as_head(head, spaces)
     encoder, params = _init_encoder(settings, key, rng, spaces)
     last = layer_size(chooser.size, spaces.picks, encoder.set_size)
@@ -144,8 +144,11 @@ def init_policy(
     params["weights"][BODY] = init_mlp(rng, body.sizes, 0.01, init_hidden)
     if picks := spaces.picks:
         params["weights"][POINTERS] = [init_pointer(rng, encoder.set_size, 1, 0.01) for _ in picks]
-    if head == "stochastic" and (continuous := spaces.action_size - spaces.options):
-        params["weights"]["log_std"] = np.full(continuous, log_std, np.float32)
+    if continuous := spaces.action_size - spaces.options:
+        if chooser.kind == "stochastic":
+            params["weights"]["log_std"] = np.full(continuous, log_std, np.float32)
+        elif chooser.kind == "squashed":
+            params["weights"][BODY][-1]["bias"][-continuous:] += log_std
     return Policy(Network(spaces, encoder, body, chooser), params)
 
 

@@ -1,5 +1,6 @@
 """Running means and variances that stay accurate in `float32`, whatever the numbers' size."""
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import jax.numpy as jnp
@@ -7,6 +8,7 @@ import numpy as np
 
 from tolman.ops.losses import mean_and_variance
 from tolman.runtime.arrays import Array
+from tolman.runtime.spaces.leaves import LIMIT
 from tolman.runtime.trees import where
 
 Moments: TypeAlias = dict[str, Array]
@@ -16,6 +18,10 @@ _LARGEST = np.finfo(np.float32).max
 _EXTREME = 2.0**50
 """The square of a number beyond this, or below its inverse, is too near the end of `float32`."""
 _LEAST_DEVIATION, _MOST_DEVIATION = 1e-36, 1e36
+_REMEMBERED_BATCHES = 4
+
+Merge: TypeAlias = Callable[[Moments, Array, Array], Moments]
+"""From moments, `[B, ...]` rows and which of them are valid, to new moments."""
 
 
 def no_moments(shape: tuple[int, ...]) -> Moments:
@@ -46,6 +52,23 @@ def update_moments(moments: Moments, rows: Array, valid: Array) -> Moments:
     deviation = jnp.clip(jnp.sqrt(variance) * unit, least, _MOST_DEVIATION)
     variance = jnp.minimum(variance * unit * unit, _LARGEST)
     return {"count": count, "mean": mean, "variance": variance, "scale": 1 / deviation}
+
+
+def follow_moments(moments: Moments, rows: Array, valid: Array) -> Moments:
+    """As `update_moments`, but the earlier rows count for no more than a few such batches.
+
+    Rows that are all alike say nothing of a column's scale, so it stays. And the deviation is kept
+    so large that standardising would clip none of these rows.
+    """
+    count = jnp.minimum(moments["count"], _REMEMBERED_BATCHES * jnp.maximum(valid.sum(), 1))
+    new, seen = update_moments(moments | {"count": count}, rows, valid), no_range(rows.shape[1:])
+    low, high = update_range(seen, rows, valid).values()
+    farthest = jnp.maximum(high - new["mean"], new["mean"] - low)
+    deviation = jnp.maximum(1 / new["scale"], farthest / LIMIT)
+    new |= {"variance": jnp.minimum(deviation**2, _LARGEST), "scale": 1 / deviation}
+    is_known = (high <= low) & (count > 0)
+    kept = {name: jnp.where(is_known, moments[name], x) for name, x in new.items()}
+    return kept | {"count": new["count"]}
 
 
 def deviation_of(moments: Moments) -> Array:

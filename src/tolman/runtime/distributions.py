@@ -201,13 +201,23 @@ class TanhGaussian(Distribution):
         return namespace(value).tanh(as_floats(value))
 
     def log_prob(self, value: Array) -> Array:
-        value = as_floats(value)
-        xp = namespace(value)
-        log_slope = 2 * (math.log(2) - xp.logaddexp(value, -value))
-        return self.gaussian.log_prob(value) - xp.sum(log_slope, axis=-1)
+        return self.gaussian.log_prob(value) - _log_slope(as_floats(value))
+
+    def entropy(self) -> Array:
+        """By Gauss-Hermite quadrature on three points, as it has no closed form. For each number
+        whose deviation is at most 1, that is right to within 0.04."""
+        mean, reach = self.gaussian.mean, math.sqrt(3) * self.gaussian.std
+        slopes = _log_slope(mean - reach) + 4 * _log_slope(mean) + _log_slope(mean + reach)
+        return self.gaussian.entropy() + slopes / 6
 
     def kl(self, other: Self) -> Array:
         return self.gaussian.kl(other.gaussian)
+
+
+def _log_slope(value: Array) -> Array:
+    """That of tanh, summed over the last axis."""
+    xp = namespace(value)
+    return xp.sum(2 * (math.log(2) - xp.logaddexp(value, -value)), axis=-1)
 
 
 class Joint(Distribution):

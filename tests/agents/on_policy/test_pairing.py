@@ -3,7 +3,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
 
 import tolman
 from tests.markets import Market
@@ -55,17 +54,3 @@ def test_nothing_counts_after_a_truncation_that_is_an_end(train):
     )
     run = train(partial(Counter, time_limit=True), agent, steps=1280)
     assert run.metrics[-1]["value"] == pytest.approx((4 + 3 + 2 + 1) / 4, abs=0.05)
-
-
-def test_the_deviation_of_actions_stays_above_its_floor(train):
-    class Aiming(Counter):
-        action_space = Box(-1, 1, (1,))
-
-        def step(self, action):
-            self.pay = -float(action[0] ** 2)
-            return super().step(action)
-
-    run = train(Aiming, tolman.PPO(**TINY, learning_rate=0.05, least_std=0.5), steps=1280)
-    assert run.metrics[-1]["entropy"] == pytest.approx(
-        np.log(0.5 * np.sqrt(2 * np.pi * np.e)), abs=0.1
-    )

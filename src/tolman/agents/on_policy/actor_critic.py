@@ -12,6 +12,7 @@ from tolman.core.records import BaselineState
 from tolman.nets.batches import Batch
 from tolman.nets.forward_pass import forward
 from tolman.nets.products import device_product
+from tolman.nets.rescaling import conversion, converted, converted_actor
 from tolman.ops.losses import masked_mean
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Distribution
@@ -75,6 +76,19 @@ class ActorCritic:
 
     def with_params(self, **params: Tree) -> Self:
         return replace(self, policy=self.policy.with_params(**params))
+
+    def rescaled(self, normaliser: Tree) -> Self:
+        """With other observation statistics, and the same outputs. The baseline is a network."""
+        by, (first, *rest) = conversion(self.policy, normaliser), self.weights.critic
+        model = self.with_critic([converted(first, by), *rest])
+        return model.with_params(
+            normaliser=normaliser, weights=converted_actor(self.weights.actor, by)
+        )
+
+    def with_values_times(self, factor: Array) -> Self:
+        """The baseline is a network."""
+        *rest, last = self.weights.critic
+        return self.with_critic([*rest, jax.tree.map(lambda x: factor * x, last)])
 
     def distribution(self, batch: Batch, product: Product = device_product) -> Distribution:
         return forward(self.policy, batch, product=product).distribution

@@ -18,15 +18,19 @@ from tolman.nets.batches import Batch, make_batch
 from tolman.nets.forward_pass import forward
 from tolman.nets.normalisers import ReturnScale, observe
 from tolman.nets.policies import PolicySettings, init_policy, sizes
+from tolman.nets.rescaling import can_rescale
 from tolman.nets.sequences import collected_features
 from tolman.ops import gae, mean_and_variance
 from tolman.ops.draws import another_key, as_key, generator, key_bits
+from tolman.ops.moments import Merge, follow_moments, update_moments
 from tolman.ops.returns import against_group
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.policy import Policy
+from tolman.runtime.model.heads import SquashedHead, StochasticHead
+from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Spaces
-from tolman.runtime.trees import Tree, tree_map, where
+from tolman.runtime.spaces.scales import USUAL_REACH
+from tolman.runtime.trees import Tree, where
 
 _PAIRED_SCALE_GAMMA = 0.9
 
@@ -68,8 +72,14 @@ class OnPolicy(PolicySettings):
     """Divide rewards by the running standard deviation of discounted returns."""
     initial_log_std: Annotated[float, Field(ge=-20, le=2)] = -0.5
     """The initial log standard deviation of continuous actions, with actions scaled to ±1."""
-    least_std: Rate = 0.0
-    """The standard deviation of continuous actions stays above this, so exploration goes on."""
+    squash_actions: bool = False
+    """Draw continuous actions as SAC does, through a tanh and with a deviation that depends on the
+    observation. The policy can then explore widely in some states, and be precise in others.
+    """
+    recent_statistics: bool = False
+    """Scale observations and values by the last few rollouts, so that wild early episodes are
+    forgotten. The networks are adjusted to keep their outputs, as in PopArt.
+    """
     sequence_length: Count = 32
     """With `memory`, how many steps gradients flow back through time."""
     entropy_weight: Rate = 0.0
@@ -103,7 +113,8 @@ class OnPolicy(PolicySettings):
         return OnPolicyState(model, self.init_optimisers(model), ReturnScale.initial(self.num_envs))
 
     def init_model(self, rng: np.random.Generator, spaces: Spaces) -> ActorCritic:
-        policy = init_policy(self, as_key(key_bits(rng)), spaces, self.initial_log_std)
+        head = SquashedHead(spaces, USUAL_REACH) if self.squash_actions else StochasticHead(spaces)
+        policy = init_policy(self, as_key(key_bits(rng)), spaces, self.initial_log_std, head)
         baseline = self._baseline()
         critic = baseline.init(as_key(key_bits(rng)), sizes(policy).features)
         return ActorCritic(policy, critic, baseline)
@@ -134,12 +145,19 @@ class OnPolicy(PolicySettings):
         Learning keeps the statistics that collected the rollout, so that its first ratio is 1. The
         first rollout had none, and came from a policy too close to uniform for new ones to matter.
         """
-        returns = state.returns
+        returns, model = state.returns, state.model
         if self.normalise_returns:
             returns = returns.update(rollout, self._scale_gamma)
-        old, new = (x.params["normaliser"] for x in (state.policy, observe(state.policy, rollout)))
-        model = state.model.with_params(normaliser=where(clock.iteration == 0, new, old))
+        if self.recent_statistics:  # The critic's targets give the scale, once there are any.
+            returns = where(state.returns.moments["count"] > 0, state.returns, returns)
+        old, merge = model.policy.params["normaliser"], self._merge(model)
+        new = observe(model.policy, rollout, merge).params["normaliser"]
+        model = model.with_params(normaliser=where(clock.iteration == 0, new, old))
+        if merge is follow_moments:
+            model = model.rescaled(new)
         model, batch, report = self._estimate_advantages(model, rollout, returns.size)
+        if self.recent_statistics and self.normalise_returns:
+            model, batch, returns = _following_targets(model, batch, returns, rollout)
         return state._replace(model=model, returns=returns), (batch, new), report
 
     def train_actor(
@@ -147,10 +165,6 @@ class OnPolicy(PolicySettings):
     ) -> tuple[OnPolicyState, None, Metrics]:
         (batch, normaliser), states = prepared, state.optimisers
         model, optimiser, metrics = self.improve(state.model, states.actor, batch, key, clock)
-        if self.least_std and "log_std" in (actor := model.weights.actor):
-            least = jnp.log(clock.value(self.least_std))
-            log_std = tree_map(lambda x: jnp.maximum(x, least), actor["log_std"])
-            model = model.with_actor(actor | {"log_std": log_std})
         if model.anchor.clone is not None:  # The actor waits for its critic.
             actors = state.model.weights.actor, model.weights.actor
             model = model.with_actor(where(model.anchor.holds, *actors))
@@ -168,6 +182,13 @@ class OnPolicy(PolicySettings):
         critic, optimiser = self.improve_critic(model, states.critic, steps, key, clock)
         model, states = model.with_critic(critic), states._replace(critic=optimiser)
         return state._replace(model=model, optimisers=states), prepared, {}
+
+    def _merge(self, model: ActorCritic) -> Merge:
+        """How a rollout changes the observation statistics. A clone's suit the rule already."""
+        if self.recent_statistics and model.anchor.clone is not None:
+            return lambda moments, *_: moments
+        is_recent = self.recent_statistics and can_rescale(network_of(model.policy).encoder)
+        return follow_moments if is_recent else update_moments
 
     @property
     def _advantage_floor(self) -> float:
@@ -235,8 +256,28 @@ class OnPolicy(PolicySettings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_recent_statistics(self) -> Self:
+        if self.recent_statistics and not isinstance(self._baseline(), NetworkBaseline):
+            raise TolmanError(
+                "recent_statistics adjusts the critic's layers: set baseline=network."
+            )
+        return self
+
     @field_validator("baseline")
     @classmethod
     def _check_baseline(cls, given: object) -> object:
         as_baseline(given)
         return "none" if given is None else given
+
+
+def _following_targets(
+    model: ActorCritic, batch: Batch, returns: ReturnScale, rollout: Rollout
+) -> tuple[ActorCritic, Batch, ReturnScale]:
+    """All three, in the scale of the latest targets. While nothing is paid, that would fall to
+    0."""
+    counted = batch.valid.ravel() & rollout.outcome.reward.any()
+    moments = follow_moments(returns.moments, batch.targets.ravel() * returns.size, counted)
+    later = returns._replace(moments=moments)
+    ratio = returns.size / later.size
+    return model.with_values_times(ratio), batch._replace(targets=batch.targets * ratio), later

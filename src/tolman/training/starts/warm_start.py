@@ -80,7 +80,7 @@ def _require_same_network(trained: Policy, fresh: Policy) -> None:
         raise TolmanError(
             "start_from's policy chooses its actions in a different way from this agent. Use the "
             "algorithm that trained it; ppo, a2c, trpo and acktr can start from each other's "
-            "policies."
+            "policies, if they agree on squash_actions."
         )
     if differing := [
         f"{name} is {x}, not {ours[name]}" for name, x in theirs.items() if x != ours[name]
