@@ -69,7 +69,12 @@ def _from_clone(
 
 
 def departures(
-    head: Head, outputs: Array, mask: Array | None, sample: Tree, margin: Array = 1.0
+    head: Head,
+    outputs: Array,
+    mask: Array | None,
+    sample: Tree,
+    margin: Array = 1.0,
+    near: float = _NEAR,
 ) -> tuple[Array, Array]:
     """How far the best actions are from `sample`: `[M]` losses of the choices and of the numbers.
 
@@ -80,7 +85,7 @@ def departures(
     for part, target in zip(parts_of(head, outputs / margin, mask), wanted, strict=True):
         if isinstance(part, Gaussian):
             errors = number_errors(head, margin * part.mean, target)
-            numbers += regression_loss(errors, _NEAR).sum(axis=1) / _NEAR
+            numbers += regression_loss(errors, near).sum(axis=1) / near
         else:
             choices -= margin * part.log_prob(target).reshape(len(outputs), -1).sum(axis=1)
     return choices, numbers

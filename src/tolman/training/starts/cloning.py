@@ -30,9 +30,12 @@ from tolman.training.starts.warm_start import with_policy
 from tolman.training.storage.checkpoints import on_device
 
 _POOR_AGREEMENT = 0.7
-_SHARE_OF_TIME = 0.2
-"""For the steps of cloning, in a run with `time`."""
+_USUAL_SHARE, _MOST_SHARE, _ENOUGH_STEPS = 0.05, 0.5, 25_000
+"""Of a run's `time`, for the steps of cloning. A slow rule, such as an MPC, gets what it needs for
+enough steps, because a quick copy of it may be all that the run is for."""
 _TIMED_STEPS = 50
+_OWN_SECONDS = 1.5e-4
+"""What cloning adds to each step, roughly."""
 _EXPLORING = Clock(END.iteration, END.steps, np.float32(0))
 """Past any warm-up, and at the start of every schedule."""
 _CLONING = threading.Lock()
@@ -63,7 +66,14 @@ def start_from_rule(
         state = init(pool.spaces)
         explorer = _explorer(agent, state)
         clone = clone_rule(
-            rule, explorer, cast(Pool, pool), observations, options, source.name, affordable
+            rule,
+            explorer,
+            cast(Pool, pool),
+            observations,
+            options,
+            source.name,
+            affordable,
+            agent.remember is not None,
         )
     steps = int(clone.steps.valid.sum())
     state = with_policy(agent, state, for_learning(clone.policy))
@@ -86,15 +96,16 @@ def _affordable(rule: Player, pool: Pool, options: RunOptions, name: str) -> flo
     """The steps that the rule and the environment can take in their share of the run's time."""
     if options.time is None:
         return math.inf
-    seconds, began = _SHARE_OF_TIME * options.time, time.perf_counter()
+    seconds, began = options.time, time.perf_counter()
     play = Play(pool, rule, first_episode_seed(options.seed, Stream.CLONING, 2), f"of {name}", 1)
     while (
         play.time < _TIMED_STEPS
         and play.playing.any()
-        and time.perf_counter() - began < seconds / 10
+        and time.perf_counter() - began < seconds / 50
     ):
         play.run(1)
-    return seconds * play.time / (time.perf_counter() - began)
+    steps = seconds / ((time.perf_counter() - began) / play.time + _OWN_SECONDS)
+    return max(_USUAL_SHARE * steps, min(_MOST_SHARE * steps, _ENOUGH_STEPS))
 
 
 def _explorer(agent: CompleteAgent, state: Tree) -> Policy:

@@ -33,10 +33,14 @@ from tolman.training.starts.fitting import Lesson, fit, narrowed
 
 RULE_SHARES = (0.85, 0.6, 0.3, 0.0, 0.0)
 """The chance that the rule's action is the one taken, in each round."""
-_MOST_STEPS, _MOST_BYTES = 20_000, 2**28
-_MOST_UPDATES = 2000
-_UPDATES_FOR_EACH_SECOND = 8
-"""Of a run's `time`. A small network's updates then take about a twentieth of it."""
+_EXPLORING_ROUNDS = 2
+"""After these, the clone plays its best actions, and so meets the states that it will really
+meet."""
+_MOST_STEPS, _MOST_TIMED_STEPS, _MOST_BYTES = 20_000, 200_000, 2**28
+_MOST_UPDATES, _MOST_TIMED_UPDATES = 2000, 8000
+_UPDATES_FOR_EACH_SECOND = 16
+"""In each round, for a run's `time`. A small network's updates then take about a twentieth of
+it."""
 _SAME_NUMBER = 0.1
 """Where bounds are ±1."""
 _UNUSUAL_SHARES = (0.5, 0.1)
@@ -53,11 +57,11 @@ class Clone(NamedTuple):
     rare actions, whichever is lowest."""
 
 
-def steps_for(total: int, policy: Policy) -> int:
+def steps_for(total: int, policy: Policy, most: int = _MOST_STEPS) -> int:
     """How many of a run's steps go to cloning: an eighth, and up to a quarter of a short run."""
     encoder = network_of(policy).encoder
     size = sum(x.nbytes for x in leaves(encoder.example_observation()))
-    return min(max(total // 8, min(total // 4, 2000)), _MOST_STEPS, _MOST_BYTES // (3 * size))
+    return min(max(total // 8, min(total // 4, 2000)), most, _MOST_BYTES // (3 * size))
 
 
 def clone_rule(
@@ -68,21 +72,26 @@ def clone_rule(
     options: RunOptions,
     name: str,
     affordable: float,
+    feeds_replay: bool,
 ) -> Clone:
     """`explorer` is an agent's first policy, as it explores. `pool` has just been reset.
 
-    The run's time allows `affordable` steps.
+    The run's time allows `affordable` steps. If the steps are to feed a replay, they all explore.
     """
     policy, rng, rounds = narrowed(explorer), random_stream(options.seed, Stream.CLONING), []
-    steps_in_all = min(steps_for(options.steps, policy), affordable)
+    most = _MOST_STEPS if options.time is None else _MOST_TIMED_STEPS
+    steps_in_all = min(steps_for(options.steps, policy, most), affordable)
     length = max(1, int(steps_in_all) // (len(RULE_SHARES) * pool.size))
     teacher = _Teacher(rule, pool, network_of(policy).head)
     memory = policy.network.initial_memory(pool.size) | {_UNDER_WAY: np.zeros(pool.size, bool)}
     fit_to, updates = jit(in_32_bits(fit)), min(length * pool.size, _MOST_UPDATES)
     if options.time is not None:
-        updates = min(updates, int(_UPDATES_FOR_EACH_SECOND * options.time))
+        updates = int(
+            min(length * pool.size, _MOST_TIMED_UPDATES, _UPDATES_FOR_EACH_SECOND * options.time)
+        )
     for number, share in enumerate(RULE_SHARES, 1):
-        act = teacher.beside(stepper(policy, observations, explores=True), share)
+        explores = feeds_replay or number <= _EXPLORING_ROUNDS
+        act = teacher.beside(stepper(policy, observations, explores), share, explores)
         order = Order(Position(observations, memory), length, lambda _: f"of {name}, in cloning")
         steps, (observations, memory) = collect(pool, policy, order, rng, act)
         rounds.append(without_failed_steps(steps, observations.obs))
@@ -107,16 +116,15 @@ class _Teacher:
         self._turns = rule.begin(pool.spaces, self._rows, pool.given)
         self._farthest = 0.0
 
-    def beside(self, learner: Stepper, share: float) -> Stepper:
+    def beside(self, learner: Stepper, share: float, explores: bool) -> Stepper:
         """A player that takes the rule's action with the chance `share`, and always notes it."""
 
         def step(
             obs: Tree, mask: Array | None, memory: Tree, rng: np.random.Generator | None
         ) -> tuple[Proposal, Tree]:
             assert rng is not None
-            own, later = learner(
-                obs, mask, {k: x for k, x in memory.items() if k != _UNDER_WAY}, rng
-            )
+            earlier = {k: x for k, x in memory.items() if k != _UNDER_WAY}
+            own, later = learner(obs, mask, earlier, rng if explores else None)
             action, label = self._label(Observations(obs, mask), ~memory[_UNDER_WAY], rng)
             taken = where(rng.random(self._size) < share, (action, label), (own.action, own.sample))
             action, sample = tree_map(lambda x, y: y.astype(x.dtype), own[:2], taken)

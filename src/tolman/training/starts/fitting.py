@@ -32,7 +32,7 @@ from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, Choice
 from tolman.runtime.trees import Tree, leaves, tree_map
 
-_LEARNING_RATE = 3e-3
+_LEARNING_RATE = 5e-3
 _BATCH_SIZE = 256
 _SMOOTHING = 0.1
 """The weight of a uniform choice beside the rule's. Without it, no other would ever be tried."""
@@ -43,14 +43,19 @@ _VALUE_SCALE = 0.05
 """Logits become values of actions by this factor, so that they do not swamp real advantages."""
 _HARD_SHARE = 0.25
 """Of a minibatch. With more, numbers that cannot be foreseen would pull the others with them."""
+_FADING = 8
+"""How quickly the numbers of those steps lose their weight. The steps at a rule's thresholds stay
+hard for ever, and would make all the others imprecise."""
 _FAR = 0.05
 """A number whose error is well beyond this is as hard as a wrong choice. Bounds are ±1."""
+_NEAR = 0.01
+"""Within this distance of the rule's number, the loss is a square."""
 _SPARSITY, _FEWEST_STEPS = 10.0, 1000
 """The cost of the first layer's weights, beside the summed loss of at least so many steps."""
 _LARGE_WEIGHT = 0.3
 """Beyond this a weight's cost grows only slowly, so an input that is needed is not held back."""
 
-_OPTIMISER = Optimiser(max_grad_norm=10.0)
+_OPTIMISER = Optimiser("soap", max_grad_norm=10.0)
 
 
 class Lesson(NamedTuple):
@@ -74,13 +79,15 @@ def fit(blank: Policy, policy: Policy, lesson: Lesson, bits: Array) -> Tree:
 
     def update(number: Array, at: _Fitting) -> _Fitting:
         rng = KeyStream(another_key(as_key(bits), number))
-        chosen = _draw(rng, at.hardness, filled, _BATCH_SIZE // length)
+        chosen, is_hard = _draw(rng, at.hardness, filled, _BATCH_SIZE // length)
         rows = jax.tree.map(lambda x: x[chosen], batch)
+        left = 1 - number / lesson.updates
+        shares = jnp.repeat(jnp.where(is_hard, left**_FADING, 1), length)
         grads, hardness = jax.grad(
-            lambda x: _loss(policy.with_params(weights=x), rows, sparsity), has_aux=True
+            lambda x: _loss(policy.with_params(weights=x), rows, shares, left * sparsity),
+            has_aux=True,
         )(at.weights)
-        rate = _LEARNING_RATE * (1 - number / lesson.updates)
-        weights, state = _OPTIMISER.step(at.weights, grads, at.state, rate)
+        weights, state = _OPTIMISER.step(at.weights, grads, at.state, left * _LEARNING_RATE)
         return _Fitting(weights, state, at.hardness.at[chosen].set(hardness))
 
     weights = policy.params["weights"]
@@ -96,22 +103,26 @@ class _Fitting(NamedTuple):
     """How badly each sequence was fitted when it was last drawn, from 0 to 1 for each step."""
 
 
-def _draw(rng: KeyStream, hardness: Array, filled: Array, size: int) -> Array:
-    """Some sequences in proportion to their hardness, and the others evenly."""
+def _draw(rng: KeyStream, hardness: Array, filled: Array, size: int) -> tuple[Array, Array]:
+    """Some sequences in proportion to their hardness, and the others evenly; and which are the
+    first."""
     totals, hard = jnp.cumsum(hardness), round(_HARD_SHARE * size)
     hardest = jnp.searchsorted(totals, totals[-1] * rng.random(size=(hard,)))
-    return jnp.concatenate([hardest, rng.integers(filled, size=(size - hard,))])
+    chosen = jnp.concatenate([hardest, rng.integers(filled, size=(size - hard,))])
+    return chosen, np.arange(size) < hard
 
 
-def _loss(policy: Policy, rows: Batch, sparsity: Array) -> tuple[Array, Array]:
+def _loss(policy: Policy, rows: Batch, shares: Array, sparsity: Array) -> tuple[Array, Array]:
     """The loss, and each sequence's hardness, which is the weight of the focal loss (Lin et al.
-    2017). That leaves the likeliest choice the best, so a rare one is not made too often."""
+    2017). That leaves the likeliest choice the best, so a rare one is not made too often.
+
+    `shares` weigh each step's numbers."""
     network, now = network_of(policy), forward(policy, rows)
     head, outputs, spaces = network.head, now.outputs, network.spaces
     best, wanted = _within_bounds(head, outputs[:, : spaces.action_size], rows.steps.sample)
-    choices, numbers = departures(StochasticHead(spaces), best, now.mask, wanted)
+    choices, numbers = departures(StochasticHead(spaces), best, now.mask, wanted, near=_NEAR)
     hardness = jnp.square(1 - jnp.exp(-choices - numbers / _FAR)).reshape(rows.valid.shape)
-    losses = choices + numbers
+    losses = choices + shares * numbers
     uniforms = parts_of(head, jnp.zeros_like(outputs), now.mask)
     for uniform, part in zip(uniforms, parts_of(head, outputs, now.mask), strict=True):
         if not isinstance(part, Gaussian):
