@@ -1,21 +1,16 @@
 from functools import partial
 
-import jax
 import pytest
 
 import tolman
 from tests.tasks import Counter
-from tolman import nets
-from tolman.envs.source import EnvSource
 from tolman.judging.diagnosis import diagnose
-
-POLICY = nets.make_policy(jax.random.key(0), EnvSource.of(Counter).spaces)
 
 
 def said(evaluations, random=(0.0,), constant=(0.0,), trained=(1.0, 2.0)):
     rows = [{"episode_return": x} for x in trained] + [{"eval_return": x} for x in evaluations[:-1]]
-    results = iter([random, constant])
-    return diagnose(POLICY, [evaluations[-1]] * 3, rows, lambda _: next(results))
+    trivial = {"random actions": random, "always taking one action": constant}
+    return diagnose([evaluations[-1]] * 3, rows, trivial)
 
 
 def test_a_run_that_has_levelled_off_above_trivial_play_gets_no_word():

@@ -1,18 +1,15 @@
 """What went wrong with a finished run, if anything did, and what to try."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
 
 from tolman.core.metrics import EVALUATION, TRAINING, Row, Series
-from tolman.runtime.player import random_actions
-from tolman.runtime.policy import Actor, Policy
-from tolman.runtime.spaces import member
-from tolman.runtime.trees import Tree
+from tolman.judging.words import counted
 
-PlayRule = Callable[[Callable[..., Tree]], Sequence[float]]
-"""From a rule to its returns on the first of the validation episodes. There may be none."""
+Trivial = Mapping[str, Sequence[float]]
+"""For each trivial way to play, its returns on the first validation episodes. There may be none."""
 
 _ADVICE = (
     "Try more steps. If the observation leaves out something that matters, add it, or set "
@@ -20,16 +17,12 @@ _ADVICE = (
 )
 
 
-def diagnose(
-    policy: Policy, returns: Sequence[float], rows: list[Row], play: PlayRule
-) -> str | None:
+def diagnose(returns: Sequence[float], rows: list[Row], trivial: Trivial) -> str | None:
     """The most basic thing that is wrong. `returns` are those of the policy's last evaluation."""
-    return next(_findings(policy, returns, rows, play), None)
+    return next(_findings(returns, rows, trivial), None)
 
 
-def _findings(
-    policy: Policy, returns: Sequence[float], rows: list[Row], play: PlayRule
-) -> Iterator[str]:
+def _findings(returns: Sequence[float], rows: list[Row], trivial: Trivial) -> Iterator[str]:
     trained = _returns(rows, TRAINING)
     if trained and np.allclose([*trained, *returns], trained[0], rtol=1e-6, atol=0):
         yield (
@@ -37,15 +30,12 @@ def _findings(
             "from. Try more steps, add a small reward for progress, or start some episodes nearer "
             "to the goal."
         )
-    for name, rule in _trivial_rules(policy):
-        if theirs := play(rule):
-            ours = fmean(returns[: len(theirs)])
-            if ours <= fmean(theirs):
-                yield (
-                    f"The policy is no better than {name}: it returns {ours:.4g}, against "
-                    f"{fmean(theirs):.4g} on the same {len(theirs)} "
-                    f"episode{'s' * (len(theirs) > 1)}. {_ADVICE}"
-                )
+    for name, theirs in trivial.items():
+        if theirs and (ours := fmean(returns[: len(theirs)])) <= fmean(theirs):
+            yield (
+                f"The policy is no better than {name}: it returns {ours:.4g}, against "
+                f"{fmean(theirs):.4g} on the same {counted(len(theirs), 'episode')}. {_ADVICE}"
+            )
     if rise := _late_rise(_returns(rows, EVALUATION), returns):
         yield (
             f"The policy was still improving: its evaluation rose from {rise[0]:.4g} to "
@@ -55,24 +45,6 @@ def _findings(
 
 def _returns(rows: list[Row], series: Series) -> list[float]:
     return [row[name] for row in rows if (name := series.name("return")) in row]
-
-
-def _trivial_rules(policy: Policy) -> Iterator[tuple[str, Callable[..., Tree]]]:
-    spaces, rng, first = policy.network.spaces, np.random.default_rng(0), list[Tree]()
-
-    def random(obs: Tree, mask: np.ndarray | None) -> Tree:
-        rows = None if mask is None else mask[None]
-        return member(spaces.action, random_actions(spaces, rows, 1, rng), 0)
-
-    def constant(obs: Tree) -> Tree:
-        """A policy that has settled on doing nothing shows that in its first action."""
-        if not first:
-            first.append(Actor(policy).act(obs))
-        return first[0]
-
-    yield "random actions", random
-    if not spaces.masked:
-        yield "always taking one action", constant
 
 
 def _late_rise(earlier: list[float], returns: Sequence[float]) -> tuple[float, float] | None:

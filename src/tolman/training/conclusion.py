@@ -39,14 +39,14 @@ def conclude(
     """There must be a finalist. The checkpoint's own are left as they are, for a longer resume."""
     before = validation.judge.steps
     chosen, steps = _play_off(options, state, validation), state.counters.steps
-    has_chosen = len(state.finalists.members) > 1
+    has_chosen = len(state.finalists.members) > 1 or validation.constant is not None
     assert chosen.figures is not None
     conclusion = Conclusion(
         steps=chosen.steps,
         means={name: float(np.nanmean(x)) for name, x in chosen.figures.items()},
         chosen_on=validation.choosing_scenarios if has_chosen or options.time else [],
         play_off_steps=validation.judge.steps - before,
-        sentence=_choice_in_words(chosen, steps) if has_chosen else "",
+        sentence=_choice_in_words(chosen, steps, validation.constant) if has_chosen else "",
     )
     if not options.is_judged:
         return chosen, conclusion
@@ -68,10 +68,12 @@ def _play_off(options: RunOptions, state: TrainState, validation: Validation) ->
     """The finalists play new episodes, so that the luck that made them finalists does not count."""
     members, score, counters = state.finalists.members, options.score, state.counters
     leader = state.finalists.leader(score, not validation.judging.is_contest) or members[-1]
+    if validation.constant is not None:
+        members = [validation.constant, *members]
     if leader.figures is not None and (len(members) == 1 or validation.judging.is_contest):
         return leader
     allowance = validation.left_over()
-    is_at_stake = options.is_judged or options.start_from is not None
+    is_at_stake = options.is_judged or options.start_from is not None or validation.constant
     if is_at_stake or options.eval_budget is None:
         allowance = _PLAY_OFF_SHARE * counters.steps
     length = EVALUATION.read(counters.evaluation).get("length", np.inf)
@@ -106,7 +108,9 @@ def _play_off(options: RunOptions, state: TrainState, validation: Validation) ->
     return measured[score.order([x.figures or {} for x in measured])[0]]
 
 
-def _choice_in_words(chosen: Finalist, steps: int) -> str:
+def _choice_in_words(chosen: Finalist, steps: int, constant: Finalist | None) -> str:
+    if constant and chosen.trained is constant.trained:
+        return "The chosen policy always takes one action, as no policy that learned was better."
     if chosen.steps == steps:
         return "The latest policy is the chosen one."
     if chosen.is_start:

@@ -20,10 +20,10 @@ from tolman.judging.runner import NeverEnds
 from tolman.judging.scenarios import choosing_keys, keys_of
 from tolman.judging.score import Figures, Score
 from tolman.runtime.errors import TolmanError, warn
-from tolman.runtime.player import Player
-from tolman.runtime.rules import Rule
-from tolman.runtime.trees import Tree
+from tolman.runtime.player import Player, RandomPlayer
+from tolman.runtime.policy import Policy
 from tolman.training.budget import Budget
+from tolman.training.constant_policies import constant_policies
 from tolman.training.finalists import Finalist
 from tolman.training.settings.options import EVAL_BUDGET, EVALUATIONS, RunOptions
 from tolman.training.starts.cloning import cure
@@ -31,7 +31,9 @@ from tolman.training.state import TrainState
 from tolman.training.tasks.task import Judging
 
 _BASELINE_SHARE = 1 / 6
-"""The share of the budget for each of the two trivial rules that a last policy is held against."""
+"""The share of the budget for random actions, and that for constant ones."""
+_TIMED_BASELINE_SHARE = 0.002
+"""With `time`, each may take at least this share of the run's steps."""
 _POOR_CLONE = 0.1
 """The share of a rule's return that its clone may lose without a warning."""
 
@@ -63,6 +65,8 @@ class Validation:
         self._how, self._rivals = options.evaluation(Stream.VALIDATION), dict[str, Evaluation]()
         self._scenarios = keys_of(options.scenarios)
         self.choosing_scenarios = choosing_keys(self._scenarios)
+        self.constant: Finalist | None = None
+        """A policy of one action that has done better than the last. It joins the play-off."""
 
     def is_possible(self, is_last: bool) -> bool:
         """Whether an evaluation that is due can be made now, before the callback is called."""
@@ -150,26 +154,59 @@ class Validation:
             self._finalists.members = [Finalist(self._counters.steps, player.trained, figures)]
 
     def diagnose(self, player: Player, last: Evaluation, rows: list[Row]) -> None:
-        """Warn if the run has failed in a way that can be named."""
-        # Trivial rules may earn more than a policy that has limits to keep.
-        is_comparable = not self._options.limits and "return" in means_of(last)
-        if self._diagnoses and is_comparable and player.policy is not None:
-            finding = diagnose(player.policy, last.returns, rows, lambda x: self._baseline(x, last))
-            if finding:
-                warn(finding)
-
-    def _baseline(self, rule: Callable[..., Tree], last: Evaluation) -> list[float]:
-        """A rule's returns on as many of the `last` evaluation's episodes as its budget allows."""
-        share = _BASELINE_SHARE * (self._options.eval_budget or EVAL_BUDGET)
-        allowance, source = share * self._counters.steps, self.judge.source
+        """Look for a `constant` policy that is as good, and warn of a failure that can be named."""
+        source, policy = self.judge.source, player.policy
+        if (
+            not self._diagnoses
+            or source is None
+            or policy is None
+            or "return" not in means_of(last)
+        ):
+            return
+        allowance = (
+            _BASELINE_SHARE * (self._options.eval_budget or EVAL_BUDGET) * self._counters.steps
+        )
+        longest = max(*last.lengths, source.time_limit or 0)
         if self._options.time is not None:  # Together, they cost as much as one more evaluation.
-            allowance = sum(last.lengths) / 2
-        if source is None or max(*last.lengths, source.time_limit or 0) > allowance:
-            return []
-        with suppress(NeverEnds):
-            play = partial(self.judge.play, Rule(rule), len(last.returns), allowance)
-            return self._counted(play).returns
-        return []
+            allowance = max(sum(last.lengths) / 2, _TIMED_BASELINE_SHARE * self._counters.steps)
+        trivial = {"random actions": list[float](), "always taking one action": list[float]()}
+        if longest <= allowance:
+            random = self._trivial(RandomPlayer(), len(last.returns), allowance)
+            constant = self._find_constant(policy, last, allowance, longest)
+            trivial = {k: x.returns for k, x in zip(trivial, (random, constant), strict=True) if x}
+        # Trivial play may earn more than a policy that has limits to keep.
+        if not self._options.limits and (finding := diagnose(last.returns, rows, trivial)):
+            warn(finding)
+
+    def _find_constant(
+        self, policy: Policy, last: Evaluation, allowance: float, longest: int
+    ) -> Evaluation | None:
+        """Each that can be afforded plays one episode, and the best plays on in what is left."""
+        end, tried = self.judge.steps + allowance, list[tuple[Policy, Evaluation]]()
+        for constant in constant_policies(policy):
+            if self.judge.steps + longest > end:
+                break
+            if result := self._trivial(PolicyPlayer(constant), 1, math.inf):
+                tried.append((constant, result))
+        if not tried:
+            return None
+        best, result = tried[self._score.order([self._all_figures(x) for _, x in tried])[0]]
+        if (left := end - self.judge.steps) >= 2 * longest:
+            result = self._trivial(PolicyPlayer(best), len(last.returns), left) or result
+        ours = {name: x[: len(result.returns)] for name, x in self._all_figures(last).items()}
+        if self._score.order([self._all_figures(result), ours])[0] == 0:
+            self.constant = Finalist(0, best, None)
+        return result
+
+    def _all_figures(self, result: Evaluation) -> Figures:
+        return choosing_figures(result, self._options.replace(scenarios=None))
+
+    def _trivial(self, player: Player, episodes: int, allowance: float) -> Evaluation | None:
+        """There is no result if it never ends an episode, or drives the simulator to an error."""
+        with suppress(Exception):
+            result = self._counted(partial(self.judge.play, player, episodes, allowance))
+            return result if "return" in means_of(result) else None
+        return None
 
     def _play_rivals(self, count: int) -> dict[str, Evaluation]:
         """The episodes never change, so they are played again only to add more.
