@@ -6,8 +6,9 @@ import gymnasium
 import pytest
 
 import tolman
+from tests.games import Nim
 from tests.markets import Market, late, never
-from tests.tasks import TINY, Counter, InProcess, in_process, vector_of
+from tests.tasks import TINY, Counter, InProcess, in_process, policy_bytes, vector_of
 from tests.timing import Clock, Slow
 from tolman.auto.plan import Part, Plan
 from tolman.auto.race import Race
@@ -93,6 +94,35 @@ def test_a_race_in_which_all_fail_says_so_and_resumes_once_the_fault_is_mended(r
     ]
 
 
+@pytest.fixture
+def race_by_steps(race, monkeypatch):
+    monkeypatch.setattr("tolman.auto.race._FEWEST_STEPS", 1)
+    return partial(race, steps=5120, time=None)
+
+
+def test_without_time_the_steps_count_for_all_the_candidates_together(race_by_steps, clock):
+    run = race_by_steps(eval_episodes=4)
+    board = run.leaderboard
+    assert [(x["candidate"], x["dropped_at"] is None) for x in board] == [
+        ("learner", True),
+        ("stuck", False),
+        ("also stuck", False),
+    ]
+    assert [x["steps"] for x in board] == [5120 - 2 * 640, 640, 640]
+    assert run.steps == 5120
+    assert run.metrics[-1]["iteration"] * 64 == board[0]["steps"]
+    assert run.evaluate(20).mean_return > 3.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["_leader", "_crown"])
+def test_a_race_by_steps_that_is_killed_ends_as_an_unbroken_one(race_by_steps, tmp_path, moment):
+    whole = race_by_steps(out=tmp_path / "whole")
+    with mock.patch.object(Race, moment, side_effect=SystemExit), pytest.raises(SystemExit):
+        race_by_steps()
+    assert policy_bytes(tolman.resume(tmp_path / "run", progress=False)) == policy_bytes(whole)
+
+
 def test_a_run_that_cannot_race_trains_the_favourite_for_all_the_time(race, clock):
     run = race(callback=lambda _: None)
     assert (run.leaderboard, run.config["agent"]["learning_rate"]) == ([], 0)
@@ -126,3 +156,10 @@ def test_a_slow_simulator_favours_a_replay(clock):
 def test_a_race_in_processes_beats_a_rule(train):
     run = train(Market, "auto", steps=None, time=15, eval_every=None, against=late)
     assert (run.verdict, len(run.leaderboard) > 1) == ("win", True)
+
+
+@pytest.mark.slow
+def test_candidates_race_in_a_game(train):
+    run = train(Nim, "auto", steps=None, time=30, eval_every=None)
+    assert {x["candidate"] for x in run.leaderboard if x["steps"]} == {"DQN", "PPO"}
+    assert not any(x["error"] for x in run.leaderboard)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tolman.auto.choice import chooser, with_usual_time
@@ -19,6 +20,7 @@ from tolman.training.settings.options import UNLIMITED, RunOptions, Totals
 from tolman.training.settings.presets import AgentLike
 from tolman.training.spec import RunSpec, new_specs, stored_spec
 from tolman.training.storage.folder import Folder
+from tolman.training.storage.race_record import RaceRecord
 from tolman.training.stored import StoredRun
 from tolman.training.terminal import say
 
@@ -43,10 +45,11 @@ def start(
         specs = [next(candidates)]
         if _may_race(specs[0], callback, cluster):
             specs.extend(candidates)
-        if len(specs) == 1:
+        record = new_record([x.label for x in specs], specs[0].options)
+        if len(record.entries) == 1:
             return train_new_run(specs[0], folder, callback, progress, began)
         find_rivals(options.against)
-        return _start_race(specs, folder, progress, began)
+        return _start_race(specs, record, folder, progress, began)
 
 
 def resume(
@@ -89,12 +92,12 @@ def _start_of(
 
 
 def _may_race(spec: RunSpec, callback: Callback | None, cluster: Cluster | None) -> bool:
-    """Each candidate needs its own process and its own simulator, and must run for the time."""
+    """Each candidate needs its own process and its own simulator, and one budget to follow."""
     options, source = spec.options, spec.task.source
-    follows_time = options.steps == UNLIMITED and options.target_return is None
+    has_one_end = (options.steps == UNLIMITED or not options.time) and options.target_return is None
     is_local = callback is None and cluster is None and not options.workers and options.devices == 1
     is_shared = source is None or bool(source.findings and source.findings.shares_simulator)
-    if not (spec.auto and follows_time and is_local and options.is_evaluated) or is_shared:
+    if not (spec.auto and has_one_end and is_local and options.is_evaluated) or is_shared:
         return False
     try:
         require_portable(spec, None, None)
@@ -103,15 +106,15 @@ def _may_race(spec: RunSpec, callback: Callback | None, cluster: Cluster | None)
     return True
 
 
-def _start_race(specs: list[RunSpec], folder: Folder, progress: bool, began: float) -> StoredRun:
+def _start_race(
+    specs: list[RunSpec], record: RaceRecord, folder: Folder, progress: bool, began: float
+) -> StoredRun:
     favourite = specs[0]
-    assert favourite.options.time is not None
-    record = new_record([x.label for x in specs], favourite.options.time)
     given = [x.objects for x in specs[: len(record.entries)]]
     with folder.locked():
         folder.require_unused()
         for at in range(len(given)):
-            create_blank_run(specs[at], folder.for_candidate(at), {})
+            create_blank_run(_after(record.others_steps, specs[at]), folder.for_candidate(at), {})
         folder.save_race(record)
         write_spec(favourite, folder, {})
         if progress:
@@ -124,3 +127,9 @@ def _start_race(specs: list[RunSpec], folder: Folder, progress: bool, began: flo
         race = Race(folder, record, favourite, given, began)
         race.run(progress)
     return StoredRun.at(folder.path, given[race.record.winner or 0])
+
+
+def _after(steps: int, spec: RunSpec) -> RunSpec:
+    """The spec of a run that has so many more `steps` behind it when it begins."""
+    assert spec.auto is not None
+    return replace(spec, auto=spec.auto.replace(trial_steps=spec.auto.trial_steps + steps))

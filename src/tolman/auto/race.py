@@ -3,6 +3,8 @@
 Each is a run of its own, on the race's clock, in a process of its own. The favourite has one lane
 from start to end. The others take turns in the remaining lanes, in the *heats*, and the most
 promising of them then keep those lanes. At the end all their policies play the same episodes.
+
+Without `time`, they all have a heat of the same steps, and the best takes the steps that are left.
 """
 
 import math
@@ -13,45 +15,45 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from tolman.auto.standings import compare_policies
 from tolman.core.metrics import TRAINING
 from tolman.core.random_streams import Stream
 from tolman.core.tracking import meanings
 from tolman.experiment.executors.executor import Executor, open_executor
 from tolman.experiment.executors.jobs import Job, Report
-from tolman.judging.intervals import LEAST_EPISODES
 from tolman.judging.judge import Judge
 from tolman.judging.players import find_player
-from tolman.judging.result import Evaluation, joined
-from tolman.judging.runner import NeverEnds
-from tolman.judging.score import Figures, Score
+from tolman.judging.score import Figures
 from tolman.remote.threads import cores
 from tolman.runtime.errors import warn
 from tolman.training.interrupts import deferred_signals, last_line, resume_advice, with_advice
 from tolman.training.progress import Show, progress_display
+from tolman.training.settings.options import RunOptions
 from tolman.training.spec import RunSpec
 from tolman.training.storage.folder import Folder, prepare_to_draw
 from tolman.training.storage.race_record import Entry, RaceRecord
 from tolman.training.stored import StoredRun
 from tolman.training.terminal import say
-from tolman.training.validation import choosing_figures
 
 _HEATS_SHARE = 0.5
 _STARTING_SECONDS, _SHORTEST_HEAT = 3.0, 9.0
 """What a candidate takes to start, roughly, and the least that a heat may take with that."""
-_JUDGING_SHARE, _MOST_EPISODES = 0.025, 1000
-"""For each of the two times that the candidates are compared."""
+_HEAT_SHARE, _FEWEST_STEPS, _ALL_HEATS_SHARE = 1 / 8, 300_000, 0.4
+"""In a race without `time`: a heat's share of the steps, its fewest, and the share of all heats."""
 _LATE_SHARE = 0.08
 """Of the time, for the play-off and the verdict of a dropped candidate that wins after all."""
 
 
-def new_record(labels: Sequence[str], seconds: float) -> RaceRecord:
-    """It has as many of the candidates as the time allows."""
-    lanes = min(len(labels), max(2, cores()))
-    heats = max(1, int(_HEATS_SHARE * seconds / _SHORTEST_HEAT))
-    entries = [Entry(candidate=label) for label in labels[: 1 + heats * (lanes - 1)]]
-    return RaceRecord(entries=entries, lanes=lanes)
+def new_record(labels: Sequence[str], options: RunOptions) -> RaceRecord:
+    """It has as many of the candidates as the budget allows."""
+    lanes, heat_steps = min(len(labels), max(2, cores())), 0
+    if options.time is None:
+        heat_steps = max(int(_HEAT_SHARE * options.steps), _FEWEST_STEPS)
+        count = max(1, int(_ALL_HEATS_SHARE * options.steps / heat_steps))
+    else:
+        count = 1 + (lanes - 1) * max(1, int(_HEATS_SHARE * options.time / _SHORTEST_HEAT))
+    entries = [Entry(candidate=label) for label in labels[:count]]
+    return RaceRecord(entries=entries, lanes=lanes, heat_steps=heat_steps)
 
 
 class Race:
@@ -65,9 +67,8 @@ class Race:
         given: Sequence[Mapping[str, Any]],
         began: float,
     ) -> None:
-        assert spec.options.time is not None
         self.record, self._folder, self._spec, self._given = record, folder, spec, given
-        self._options, self._total, self._began = spec.options, spec.options.time, began
+        self._options, self._total, self._began = spec.options, spec.options.time or math.inf, began
         self._errors: dict[int, Exception] = {}
         self._rows: dict[int, Mapping[str, Any]] = {}
         self._lock = threading.RLock()
@@ -82,37 +83,66 @@ class Race:
                 with (
                     self._spec.task.judging(self._options.replace(against=None)) as judging,
                     closing(judging.open(Stream.RACE, False)) as judge,
-                    progress_display(0, self._options.steps, self._total, progress) as self._show,
+                    progress_display(
+                        0, self._options.steps, self._options.time, progress
+                    ) as self._show,
                     open_executor(self.record.lanes, None, self.record.lanes) as executor,
                 ):
-                    self._run_candidates(executor, judge)
+                    run = self._run_by_steps if self.record.heat_steps else self._run_by_time
+                    run(executor, judge)
             if self.record.winner is None:
                 say(f"Stopped. Resume with: {self._folder.resume_command}")
                 return
             self._crown(self.record.winner, progress)
 
-    def _run_candidates(self, executor: Executor, judge: Judge) -> None:
+    def _run_by_steps(self, executor: Executor, judge: Judge) -> None:
+        """Nothing here follows a timing, so the race repeats exactly."""
+        everyone, record = range(len(self.record.entries)), self.record
+        if all(x.dropped_at is None for x in record.entries):
+            end = record.others_steps + record.heat_steps
+            executor.map(lambda at: self._train(executor, at, pauses_at=end), everyone)
+            if self._signals:
+                return
+            leader = self._leader(judge, credits_favourite=True)
+            dropped = [at for at in everyone if at != leader]
+            self._write_entries(dropped, dropped_at=round(self._seconds, 1))
+        leader = next(at for at, x in enumerate(self.record.entries) if x.dropped_at is None)
+        self._train(executor, leader)
+        if leader in self._errors:
+            raise self._advised(self._errors[leader])
+        if not self._signals:
+            self._write(winner=leader)
+
+    def _run_by_time(self, executor: Executor, judge: Judge) -> None:
         favourite, lanes = executor.submit(self._train, executor, 0), self.record.lanes - 1
         if len(self._challengers) > lanes:
             executor.map(lambda at: self._heat(executor, at), self._challengers)
             if not self._signals:
                 self._drop_all_but(lanes, judge)
         kept = [at for at in self._challengers if at not in self._errors]
+        executor.share_cores_among(1 + len(kept))
         executor.map(lambda at: self._train(executor, at), kept)
         favourite.result()
         if self._signals:
             return
-        entries = self.record.entries
-        field = [at for at, x in enumerate(entries) if x.has_run and not x.error]
-        if not (order := self._best_first(self._play(field, judge), field)):
-            first = next(iter(self._errors.values()))
-            command, could_drop = self._folder.resume_command, self._spec.could_drop_episodes
-            raise with_advice(first, resume_advice(first, command, could_drop))
-        if entries[order[0]].dropped_at is not None:
+        if self.record.entries[leader := self._leader(judge)].dropped_at is not None:
             self._began = time.perf_counter() - (1 - _LATE_SHARE) * self._total
-            self._train(executor, order[0])
+            self._train(executor, leader)
         if not self._signals:
-            self._write(winner=order[0])
+            self._write(winner=leader)
+
+    def _leader(self, judge: Judge, credits_favourite: bool = False) -> int:
+        field = [at for at, x in enumerate(self.record.entries) if x.has_run and not x.error]
+        figures = self._play(field, judge)
+        if credits_favourite and 0 in figures:
+            figures[0] = self._promise(0, figures[0])
+        if not (order := self._best_first(figures, field)):
+            raise self._advised(next(iter(self._errors.values())))
+        return order[0]
+
+    def _advised(self, error: Exception) -> BaseException:
+        command, could_drop = self._folder.resume_command, self._spec.could_drop_episodes
+        return with_advice(error, resume_advice(error, command, could_drop))
 
     @property
     def _challengers(self) -> list[int]:
@@ -128,10 +158,14 @@ class Race:
             seconds = max(left / math.ceil(waiting / lanes), _SHORTEST_HEAT) - _STARTING_SECONDS
             self._train(executor, at, seconds)
 
-    def _train(self, executor: Executor, at: int, seconds: float = math.inf) -> None:
-        """To the end or, in a heat, for so many `seconds` after its first iteration."""
+    def _train(
+        self, executor: Executor, at: int, seconds: float = math.inf, pauses_at: float = math.inf
+    ) -> None:
+        """To the end or, in a heat, for so many `seconds` after its first iteration or until it has
+        the steps that it `pauses_at`."""
         entry, folder = self.record.entries[at], self._folder.for_candidate(at)
         started, end, texts = time.perf_counter(), math.inf, dict.fromkeys(entry.warnings)
+        others = self.record.others_steps
 
         def monitor(report: Report) -> bool:
             nonlocal end
@@ -139,8 +173,8 @@ class Race:
                 end = min(end, time.perf_counter() + seconds)
             with self._lock:
                 self._rows[at] = report.row
-                steps = sum(x["steps"] for x in self._rows.values())
-                shown = self._rows[min(self._rows)]
+                steps = sum(x["steps"] - others for x in self._rows.values())
+                shown = report.row if self.record.heat_steps else self._rows[min(self._rows)]
                 self._show({**shown, "steps": steps, "seconds": self._seconds})
             return not self._signals and time.perf_counter() < end
 
@@ -148,67 +182,49 @@ class Race:
             return
         self._write_entries([at], error=None)
         job = Job.of(StoredRun.at(folder.path, self._given[at]), self._spec.registrations)
-        job = replace(job, concludes=seconds == math.inf, began=self._began)
+        job = replace(job, concludes=min(seconds, pauses_at) == math.inf, pauses_at=pauses_at)
+        if self._options.time is not None:
+            job = replace(job, began=self._began)
         try:
             executor.train(job, monitor, texts.setdefault)
         except Exception as error:
             self._fail(at, error)
         self._write_entries(
             [at],
-            steps=folder.metrics.last_row().get("steps", 0),
+            steps=folder.metrics.last_row().get("steps", others) - others,
             seconds=round(entry.seconds + time.perf_counter() - started, 1),
             has_run=entry.has_run or not (self._signals or at in self._errors),
             warnings=[*texts],
         )
 
     def _drop_all_but(self, count: int, judge: Judge) -> None:
-        """A learner that starts slowly is credited with as much again as it has lately gained."""
-        entries, promised = self.record.entries, {}
+        entries = self.record.entries
         challengers = [
             at for at in self._challengers if entries[at].has_run and not entries[at].error
         ]
-        name, sign = self._options.score.key, self._options.score.sign
-        for at, figures in self._play(challengers, judge).items():
-            rows = self._folder.for_candidate(at).metrics.rows()
-            curve = [x[key] for x in rows if (key := TRAINING.name(name)) in x]
-            gain = max(0, sign * (curve[-1] - curve[2 * len(curve) // 3])) if curve else 0
-            promised[at] = {**figures, name: figures[name] + sign * gain}
+        promised = {at: self._promise(at, x) for at, x in self._play(challengers, judge).items()}
         with self._lock:
             kept, now = self._best_first(promised, challengers)[:count], round(self._seconds, 1)
             dropped = [at for at in self._challengers if at not in kept]
             if kept:  # If they have all failed, a resume tries them again.
                 self._write_entries(dropped, dropped_at=now)
 
-    def _play(self, candidates: list[int], judge: Judge) -> dict[int, Figures]:
-        """Their policies' figures on the same episodes.
+    def _promise(self, at: int, figures: Figures) -> Figures:
+        """A learner that starts slowly is credited with as much again as it has lately gained."""
+        name, sign = self._options.score.key, self._options.score.sign
+        rows = self._folder.for_candidate(at).metrics.rows()
+        curve = [x[key] for x in rows if (key := TRAINING.name(name)) in x]
+        gain = max(0, sign * (curve[-1] - curve[2 * len(curve) // 3])) if curve else 0
+        return {**figures, name: figures[name] + sign * gain}
 
-        A policy whose episode never ends has figures only if it has out-earned all the others.
-        """
+    def _play(self, candidates: list[int], judge: Judge) -> dict[int, Figures]:
         players = {at: find_player(self._folder.for_candidate(at).path) for at in candidates}
-        parts: dict[int, list[Evaluation]] = {at: [] for at in players}
-        options, earned = self._options, dict[int, float]()
-        most = options.eval_episodes if options.scenarios else _MOST_EPISODES
-        began, played, count = time.perf_counter(), 0, most if options.scenarios else 1
-        while count > 0 and parts:
-            for at in [*parts]:
-                try:
-                    parts[at].append(judge.play(players[at], count, first=played))
-                except Exception as error:
-                    del parts[at]
-                    if isinstance(error, NeverEnds):
-                        earned[at] = error.earned
-                    else:
-                        self._fail(at, error)
-            played += count
-            affordable = played * _JUDGING_SHARE * self._total / (time.perf_counter() - began)
-            count = int(min(most, max(affordable, LEAST_EPISODES), 8 * played)) - played
-        found = {at: choosing_figures(joined(x), options) for at, x in parts.items()}
-        for at, figures in found.items():
-            if np.isfinite(scores := options.score.of(figures)).any():
-                self._write_entries([at], score=float(np.nanmean(scores)))
-        best = max([0.0, *(float(np.nanmean(x["return"])) for x in found.values())])
-        endless = {at: {"return": np.array([x])} for at, x in earned.items() if x > best}
-        return {**endless} if endless and options.score == Score() else found
+        standings = compare_policies(players, judge, self._options)
+        for at, error in standings.errors.items():
+            self._fail(at, error)
+        for at, score in standings.scores.items():
+            self._write_entries([at], score=score)
+        return standings.figures
 
     def _best_first(self, figures: Mapping[int, Figures], candidates: list[int]) -> list[int]:
         """An earlier candidate wins a tie. Those that have failed are left out."""

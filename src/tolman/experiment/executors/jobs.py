@@ -45,6 +45,8 @@ class Job:
     """A trial of a study does not, because nothing is shipped from it."""
     began: float | None = None
     """For a candidate, when its race began, by `time.perf_counter`, which all processes share."""
+    pauses_at: float = math.inf
+    """It is saved and stopped as soon as it has taken so many steps."""
 
     @classmethod
     def of(
@@ -65,7 +67,7 @@ class Job:
                 run, {}, self.callback, is_worker=True, concludes=self.concludes, began=self.began
             ) as trainer,
         ):
-            if trainer is None:
+            if trainer is None or trainer.counters.steps >= self.pauses_at:
                 return
             due, evaluation = -math.inf, trainer.counters.evaluation
             with closing(trainer.iterations(stop)) as rows:
@@ -77,6 +79,9 @@ class Job:
                         caught.clear()
                         trainer.use_cores(cores())
                         due = time.monotonic() + seconds
+                    if trainer.counters.steps >= self.pauses_at:
+                        trainer.save()
+                        return
 
 
 class RunningJob:

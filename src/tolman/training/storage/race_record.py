@@ -36,10 +36,17 @@ class RaceRecord(Settings):
     """The first is the favourite."""
     lanes: int
     """How many candidates train at once."""
+    heat_steps: Total = 0
+    """In a race without `time`, the steps of each candidate's heat."""
     seconds: NonNegative = 0.0
     winner: int | None = None
     is_over: bool = False
     """Whether the winner's files have all become the run's own."""
+
+    @property
+    def others_steps(self) -> int:
+        """Those of the other candidates' heats, with which each candidate's own count begins."""
+        return self.heat_steps * (len(self.entries) - 1)
 
     @property
     def leaderboard(self) -> list[Entry]:
