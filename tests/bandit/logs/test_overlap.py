@@ -70,7 +70,7 @@ def test_a_log_with_no_row_that_is_surely_new_is_refused(policy, log):
         evaluate(log, policy)
 
 
-@pytest.mark.parametrize("other", ["uniform", "constant:a", "probability:propensity", np.eye(4)[1]])
+@pytest.mark.parametrize("other", ["uniform", "constant:a", "probability:propensity", {"b": 1.0}])
 def test_the_other_target_is_judged_on_the_same_rows(policy, other):
     assert judged(OLD, other, against=policy) == judged(OLD[750:], other)
 
