@@ -55,10 +55,8 @@ class SerialPool:
         return self._start()
 
     def step(self, actions: Tree) -> StepResult:
-        time, each = (
-            self._table.add_step(self._idle),
-            members(self.spaces.action, actions, self.size),
-        )
+        time = self._table.add_step(self._idle)
+        each = members(self.spaces.action, actions, self.size)
         ended: list[int] = []
         try:
             for row, env in self._playing:

@@ -23,9 +23,8 @@ from tolman.runtime.trees import Tree, joined, tree_map
 
 _CLOSING_SECONDS = 5
 _OPENING_SECONDS = 60
-_LATE_REPLY_SECONDS = 1
 _SECONDS_BETWEEN_REPORTS = 0.5
-"""Within a rollout. It is less than the wait for a late reply, so a signal loses no worker."""
+_LATE_REPLY_SECONDS = _SECONDS_BETWEEN_REPORTS + 1
 _SNAPSHOT_SECONDS = 600
 _Arguments = Callable[[range], tuple[Any, ...]]
 """From a worker's environments to its share of a request."""

@@ -14,10 +14,12 @@ from tolman.envs.pools.pool import Pool
 from tolman.envs.pools.workers import WorkerPool
 from tolman.ops.memory import free_host_memory
 
-LEAST_MEASURED = 1.0
-"""The seconds of collecting before any worker is started."""
-LEAST_FOR_A_WORKER = 0.01
-"""The seconds of each rollout that pay for one worker's messages."""
+_ROLLOUTS_MEASURED, _SECONDS_MEASURED = 3, 1.0
+"""The collecting that comes before any worker is started."""
+_SLOW_ROLLOUT = 5.0
+"""If a rollout takes so many seconds, one is enough to measure, and the next waits for workers."""
+_SECONDS_FOR_A_WORKER = 0.01
+"""What each rollout must take to pay for one worker's messages."""
 _LEAST_SHARE, _LEAST_SHARE_WITH_OVERLAP = 0.25, 0.55
 """Of all the work, that which must be collecting. With overlap, it is hidden unless it is most."""
 _LEAST_GROWTH = 1.5
@@ -38,21 +40,20 @@ class Spreading:
         self._starting: WorkerPool | None = None
         self._count = 1
         """How many processes step the environments, or are starting to."""
-        self._rollouts, self._collecting, self._learning = -1, 0.0, 0.0
+        self._rollouts, self._collecting, self._learning = 0, 0.0, 0.0
         self._collected_at = 0.0
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        """Around each rollout. The first is left out, and so is the compiling that follows it."""
+        """Around each rollout. The work that follows the first is left out, since it compiles."""
         began, own_work = time.perf_counter(), time.thread_time()
         yield
         if self.pool is not self._own:
             return
         self._rollouts += 1
-        if self._rollouts > 0:
-            self._collecting += time.perf_counter() - began
+        self._collecting += time.perf_counter() - began
         now, own_work = time.process_time(), time.thread_time() - own_work
-        if self._rollouts > 1:
+        if self._rollouts > 2:
             self._learning += now - self._collected_at - own_work
         self._collected_at = now
 
@@ -63,7 +64,7 @@ class Spreading:
         try:
             if self._starting is None and (count := self._useful_count()) and can_act():
                 self._starting, self._count = self._start_workers(count), count
-            elif self._starting is not None and not self._starting.is_opening:
+            if self._starting is not None and (self._is_slow or not self._starting.is_opening):
                 self._starting.reset(0)
                 self._starting.restore(self.pool.snapshot())
                 self._change_to(self._starting)
@@ -77,13 +78,23 @@ class Spreading:
             self._stop_starting()
             self._change_to(self._own)
 
+    @property
+    def _rollout_seconds(self) -> float:
+        return self._collecting / max(1, self._rollouts)
+
+    @property
+    def _is_slow(self) -> bool:
+        return self._rollout_seconds >= _SLOW_ROLLOUT
+
     def _useful_count(self) -> int:
         """How many workers to start in place of the present processes, or 0."""
-        work = self._collecting + self._learning
-        is_known = self._rollouts > 1 and self._collecting >= LEAST_MEASURED
-        if not is_known or self._collecting < self._least_share * work:
+        is_known = self._rollouts >= _ROLLOUTS_MEASURED and self._collecting >= _SECONDS_MEASURED
+        if not (is_known or self._is_slow):
             return 0
-        paid_for = int(self._collecting / self._rollouts / LEAST_FOR_A_WORKER)
+        work = self._rollout_seconds + self._learning / max(1, self._rollouts - 2)
+        if self._rollout_seconds < self._least_share * work:
+            return 0
+        paid_for = int(self._rollout_seconds / _SECONDS_FOR_A_WORKER)
         count, least = min(self.cores, self._own.size, paid_for), _LEAST_GROWTH * self._count
         if count >= least:  # Each needs less memory than this process. Half of the room is left.
             count = min(count, free_host_memory() // (2 * psutil.Process().memory_info().rss))
