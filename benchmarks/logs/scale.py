@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import process
 from benchmarks.store import Result
 
-SHAPES = ((2_500_000, 6), (10_000_000, 6), (5_000, 500), (5_000, 2_000))
+SHAPES = ((2_500_000, 6), (5_000_000, 6), (10_000_000, 6), (5_000, 500), (5_000, 2_000))
 """Rows and sensors. Five more columns hold the episode, time, action, reward and termination."""
 
 

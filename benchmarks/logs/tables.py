@@ -75,11 +75,14 @@ def beside(results: Path) -> Tabled:
 
 def scale(results: Path) -> Tabled:
     found = store.load(results / "logs" / "scale.json")
-    table = [["rows", "columns", "file MiB", "CPU seconds", "µs for each cell", "peak MiB"]]
+    table = [
+        ["rows", "columns", "file MiB", "CPU seconds", "µs for each cell", "peak MiB", "target"]
+    ]
     for x in found["tables"]:
         size, seconds = (x["rows"], x["columns"], x["file_mib"]), x["cpu_seconds"]
         numbers = *size, seconds, 1e6 * seconds / (x["rows"] * x["columns"]), x["peak_mib"]
-        table.append([*map(format, numbers, [",", ",", ",.0f", ".1f", ".2f", ",.0f"])])
+        target = f"under 2 GiB: {met(x['peak_mib'] < 2048)}" if x["rows"] <= 5_000_000 else ""
+        table.append([*map(format, numbers, [",", ",", ",.0f", ".1f", ".2f", ",.0f"]), target])
     return [found], table
 
 

@@ -65,9 +65,6 @@ class Cells(NamedTuple):
         places[kept] = np.arange(len(kept))
         return merged(Categories(places[codes], texts.take(kept).to_pylist()), columns.text_key)
 
-    def head(self, count: int) -> list[str | None]:
-        return as_text(self._cells[:count]).to_pylist()
-
     def holds_lists(self) -> bool:
         """Whether its first cell that is not empty is a list of numbers. `[on]` is a label."""
         if not arrow.is_text(cells := self._cells):
