@@ -15,7 +15,7 @@ from tolman.tables.frames import Frame, open_frame, open_parquet
 from tolman.tables.json_lines import open_json_lines
 from tolman.tables.options import ReadOptions, require_sound
 from tolman.tables.sources import Database, Source, explained, open_text
-from tolman.tables.table import Part, Table
+from tolman.tables.table import Table, TablePart
 
 Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[str] | Frame]
 """A file, a folder, a data frame, or a list of those."""
@@ -48,7 +48,7 @@ def open_table(
                 copy = Path(scratch, str(number))
                 with explained(str(given) if isinstance(given, Path) else "the data frame"):
                     source = _open(database, given, copy, expected, options, unpacked)
-                parts.append(Part(source, partitions))
+                parts.append(TablePart(source, partitions))
             yield Table(database, parts, options)
 
 

@@ -33,7 +33,7 @@ class Field(NamedTuple):
     """Whether a float32 keeps its bits. Otherwise, it is the number that it prints as."""
 
 
-class Part:
+class TablePart:
     """A source, with the columns that the names of its folders add."""
 
     def __init__(self, source: Source, partitions: Partitions) -> None:
@@ -105,7 +105,7 @@ class Part:
 class Table:
     """After `load`, `cells` has a column for each field, in the order of the rows."""
 
-    def __init__(self, database: Database, parts: list[Part], options: ReadOptions) -> None:
+    def __init__(self, database: Database, parts: list[TablePart], options: ReadOptions) -> None:
         self.database, self.options, self.name = database, options, parts[0].source.name
         self._parts = [part for part in parts if part.source.columns]  # Spark leaves empty files.
         self.sources = [part.source for part in self._parts]
