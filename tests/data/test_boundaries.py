@@ -152,3 +152,19 @@ def test_a_column_that_costs_many_steps_is_named():
         read(log, observation="x,y", split_at_gaps=True)
     with pytest.raises(TolmanError, match="19 of 19 steps lack a value, and 'y'"):
         read(log.assign(y=[1, NONE] * 10), observation="x,y", split_at_gaps=True)
+
+
+@pytest.mark.parametrize(("word", "unpaid"), [("on", 0), ("on", NONE), ("None", NONE)])
+def test_none_in_the_row_of_a_reset_is_no_action(word, unpaid):
+    actions, rewards = ["None", word, "off"] * 9, [unpaid, 1, 2] * 9
+    episodes = read(series(27, episode=np.arange(27) // 3, action=actions, reward=rewards))
+    assert episodes.actions.tolist() == [word, "off"] * 9
+    assert episodes.rewards.tolist() == [1, 2] * 9
+
+
+def test_none_that_may_be_an_action_or_a_reset_is_refused_until_it_is_declared():
+    actions = ["None", "None", "off", "off", "off"] * 9
+    log = series(45, episode=np.arange(45) // 5, action=actions, reward=[0, 1, 2, 1, 2] * 9)
+    with pytest.raises(TolmanError, match="None where episodes begin"):
+        read(log)
+    assert read(log, categorical={"action": ["None", "off"]}).actions[:4].tolist() == actions[:4]

@@ -146,3 +146,18 @@ def test_a_folder_of_tables_with_a_metadata_file_is_no_dataset(tmp_path):
     series(3).to_csv(tmp_path / "log.csv")
     (tmp_path / "metadata.json").write_text('{"site": "north"}')
     assert read(tmp_path).steps == 2
+
+
+@pytest.mark.filterwarnings("ignore:No action_space")
+def test_combined_datasets_of_format_2_get_their_labels_from_their_sources(tmp_path, monkeypatch):
+    with monkeypatch.context() as before:  # They had no notes in their episodes.
+        buffer = minari.data_collector.EpisodeBuffer
+        before.setattr(minari.data_collector, "EpisodeBuffer", lambda infos, **x: buffer(**x))
+        for name, level in ("may-v0", 50), ("june-v0", 25):
+            read(series(3, action=[level, 0, 0])).save(tmp_path / name)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    minari.combine_datasets([*map(minari.load_dataset, ["may-v0", "june-v0"])], "both-v0")
+    assert tolman.read_episodes(tmp_path / "both-v0").actions.tolist() == [50, 0, 25, 0]
+    (tmp_path / "may-v0").rename(tmp_path / "gone")
+    with pytest.raises(TolmanError, match="combined from may-v0, june-v0"):
+        tolman.read_episodes(tmp_path / "both-v0")

@@ -81,8 +81,9 @@ def find_boundaries(
     following = steps + ~closes[steps]
     is_last = closes[steps] | (np.append(steps[1:], -1) != following)
     terminated = closes[steps] | (is_last & ends.terminated[following])
-    action_rows, outcome_rows = rows[steps + acts_late], rows[steps + pays_late]
-    return Boundaries(rows[steps], action_rows, outcome_rows, rows[following], is_last, terminated)
+    own, later = rows[steps], rows[following]
+    action_rows, outcome_rows = later if acts_late else own, later if pays_late else own
+    return Boundaries(own, action_rows, outcome_rows, later, is_last, terminated)
 
 
 def _mostly(holds: np.ndarray) -> bool:

@@ -19,6 +19,7 @@ _FLAGS = {
     **dict.fromkeys(MISSING, np.nan),
 }
 _ABSENT = MISSING - {"none"}  # That is a fair name for doing nothing.
+_CHANCE = 1e-3
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -55,6 +56,36 @@ def are_equal(column: Column, rows: np.ndarray, others: np.ndarray) -> np.ndarra
     first, second = values[rows], values[others]
     is_equal = (first == second) | (np.isnan(first) & np.isnan(second))
     return np.asarray(is_equal.all(axis=tuple(range(1, is_equal.ndim))))
+
+
+def without_placeholder(
+    column: Column, edges: Sequence[np.ndarray], rewards: np.ndarray, name: str
+) -> Column:
+    """An action of `None` is no action in the rows that hold only a first or a last observation.
+
+    `edges` are the episodes' first rows, and their last. Elsewhere it may mean doing nothing.
+    """
+    if not isinstance(column, Categories) or isinstance(column, Ordered):
+        return column
+    is_none = np.isin(column.codes, [i for i, x in enumerate(column.names) if x.lower() == "none"])
+    codes = column.codes.copy()
+    for rows in edges:
+        if 2 * np.count_nonzero(is_none[rows]) <= len(rows):
+            continue
+        rows = rows[is_none[rows]]
+        if np.nan_to_num(rewards[rows]).any():
+            continue
+        elsewhere = np.delete(is_none, np.concatenate(edges))
+        is_unpaid = np.isnan(rewards[rows]).all() and not np.isnan(rewards).all()
+        if is_unpaid or not elsewhere.any():
+            codes[rows] = -1
+        elif elsewhere.mean() ** len(rows) < _CHANCE:
+            raise TolmanError(
+                f"{name!r} is None where episodes begin or end, and also within them. If no action "
+                "was taken in those first or last rows, leave their cells empty. If None is an "
+                f"action there too, list all the actions, as categorical={{{name!r}: [...]}}."
+            )
+    return Categories(codes, column.names)
 
 
 def at_rows(cells: Cells, column: Column, rows: np.ndarray) -> Column:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tolman.data.minari_format import OneEpisode, write_dataset
+from tolman.data.origin import Origin
 from tolman.runtime.errors import TolmanError
 from tolman.runtime.spaces import Spaces
 from tolman.runtime.spaces.offsets import rebased, with_offsets_of
@@ -50,6 +51,7 @@ class Episodes:
     period: float | None = None
     """The time from one step to the next, if a table's column of times is evenly spaced. It is in
     seconds for dates, and otherwise in that column's unit."""
+    _origin: Origin | None = None
 
     @property
     def observations(self) -> Tree:
@@ -94,6 +96,10 @@ class Episodes:
 
 def as_stored(episodes: Episodes) -> Stored:
     return episodes._stored
+
+
+def origin_of(episodes: Episodes) -> Origin | None:
+    return episodes._origin
 
 
 def in_offsets_of(observation: Tree, episodes: Episodes) -> Episodes:

@@ -27,16 +27,21 @@ def fit_columns(
     columns: Mapping[str, Column], space: Tree, part: Part, require: Require
 ) -> tuple[Tree, Tree]:
     """`space`, with any offsets that these observations need, and its stored members."""
-    members = [
-        _fit_leaf({name: columns[name] for name in names}, leaf, part, require)
-        for names, leaf in assign(list(columns), space, part)
-    ]
+    groups = assign(list(columns), space, part)
+
+    def fitted(names: list[str], leaf: Box | Choice) -> tuple[np.ndarray, np.ndarray | None]:
+        """The stored members, and the least and the most of any in full precision."""
+        members = _fit_leaf({name: columns[name] for name in names}, leaf, part, require)
+        if not isinstance(leaf, Box):
+            return members, None
+        return leaf.convert(members), np.stack([members.min(axis=0), members.max(axis=0)])
+
+    stored, extremes = map(list, zip(*(fitted(*group) for group in groups), strict=True))
     if part == "observation":
-        pairs = zip(leaves(space), members, strict=True)
-        samples = [x if isinstance(leaf, Box) else None for leaf, x in pairs]
-        space = with_offsets(space, unflatten(space, samples))
-    pairs = zip(leaves(space), members, strict=True)
-    stored = [leaf.convert(x) if isinstance(leaf, Box) else x for leaf, x in pairs]
+        space = with_offsets(space, unflatten(space, extremes))
+    for place, ((names, before), leaf) in enumerate(zip(groups, leaves(space), strict=True)):
+        if leaf is not before and isinstance(leaf, Box):
+            stored[place] = fitted(names, leaf)[0]
     return space, unflatten(space, stored)
 
 

@@ -125,7 +125,8 @@ def _note(spaces: Spaces, costs: list[str], period: float | None) -> Note:
 def _buffer(number: int, episode: OneEpisode, spaces: Spaces, note: Note) -> object:
     """An info comes with each observation, so a cost has a 0 for the reset."""
     infos: dict[str, object] = {escaped(k): np.append(0.0, x) for k, x in episode.costs.items()}
-    if said := {k: x for k, x in (note | Note(last_reward=episode.last_reward)).items() if x}:
+    said = {k: x for k, x in (note | Note(last_reward=episode.last_reward)).items() if x}
+    if said or any(isinstance(x, Choice) for x in leaves_by_path(spaces).values()):
         infos[OWN_KEY] = [json.dumps(said), *[""] * len(episode.rewards)]
     if episode.masks is not None:
         infos[MASK_KEY] = episode.masks

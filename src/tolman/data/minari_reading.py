@@ -21,6 +21,7 @@ from tolman.data.minari_format import (
     renamed,
     unescaped,
 )
+from tolman.data.minari_sources import Metadata, lost_labels, older_entries
 from tolman.envs.spaces import convert_spaces
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.runtime.labels import Labelled
@@ -68,8 +69,10 @@ def read_dataset(dataset: "MinariDataset", costs: Sequence[str]) -> Episodes:
     """`costs` are keys of the episodes' infos. Tolman's own datasets list theirs."""
     if not (found := [x for x in dataset.iterate_episodes() if len(x)]):
         raise TolmanError(f"The dataset {dataset.id} has no steps. Give one with at least one.")
-    ours, lengths = dataset.storage.metadata.get(OWN_KEY), np.array(list(map(len, found)))
-    rename = unescaped if ours or any(OWN_KEY in (x.infos or {}) for x in found) else str
+    stated, lengths = dataset.storage.metadata, np.array(list(map(len, found)))
+    entries = older_entries(Path(dataset.storage.data_path), stated)
+    is_ours = any(entries or ()) or any(OWN_KEY in (x.infos or {}) for x in found)
+    rename = unescaped if is_ours else str
     given = convert_spaces(
         _without_text(dataset.observation_space), _without_text(dataset.action_space)
     )
@@ -78,8 +81,15 @@ def read_dataset(dataset: "MinariDataset", costs: Sequence[str]) -> Episodes:
         [renamed(getattr(x, name), rename) for x in found]
         for name in ("observations", "actions", "infos")
     )
-    infos, older = [x or {} for x in infos], _older_note(ours, given)
-    notes = [json.loads(x[OWN_KEY][0]) if OWN_KEY in x else older for x in infos]
+    infos = [x or {} for x in infos]
+    if entries is None and not all(OWN_KEY in x for x in infos) and _may_have_labels(dataset):
+        raise lost_labels(stated)
+    notes = [
+        json.loads(info[OWN_KEY][0])
+        if OWN_KEY in info
+        else _older_note(entries[x.id] if entries else None, given)
+        for x, info in zip(found, infos, strict=True)
+    ]
     observed, obs = _fitted(given.observation, seen, notes, "observation", lengths + 1)
     taken, actions = _fitted(given.action, done, notes, "action", lengths)
     rewards = np.concatenate([x.rewards for x in found]).astype(float)
@@ -110,7 +120,15 @@ def _without_text(space: gym.Space[Any]) -> gym.Space[Any]:
     return gym.Discrete(1) if isinstance(space, gym.Text) else space
 
 
-def _older_note(ours: dict[str, Any] | None, spaces: Spaces) -> Note:
+def _may_have_labels(dataset: "MinariDataset") -> bool:
+    """Labels came only from tables, as the action or as a column of the observation."""
+    spaces = dataset.observation_space, dataset.action_space
+    parts = [x for space in spaces if isinstance(space, gym.Dict) for x in space.values()]
+    has_choice = any(isinstance(x, gym.Discrete) and not x.start for x in (*parts, spaces[1]))
+    return has_choice and dataset.env_spec is None
+
+
+def _older_note(ours: Metadata | None, spaces: Spaces) -> Note:
     """Before format 3 there was only one for the whole dataset, with labels by their positions."""
     if ours is None:
         return Note()

@@ -69,6 +69,8 @@ class _Series(NamedTuple):
     times: np.ndarray
 
     def at(self, places: np.ndarray) -> "_Series":
+        if len(places) == len(self.rows) and (places[1:] > places[:-1]).all():
+            return self
         return _Series(*(x[places] for x in self))
 
     def intervals(self) -> np.ndarray:
@@ -163,8 +165,10 @@ def _require_unmixed(groups: np.ndarray, where: Where) -> None:
 
 def _grouped(groups: np.ndarray, times: np.ndarray, rows: np.ndarray) -> _Series:
     """The groups keep the order of their first rows."""
-    _, firsts, codes = np.unique(groups[rows], return_index=True, return_inverse=True)
-    series = _Series(rows, firsts[codes], times[rows])
+    starts = np.flatnonzero(np.diff(groups[rows], prepend=-1))
+    _, firsts, codes = np.unique(groups[rows[starts]], return_index=True, return_inverse=True)
+    numbers = np.repeat(starts[firsts[codes]], np.diff(starts, append=len(rows)))
+    series = _Series(rows, numbers, times[rows])
     return series.at(np.argsort(series.numbers, kind="stable"))
 
 
@@ -203,6 +207,8 @@ def _without_copies(
     ordered = series.at(sorting := series.sorting())
     repeats = np.flatnonzero(ordered.intervals() == 0)
     copies = repeats[are_copies(ordered.rows[repeats], ordered.rows[repeats + 1])] + 1
+    if not len(copies):
+        return series
     return series.at(np.delete(np.arange(len(sorting)), sorting[copies]))
 
 

@@ -9,7 +9,7 @@ from gymnasium import Space
 from tolman.data.episodes import Episodes
 from tolman.data.minari_reading import dataset_folder, open_dataset, read_dataset
 from tolman.data.options import TableOptions
-from tolman.data.rewards import RewardFunction
+from tolman.data.origin import RewardFunction
 from tolman.data.table import read_table
 from tolman.data.types import DataLike
 from tolman.runtime.errors import TolmanError

@@ -1,15 +1,14 @@
 """The rewards of a table's steps: from a column, or from the user's function."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tolman.core.references import resolve
 from tolman.data.boundaries import Boundaries
 from tolman.data.ordering import Where
+from tolman.data.origin import OnDemand, RewardFunction, Step
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.columns import Categories, Column
 from tolman.tables.table import Table
@@ -18,22 +17,6 @@ STUDIED = 10_000
 """So many steps show whether a column repeats the reward."""
 _FEWEST_VALUES = 10
 """Two columns with more values than this do not agree by chance."""
-
-
-class Step(NamedTuple):
-    """What a reward function is given. Every array has an entry for each of many steps."""
-
-    obs: dict[str, np.ndarray]
-    """The observation's columns by name, as they were before the action."""
-    next_obs: dict[str, np.ndarray]
-    """The same, after the action. Its numbers are NaN where the log ends an episode without it."""
-    action: Any
-    """An array, or with several columns, a dictionary of them by name."""
-    last_action: Any
-    """The action of the step before. In an episode's first step, that step's own."""
-
-
-RewardFunction = Callable[[Step], ArrayLike]
 
 
 def find_function(reward: object, table: Table) -> RewardFunction | None:
@@ -135,20 +118,24 @@ def _unexplained(values: np.ndarray, *causes: np.ndarray) -> float:
 
 
 def _step(observed: Mapping[str, Column], taken: Mapping[str, Column], found: Boundaries) -> Step:
-    def at(columns: Mapping[str, Column], rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            name: np.array(x.names)[x.codes[rows]] if isinstance(x, Categories) else x[rows]
-            for name, x in columns.items()
-        }
+    def at(column: Column, rows: np.ndarray) -> np.ndarray:
+        if isinstance(column, Categories):
+            return np.array(column.names)[column.codes[rows]]
+        return column[rows]
 
-    following = at(observed, found.next_rows)
-    for values in following.values():
+    def following(name: str) -> np.ndarray:
+        values = at(observed[name], found.next_rows)
         values[found.next_rows == found.rows] = np.nan if values.dtype.kind == "f" else ""
+        return values
+
     is_first = np.roll(found.is_last, 1)
     last_rows = np.where(is_first, found.action_rows, np.roll(found.action_rows, 1))
-    actions = [at(taken, rows) for rows in (found.action_rows, last_rows)]
+    actions = [
+        {k: at(x, rows) for k, x in taken.items()} for rows in (found.action_rows, last_rows)
+    ]
     action, last_action = (x if len(x) > 1 else next(iter(x.values())) for x in actions)
-    return Step(at(observed, found.rows), following, action, last_action)
+    obs = OnDemand(observed, lambda name: at(observed[name], found.rows))
+    return Step(obs, OnDemand(observed, following), action, last_action)
 
 
 def _hint(error: Exception, names: list[str], count: int) -> str:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from tolman.data.clocks import clock_candidates
 from tolman.data.options import TableOptions
-from tolman.data.rewards import RewardFunction, find_function
+from tolman.data.origin import RewardFunction
+from tolman.data.rewards import find_function
+from tolman.data.successors import successor_names
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.columns import column_key
 from tolman.tables.named import NamedColumns
@@ -50,6 +52,8 @@ class Roles(NamedTuple):
     categorical: dict[str, Sequence[object]]
     """By its key, each column that was declared categorical, with any order of its values."""
     function: RewardFunction | None
+    successors: dict[str, str]
+    """For each observed column that has one, the column of its next values."""
 
     def settled(self, flags: list[str]) -> "Roles":
         """Once it is known that only these of the `guessed` columns hold `flags`."""
@@ -101,6 +105,13 @@ def find_roles(columns: NamedColumns, options: TableOptions) -> Roles:
     ]
     apart = set(chain(*found.values())).difference(guessed)
     observation = columns.expand(options.observation, apart_from=apart)
+    named = {column_key(x) for x in chain(columns.split(options.observation), *found.values())}
+    successors = successor_names(
+        observation, [x for x in columns.usable if column_key(x) not in named]
+    )
+    later = set(successors.values())
+    if all(name in successors or name in later for name in observation):
+        observation = [name for name in observation if name not in later]
     _require_observation(columns, observation, found)
     read = [*observation, *found["action"], *found["reward"], *found["costs"], *found["time"]]
     names = ["timestamp"] if columns.table.has("timestamp") else []
@@ -113,6 +124,7 @@ def find_roles(columns: NamedColumns, options: TableOptions) -> Roles:
         guessed=guessed,
         categorical=_categorical(columns, options, read),
         function=function,
+        successors=successors if options.time != "" else {},
     )
 
 

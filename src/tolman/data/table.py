@@ -18,6 +18,7 @@ from tolman.data.columns import (
     holds_flags,
     is_empty,
     is_present,
+    without_placeholder,
 )
 from tolman.data.episodes import Episodes, Stored
 from tolman.data.fitting import with_masks
@@ -25,8 +26,10 @@ from tolman.data.masks import read_masks
 from tolman.data.members import Part, fit_columns, require_within_bounds
 from tolman.data.options import TableOptions
 from tolman.data.ordering import Marks, TimeColumn, Timeline, Where, order_rows
+from tolman.data.origin import OnDemand, Origin
 from tolman.data.rewards import STUDIED, computed_rewards, logged_rewards, require_known_before
 from tolman.data.roles import DONE, FLAGS, Roles, expected_names, find_roles, plain_name
+from tolman.data.successors import in_sequence, with_breaks
 from tolman.envs.spaces import convert_spaces
 from tolman.runtime.errors import TolmanError, import_extra, warn
 from tolman.runtime.spaces import Spaces
@@ -75,9 +78,12 @@ def read_table(data: Tables, options: TableOptions) -> Episodes:
         timeline = _timeline(columns, roles, values, marks, options.split_at_gaps)
         if roles.episode:
             _require_guesses_agree(columns, roles, values, timeline)
+        logged = next(iter(values.rewards.values()), np.broadcast_to(np.nan, len(marks.groups)))
+        values = _without_placeholders(values, timeline, marks, logged)
         has_action = ~np.all([is_empty(x) for x in values.taken.values()], axis=0)
-        logged = next(iter(values.rewards.values()), np.full(len(has_action), np.nan))
         found = find_boundaries(timeline, marks, has_action, logged, table.where)
+        period = timeline.period
+        del timeline, marks  # Each of their arrays is as long as the table.
         found = _complete(columns, roles, values, found, options.split_at_gaps)
         observed, obs = _fitted(
             columns, values.observed, found.observation_rows, options, "observation"
@@ -96,7 +102,8 @@ def read_table(data: Tables, options: TableOptions) -> Episodes:
         found.terminated[found.is_last],
         costs={name: x[found.outcome_rows] for name, x in values.costs.items()},
         last_rewards=last_rewards,
-        period=timeline.period,
+        period=period,
+        _origin=Origin(_shapes(values.observed), _shapes(values.taken), roles.function),
     )
     return with_masks(episodes, masks)
 
@@ -104,7 +111,7 @@ def read_table(data: Tables, options: TableOptions) -> Episodes:
 def _loaded(columns: NamedColumns, roles: Roles, options: TableOptions) -> Roles:
     """Load the columns, which shows which are flags, and which dates a pattern has matched."""
     read = [*roles.observation, *roles.action, *roles.reward, *roles.costs]
-    columns.add([*roles.time, *roles.clocks, *read], numeric=True)
+    columns.add([*roles.time, *roles.clocks, *read, *roles.successors.values()], numeric=True)
     columns.add(name for name in read if column_key(name) in roles.categorical)
     columns.add(chain(roles.episode, roles.mask, *(getattr(roles, role) for role in FLAGS)))
     columns.load()
@@ -159,7 +166,33 @@ def _timeline(
     if clock is not None and (not splits or np.isnan(clock.times).all()):
         cure = "Give every row a time. Or give split_at_gaps=True to leave out those without one."
         columns[clock.name].require(~np.isnan(clock.times), cure)
-    return order_rows(marks, clock, splits, values.are_copies, columns.table.where)
+    pairs = {
+        later: (
+            values.observed[name],
+            features(columns[later], roles.categorical.get(column_key(name))),
+        )
+        for name, later in roles.successors.items()
+        if name in values.observed
+    }
+    is_whole = len(pairs) == len(values.observed)
+    if pairs and clock is None and (linked := in_sequence(pairs, marks, is_whole)):
+        return linked
+    timeline = order_rows(marks, clock, splits, values.are_copies, columns.table.where)
+    return with_breaks(timeline, pairs) if is_whole else timeline
+
+
+def _without_placeholders(
+    values: _Values, timeline: Timeline, marks: Marks, rewards: np.ndarray
+) -> _Values:
+    is_end = timeline.is_last | marks.ends[timeline.rows]
+    edges = timeline.rows[np.roll(is_end, 1)], timeline.rows[is_end]
+    return values._replace(
+        taken={k: without_placeholder(x, edges, rewards, k) for k, x in values.taken.items()}
+    )
+
+
+def _shapes(columns: Mapping[str, Column]) -> dict[str, tuple[int, ...]]:
+    return {k: () if isinstance(x, Categories) else x.shape[1:] for k, x in columns.items()}
 
 
 def _require_guesses_agree(
@@ -252,7 +285,7 @@ def _fitted(
     part: Part,
 ) -> tuple[Tree, Tree]:
     """The space of the observations or the actions, and their stored values."""
-    values = {name: at_rows(columns[name], x, rows) for name, x in whole.items()}
+    values = OnDemand(whole, lambda name: at_rows(columns[name], whole[name], rows))
     space, stored = fit_columns(
         values,
         _space(values, options, part),
@@ -264,7 +297,7 @@ def _fitted(
     return space, stored
 
 
-def _space(values: dict[str, Column], options: TableOptions, part: Part) -> Tree:
+def _space(values: Mapping[str, Column], options: TableOptions, part: Part) -> Tree:
     if (given := getattr(options, f"{part}_space")) is None:
         if part == "observation":
             return inference.observation_space_of(values)

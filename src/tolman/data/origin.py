@@ -1,0 +1,48 @@
+"""What episodes remember of the table that they were read from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from numpy.typing import ArrayLike
+
+Value = TypeVar("Value")
+
+
+class Step(NamedTuple):
+    """What a reward function is given. Every array has an entry for each of many steps."""
+
+    obs: Mapping[str, Any]
+    """The observation's columns by name, as they were before the action."""
+    next_obs: Mapping[str, Any]
+    """The same, after the action. Its numbers are NaN where the log ends an episode without it."""
+    action: Any
+    """An array, or with several columns, a dictionary of them by name."""
+    last_action: Any
+    """The action of the step before. In an episode's first step, that step's own."""
+
+
+RewardFunction = Callable[[Step], ArrayLike]
+
+
+class Origin(NamedTuple):
+    """The shape of each column's cells, by its name, and any function that gave the rewards."""
+
+    observed: dict[str, tuple[int, ...]]
+    taken: dict[str, tuple[int, ...]]
+    reward: RewardFunction | None = None
+
+
+class OnDemand(Mapping[str, Value], Generic[Value]):
+    """Columns that are made each time they are asked for, so that few are in memory at once."""
+
+    def __init__(self, names: Mapping[str, object], make: Callable[[str], Value]) -> None:
+        self._names, self._make = names, make
+
+    def __getitem__(self, name: str) -> Value:
+        return self._make(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
