@@ -27,7 +27,7 @@ _NAMES_A_MODULE = re.compile(r"(?!\d)[\w.]+:\w[\w./-]*")
 _FACTORY_NAME = re.compile(
     r"make|((build|create|get|make|new|parallel|raw)_(\w+_)?)?env(ironment)?"
 )
-_NUMERICAL = ("equinox", "flax", "jax", "optax")
+_NUMERICAL = ("equinox", "flax", "jax", "math", "optax")
 
 
 def is_environment(thing: object) -> bool:
@@ -101,6 +101,8 @@ def _owner(module: str) -> Owner:
     package = module.partition(".")[0]
     if package == "__main__":
         return "user"
+    if package in _NUMERICAL:  # Among them is a module of Python's own, which only computes.
+        return "package"
     if not (places := _places(package)):
         return "python" if package in sys.stdlib_module_names else "user"
     if package == "tolman" or {"site-packages", "dist-packages"} & set(places[0].parts):
