@@ -36,6 +36,11 @@ def test_an_environment_that_gives_float32_is_not_stepped_and_keeps_its_spaces()
     assert (source.probe_steps, source.spaces.observation.offset) == (0, None)
 
 
+def test_a_meter_behind_a_wrapper_that_would_round_it_is_refused():
+    with pytest.raises(tolman.TolmanError, match="too little for NormalizeObservation"):
+        probe_offsets(EnvSource.of(Meter, wrappers=[gymnasium.wrappers.NormalizeObservation]))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_policy_learns_from_a_meter_and_acts_on_it_in_every_form(form, tmp_path):

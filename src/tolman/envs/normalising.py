@@ -73,6 +73,12 @@ def with_statistics(policy: Policy, statistics: Statistics) -> Policy:
     return replace(policy.with_params(**{WRAPPER: applied}), wrapper_statistics=[off, *inner])
 
 
+def bypassed(env: Layer) -> Layer:
+    """`env` itself, changed so that its `applied_normaliser` passes observations on as they are."""
+    vars(applied_normaliser(layers_of(env)))["observation"] = _same
+    return env
+
+
 def statistics_of(policy: Policy) -> Statistics:
     return list(policy.wrapper_statistics)
 
@@ -153,8 +159,8 @@ def _around_scaled_rewards(layers: Sequence[Layer]) -> list[Layer]:
     return [x for x in layers[:inside] if isinstance(x, _REWARD_WRAPPERS)]
 
 
-def _same(reward: object) -> object:
-    return reward
+def _same(value: object) -> object:
+    return value
 
 
 class SavedStatistics:

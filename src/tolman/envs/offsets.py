@@ -6,15 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from tolman.envs import registry
+from tolman.envs import normalising, registry
+from tolman.envs.factories import Wrapper
 from tolman.envs.independence import global_randomness_kept
 from tolman.envs.playing import Play
 from tolman.envs.source import EnvSource
 from tolman.remote.host import WORKER_TIMEOUT
+from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import RandomPlayer
-from tolman.runtime.spaces import Leaf, PaddedSet, Set, read
+from tolman.runtime.spaces import Box, Leaf, PaddedSet, Set, read
 from tolman.runtime.spaces.nests import unrounded
-from tolman.runtime.spaces.offsets import fits_float32, may_need_offsets, with_offsets
+from tolman.runtime.spaces.offsets import fits_float32, is_erased, may_need_offsets, with_offsets
 from tolman.runtime.trees import Tree, leaves, stack, tree_map
 
 _EPISODES, _STEPS = 4, 8
@@ -26,8 +28,10 @@ def probe_offsets(
     """The source of a task with one player, with the offsets that its observations need."""
     space, spec = source.spaces.observation, source.recipe.spec
     is_standard = spec and registry.is_known_independent(spec) and not source.recipe.wrappers
-    if is_standard or source.normalises_observations or not may_need_offsets(space):
+    if is_standard or not may_need_offsets(space):
         return source
+    if source.normalises_observations:
+        return _checked_behind_normaliser(source, workers, timeout)
     if source.kind == "jax":
         return source.with_offsets_of(with_offsets(space, _first_observations(source)))
     source, seen = _watched(source, {None: space}, workers, timeout)
@@ -51,27 +55,49 @@ def probe_game_offsets(
     return source, spaces
 
 
+def _checked_behind_normaliser(source: EnvSource, workers: int, timeout: float) -> EnvSource:
+    """`NormalizeObservation` rounds a reading before any offset could be taken from it."""
+    if source.kind != "single" or source.is_only_instance:
+        return source
+    if normalising.applied_normaliser(source.stock.layers) is None:
+        return source
+    space = source.spaces.observation
+    source, seen = _watched(source, {None: space}, workers, timeout, normalising.bypassed)
+    if seen[None] and isinstance(space, Box) and is_erased(np.concatenate(seen[None])).any():
+        raise TolmanError(
+            f"{source.name} has a reading that changes too little for NormalizeObservation, which "
+            "rounds it to float32. Remove that wrapper: Tolman normalises observations itself."
+        )
+    return source
+
+
 def _watched(
-    source: EnvSource, spaces: Mapping[str | None, Tree], workers: int, timeout: float
+    source: EnvSource,
+    spaces: Mapping[str | None, Tree],
+    workers: int,
+    timeout: float,
+    wrapper: Wrapper | None = None,
 ) -> tuple[EnvSource, dict[str | None, list[Tree]]]:
     """The source with its steps counted, and what each player saw. A lone player is `None`."""
     seen: dict[str | None, list[Tree]] = {player: [] for player in spaces}
     steps, workers = 0, min(workers, source.supports_workers)
     # The run itself will meet any error again, and can say where it happened.
     with global_randomness_kept(), suppress(Exception), closing(source):
-        for taken, given in _random_play(source, workers, timeout):
+        for taken, given in _random_play(source, workers, timeout, wrapper):
             steps += taken
             by_player = given if source.players else {None: given}
             for player in spaces.keys() & by_player.keys():
                 seen[player].append(_readings(spaces[player], by_player[player]))
-            if not source.players and _is_all_float32(seen[None][-1]):
+            if not source.players and _is_all_float32(spaces[None], seen[None][-1]):
                 break
     return replace(source, probe_steps=steps), seen
 
 
-def _random_play(source: EnvSource, workers: int, timeout: float) -> Iterator[tuple[int, Tree]]:
+def _random_play(
+    source: EnvSource, workers: int, timeout: float, wrapper: Wrapper | None
+) -> Iterator[tuple[int, Tree]]:
     """Each observation as it was given, with the number of steps that it took: 0 or 1."""
-    with closing(source.open_pool(1, workers=workers, timeout=timeout)) as pool:
+    with closing(source.open_pool(1, workers=workers, timeout=timeout, wrapper=wrapper)) as pool:
         for episode in range(_EPISODES):
             play = Play(pool, RandomPlayer(), episode * pool.size, f"of {source.name}", pool.size)
             yield from ((0, pool.given(row)) for row in range(pool.size))
@@ -109,10 +135,10 @@ def _readings(space: Tree, given: Tree) -> Tree:
     return tree_map(rows, space, exact, stored)
 
 
-def _is_all_float32(readings: Tree) -> bool:
+def _is_all_float32(space: Tree, readings: Tree) -> bool:
     """Whether no later observation is likely to hold more than `float32` can."""
-    parts = leaves(readings)
-    return bool(parts) and all(x.dtype.kind == "f" and fits_float32(x.dtype) for x in parts)
+    has_empty_set = any(part is None for part in leaves(readings, like=space))
+    return not has_empty_set and all(x.dtype == np.float32 for x in leaves(readings))
 
 
 def _fitted(space: Tree, readings: Sequence[Tree]) -> Tree:

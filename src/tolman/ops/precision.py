@@ -9,11 +9,10 @@ import numpy as np
 
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import TolmanError
-from tolman.runtime.spaces.offsets import LARGE
+from tolman.runtime.spaces.offsets import is_erased
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _NARROW = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
-_FEWEST_LEVELS = 16
 
 
 def in_32_bits(function: _Function) -> _Function:
@@ -38,12 +37,11 @@ def require_distinct_rewards(rewards: np.ndarray) -> None:
 
     They get no offset, because a constant in each step decides whether it pays to end an episode.
     """
-    if not rewards.size or (least := abs(rewards).min()) < LARGE:
-        return
-    if 0 < (width := np.ptp(rewards)) < _FEWEST_LEVELS * np.spacing(np.float32(least)):
+    if rewards.size and is_erased(rewards):
         raise TolmanError(
-            f"The rewards are all near {rewards.mean():.6g} and differ by at most {width:.3g}, "
-            "which is too little to learn from. Leave their constant part out of the reward."
+            f"The rewards are all near {rewards.mean():.6g} and differ by at most "
+            f"{np.ptp(rewards):.3g}, which is too little to learn from. Leave their constant part "
+            "out of the reward."
         )
 
 

@@ -19,6 +19,8 @@ _FAR = 16
 """A large reading gets an offset if it is this many of its own ranges away from 0."""
 _FEWEST_LEVELS = 1024
 """Any reading gets one if `float32` has fewer numbers than this within its range."""
+_VISIBLE_LEVELS = 16
+"""With fewer than this, next to nothing can be learned from it."""
 _ROUNDING_LEVELS = 64
 """A range of so few `float64` numbers is only a constant's rounding error."""
 
@@ -105,6 +107,14 @@ def may_need_offsets(space: Tree) -> bool:
 
 def fits_float32(dtype: np.dtype[np.generic]) -> bool:
     return np.can_cast(dtype, np.float32)
+
+
+def is_erased(samples: np.ndarray) -> np.ndarray:
+    """Which large numbers vary along the first axis, but by too little for `float32` to show."""
+    size, width = abs(samples).min(axis=0).astype(float), np.ptp(samples, axis=0)
+    is_varied = (size >= LARGE) & (width > _ROUNDING_LEVELS * np.spacing(size))
+    is_narrow = width < _VISIBLE_LEVELS * np.spacing(size.astype(np.float32))
+    return is_varied & is_narrow & (not fits_float32(samples.dtype))
 
 
 def _offset_between(box: Box, low: np.ndarray, high: np.ndarray) -> np.ndarray | None:
