@@ -18,7 +18,7 @@ from benchmarks.games import tables as games
 from benchmarks.limits.tables import limits
 from benchmarks.logs import tables as logs
 from benchmarks.measures import Runs
-from benchmarks.minutes.tables import minutes
+from benchmarks.minutes.tables import from_mpc, minutes
 from benchmarks.sets.table import sets
 from benchmarks.store import Result
 from benchmarks.tabling import Tabled, flat, met
@@ -56,7 +56,8 @@ def main() -> None:
     options = _parser().parse_args()
     readers = {
         "untuned": untuned, "untuned-tuning": untuned_tuning, "untuned-targets": untuned_targets,
-        "minutes": minutes, "verdicts": judged.table, "compare": judged.coverage_table,
+        "minutes": minutes, "from-mpc": from_mpc,
+        "verdicts": judged.table, "compare": judged.coverage_table,
         "from-rule": from_rule.table,
         **logs.TABLES, "limits": limits, "sets": sets, "games": games.games,
         "games-speed": games.speed, "speed": speed, "learning": learning, **campaigns.TABLES,

@@ -1,11 +1,12 @@
 """`auto` against each task's tuned rule, in minutes. Run it on a machine that does nothing else."""
 
 from pathlib import Path
+from statistics import fmean
 from time import monotonic
 
 import tolman
 from benchmarks import seeds, store
-from benchmarks.minutes.tasks import TASKS, Rule, Task
+from benchmarks.minutes.tasks import FROM_MPC, TASKS, Rule, Task
 from benchmarks.store import Result
 from tolman.runtime.policy import Actor
 
@@ -46,6 +47,8 @@ def baselines(task: Task) -> Result:
 
 def measure(name: str, seed: int, scratch: Path) -> Result:
     """The run never sees the held-out dates, not even to choose its policy."""
+    if name == FROM_MPC:
+        return measure_from_mpc(seed, scratch)
     task = TASKS[name]
     rule, began = task.rule(**baselines(task)["constants"]), monotonic()
     run = tolman.train(
@@ -63,6 +66,24 @@ def measure(name: str, seed: int, scratch: Path) -> Result:
     return found | score(task, run.actor())
 
 
+def measure_from_mpc(seed: int, scratch: Path) -> Result:
+    """The battery, from a clone of its MPC. A saving is measured from leaving it idle."""
+    task, began = TASKS["battery"], monotonic()
+    run = tolman.train(
+        "auto",
+        task.env,
+        time=task.seconds,
+        seed=seed,
+        env_args=task.env_args,
+        start_from=task.reference(),
+        out=scratch,
+        progress=False,
+    )
+    found = {"seconds": monotonic() - began, "leaderboard": run.leaderboard}
+    idle = fmean(score(task, lambda _: [0.0])["returns"])
+    return found | {"idle": idle} | score(task, run.actor())
+
+
 if __name__ == "__main__":
     halves = {x: [t.name for t in TASKS.values() if t.half == x] for x in ("reporting", "tuning")}
-    seeds.main("minutes", measure, halves["reporting"], halves["tuning"])
+    seeds.main("minutes", measure, [*halves["reporting"], FROM_MPC], halves["tuning"])

@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks import seeds, store
-from benchmarks.minutes.tasks import TASKS
+from benchmarks.minutes.tasks import FROM_MPC, TASKS
 from benchmarks.store import Result
 from benchmarks.tabling import Tabled, flat, met
 from tolman.judging.difference import Difference
@@ -23,6 +23,21 @@ def minutes(results: Path) -> Tabled:
         for name, runs in found.items()
     ]
     return flat(found), [_COLUMNS, *rows]
+
+
+def from_mpc(results: Path) -> Tabled:
+    found, rows = seeds.saved(results, "minutes", [FROM_MPC]), []
+    for run in flat(found):
+        baselines = store.load(results / "minutes" / "battery" / "baselines.json")
+        rule, mpc, ours = (
+            fmean(x["returns"]) - run["idle"]
+            for x in (baselines["rule"], baselines["reference"], run)
+        )
+        figures = [*(f"{x:.0f}" for x in (rule, mpc, ours)), f"{ours / mpc:.0%}"]
+        winner, target = run["leaderboard"][0]["candidate"], f"95%: {met(ours >= 0.95 * mpc)}"
+        rows.append([str(run["seed"]), *figures, winner, target])
+    columns = ["seed", "rule saves", "MPC saves", "policy saves", "of the MPC's", "winner", "target"]
+    return flat(found), [columns, *rows]
 
 
 def _row(name: str, runs: list[Result], baselines: Result) -> list[str]:

@@ -259,3 +259,5 @@ _REPORTING = [
 ]
 
 TASKS = {task.name: task for task in _TUNING + _REPORTING}
+FROM_MPC = "battery-from-mpc"
+"""A case beside the tasks."""
