@@ -1,5 +1,6 @@
 """`auto` against each task's tuned rule, in minutes. Run it on a machine that does nothing else."""
 
+import os
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -46,7 +47,11 @@ def baselines(task: Task) -> Result:
 
 
 def measure(name: str, seed: int, scratch: Path) -> Result:
-    """The run never sees the held-out dates, not even to choose its policy."""
+    """The run never sees the held-out dates, not even to choose its policy.
+
+    Its candidates find nothing compiled, as on a user's first try.
+    """
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "compiled")
     if name == FROM_MPC:
         return measure_from_mpc(seed, scratch)
     task = TASKS[name]
@@ -59,7 +64,7 @@ def measure(name: str, seed: int, scratch: Path) -> Result:
         env_args=task.env_args,
         limits=task.limits,
         against=rule,
-        out=scratch,
+        out=scratch / "run",
         progress=False,
     )
     found = {"seconds": monotonic() - began, "verdict": run.verdict, "leaderboard": run.leaderboard}
@@ -76,7 +81,7 @@ def measure_from_mpc(seed: int, scratch: Path) -> Result:
         seed=seed,
         env_args=task.env_args,
         start_from=task.reference(),
-        out=scratch,
+        out=scratch / "run",
         progress=False,
     )
     found = {"seconds": monotonic() - began, "leaderboard": run.leaderboard}
