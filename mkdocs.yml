@@ -14,6 +14,7 @@ nav:
       - tutorial.md
   - How-to guides:
       - environments.md
+      - simulators.md
       - sets.md
       - auto.md
       - algorithms.md

@@ -26,7 +26,7 @@ BLOCKS = {
 }
 SLOW_PAGES = {
     "experiments", "from-a-rule", "games", "goals", "judging", "limits", "logs", "off-policy",
-    "resuming", "sets", "auto", "tutorial",
+    "resuming", "sets", "simulators", "auto", "tutorial",
 }  # fmt: skip
 
 

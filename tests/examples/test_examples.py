@@ -50,3 +50,9 @@ def test_a_script_with_no_main_guard_can_use_workers(tmp_path):
         "print(run.steps)\n"
     )
     assert run("script.py", folder=tmp_path).stdout == "1024\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["repair_shop.py", "room_fmu.py"])
+def test_a_policy_for_a_simulator_beats_its_rule(script, tmp_path):
+    assert "A win: the policy beats the rule." in run(EXAMPLES / script, folder=tmp_path).stdout

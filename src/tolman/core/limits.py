@@ -17,7 +17,11 @@ _LARGEST = 1e30
 _FORMS = "Give the most that it may be, or a pair of the least and the most, with none for either."
 
 
-class Cost(str):
+class Summed(str):
+    """A tracked key whose values are amounts, which are added up over an episode."""
+
+
+class Cost(Summed):
     """A tracked key that has a limit. A NaN under it is a fault, and not a missing value."""
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, BeforeValidator
 
-from tolman.core.limits import Cost, Limit, read_limits
+from tolman.core.limits import Cost, Limit, Summed, read_limits
 from tolman.runtime.errors import TolmanError
 
 Reduction = Literal["sum", "mean", "min", "max", "last"]
@@ -46,7 +46,9 @@ def with_sums(track: Tracked, keys: Iterable[str]) -> Tracked:
 
 def with_costs(track: Tracked, limits: Collection[str]) -> Tracked:
     """`track` as a pool must be given it."""
-    return {Cost(key) if key in limits else key: how for key, how in track.items()}
+    marked = {x.key: Summed(x.key) for _, x in _named(track) if x.how == "sum"}
+    marked |= {key: Cost(key) for key in limits}
+    return {marked.get(key, key): how for key, how in track.items()}
 
 
 def limits_by_name(track: Tracked, limits: Mapping[str, Limit]) -> dict[str, Limit]:

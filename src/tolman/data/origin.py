@@ -1,26 +1,13 @@
 """What episodes remember of the table that they were read from."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from numpy.typing import ArrayLike
 
+from tolman.core.steps import Step
+
 Value = TypeVar("Value")
-
-
-class Step(NamedTuple):
-    """What a reward function is given. Every array has an entry for each of many steps."""
-
-    obs: Mapping[str, Any]
-    """The observation's columns by name, as they were before the action."""
-    next_obs: Mapping[str, Any]
-    """The same, after the action. Its numbers are NaN where the log ends an episode without it."""
-    action: Any
-    """An array, or with several columns, a dictionary of them by name."""
-    last_action: Any
-    """The action of the step before. In an episode's first step, that step's own."""
-
-
 RewardFunction = Callable[[Step], ArrayLike]
 
 

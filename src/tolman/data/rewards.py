@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from tolman.core.references import resolve
+from tolman.core.steps import Step
 from tolman.data.boundaries import Boundaries
 from tolman.data.ordering import Where
-from tolman.data.origin import OnDemand, RewardFunction, Step
+from tolman.data.origin import OnDemand, RewardFunction
 from tolman.runtime.errors import TolmanError, suggest
 from tolman.tables.columns import Categories, Column
 from tolman.tables.table import Table

@@ -4,8 +4,10 @@ import gymnasium
 
 from tolman.envs.adapters.goal_wrapper import GoalWrapper
 from tolman.envs.sets import Pick, as_set
+from tolman.envs.simulators.fmu import FMU
+from tolman.envs.simulators.simulation import Simulation
 
-__all__ = ["GoalWrapper", "Pick", "as_set"]
+__all__ = ["FMU", "GoalWrapper", "Pick", "Simulation", "as_set"]
 
 _PURE = {
     "CartPole-v1": "classic:CartPole",

@@ -104,6 +104,8 @@ class SeededEnv:
         ended = bool(terminated or truncated)
         if info or self.spaces.masked:
             self._put_mask(info, time, ended)
+            if validation.BEFORE_FIRST_STEP in info:
+                self._table.add_amounts(info[validation.BEFORE_FIRST_STEP], time, self._row)
         return ended
 
     def given(self) -> Tree:

@@ -1,5 +1,6 @@
 """The arrays in which a pool holds its environments' steps, until their transitions are taken."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tolman.core.limits import Summed
 from tolman.core.records import Outcome
 from tolman.envs.pools import validation
 from tolman.envs.pools.pool import Observations, Transitions
@@ -59,6 +61,12 @@ class StepTable:
             for key, column in self._tracked.items():
                 column[time, row] = validation.read_tracked(info, key)
         return parts
+
+    def add_amounts(self, info: Mapping[str, Any], time: int, row: int) -> None:
+        """Add to a step's tracked sums. A reading, such as a temperature, is left as it is."""
+        for key, column in self._tracked.items():
+            if isinstance(key, Summed) and not math.isnan(x := validation.read_tracked(info, key)):
+                column[time, row] = x if math.isnan(column[time, row]) else x + column[time, row]
 
     def put_observation(self, obs: object, time: int, row: int) -> None:
         if self._example is None:

@@ -17,6 +17,9 @@ from tolman.runtime.trees import Tree
 SUCCESS, IS_SUCCESS = "success", "is_success"
 """Success is always tracked, from the first of these `info` keys or else from the second."""
 
+BEFORE_FIRST_STEP = "tolman.before_first_step"
+"""The `info` key under which a first step has the `info` of the time before its action."""
+
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 MaskGetter = Callable[[Any, Mapping[str, Any]], Any]

@@ -1,0 +1,72 @@
+"""A SimPy model that calls its controller, and the few lines that train a policy for it.
+
+It needs SimPy: pip install simpy
+"""
+
+import functools
+
+import numpy as np
+import simpy
+from gymnasium.spaces import Box, Discrete
+
+import tolman
+
+SHIFT, SHELF = 480, 20  # Minutes, and the most jobs of one kind that can wait.
+BETWEEN_JOBS, REPAIR = (12.0, 40.0, 60.0), (3.0, 16.0, 18.0)  # Mean minutes, for each kind of job.
+WAITING = np.array([1.0, 0.5, 0.2])  # Euros for each minute that a job waits.
+
+
+def shop(decide, rng, options):
+    """One shift. Whenever the mechanic is free and jobs are waiting, `decide` chooses a kind."""
+    clock, jobs = simpy.Environment(), np.zeros(3)
+    ready, cost = simpy.Container(clock), 0.0
+
+    def customers(kind, rng):
+        while True:
+            yield clock.timeout(rng.exponential(BETWEEN_JOBS[kind] / options.get("demand", 1)))
+            if jobs[kind] < SHELF:
+                jobs[kind] += 1
+                ready.put(1)
+
+    def mechanic():
+        nonlocal cost
+        while True:
+            yield ready.get(1)
+            kind = decide([*jobs, clock.now], reward=-cost, mask=jobs > 0)
+            jobs[kind] -= 1
+            cost = 0.0
+            yield clock.timeout(rng.exponential(REPAIR[kind]))
+
+    def accountant():
+        nonlocal cost
+        while True:
+            yield clock.timeout(1)
+            cost += WAITING @ jobs
+
+    # Each kind has its own generator, so every controller meets the same customers.
+    for process in (*map(customers, range(3), rng.spawn(3)), mechanic(), accountant()):
+        clock.process(process)
+    clock.run(until=SHIFT)
+    return -cost
+
+
+def longest_queue(obs):
+    return int(np.argmax(obs[:3]))
+
+
+Shop = functools.partial(
+    tolman.envs.Simulation,
+    shop,
+    observation_space=Box(0, np.array([SHELF, SHELF, SHELF, SHIFT], np.float32)),
+    action_space=Discrete(3),
+)
+
+
+def main():
+    run = tolman.train("ppo", Shop, steps=30_000, against=longest_queue)
+    print(result := run.evaluate())
+    return result
+
+
+if __name__ == "__main__":
+    main()

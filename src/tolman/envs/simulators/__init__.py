@@ -1,0 +1,1 @@
+"""Environments made of simulators that know nothing of Gymnasium."""
