@@ -1,17 +1,14 @@
 """A Ray cluster that is already running. Tolman never starts one."""
 
-import os
 import socket
-import sys
-import sysconfig
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from tolman.remote.host import Host, ProcessEnded, Reply
+from tolman.remote.own_code import own_modules
 from tolman.remote.threads import SHARED_GPU
 from tolman.runtime.errors import TolmanError, import_extra
 
@@ -90,21 +87,6 @@ class RayActor:
         if seconds:
             self._ray.wait([self._pending], timeout=seconds)
         self._ray.kill(self._host)
-
-
-def own_modules() -> list[str]:
-    """The files and packages that have been imported from outside Python's installation."""
-    library, found = Path(sysconfig.get_path("stdlib")), []
-    for name, module in list(sys.modules.items()):
-        known = getattr(module, "__dict__", {})
-        if "." in name or name.startswith("__") or name == "tolman":
-            continue
-        for path in map(Path, known.get("__path__") or filter(None, [known.get("__file__")])):
-            is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-            is_source = path.is_dir() or (path.suffix == ".py" and path.is_file())
-            if is_source and not is_installed and not path.is_relative_to(library):
-                found.append(os.fspath(path))
-    return list(dict.fromkeys(found))
 
 
 def reachable_address(address: str) -> str:

@@ -19,6 +19,7 @@ import cloudpickle
 
 from tolman.remote.host import ProcessEnded, Reply, blocking_stop_signals
 from tolman.remote.lifeline import ends_for_a_worker
+from tolman.remote.own_code import changed_constants, load_with
 from tolman.remote.threads import SHARED_GPU
 from tolman.runtime.errors import TolmanError
 
@@ -27,14 +28,24 @@ _LAST_REPLY_SECONDS = 1
 
 
 def serialise(thing: object) -> bytes:
-    """Pickle `thing` for another process, with any code that it could not import there."""
+    """Pickle `thing` for another process, with any code and constants that it would not import."""
     try:
-        return cloudpickle.dumps(thing)
+        return pickle.dumps(_Parcel(cloudpickle.dumps(thing)))
     except (TypeError, pickle.PicklingError) as error:
         raise TolmanError(
             f"The environment or the callback cannot be sent to workers: {error}. Open files and "
             "connections inside its constructor, or train one seed with workers=0."
         ) from None
+
+
+class _Parcel:
+    """It is unpickled as its content."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return load_with, (changed_constants(), self._content)
 
 
 class Process:
