@@ -36,7 +36,15 @@ def from_mpc(results: Path) -> Tabled:
         figures = [*(f"{x:.0f}" for x in (rule, mpc, ours)), f"{ours / mpc:.0%}"]
         winner, target = run["leaderboard"][0]["candidate"], f"95%: {met(ours >= 0.95 * mpc)}"
         rows.append([str(run["seed"]), *figures, winner, target])
-    columns = ["seed", "rule saves", "MPC saves", "policy saves", "of the MPC's", "winner", "target"]
+    columns = [
+        "seed",
+        "rule saves",
+        "MPC saves",
+        "policy saves",
+        "of the MPC's",
+        "winner",
+        "target",
+    ]
     return flat(found), [columns, *rows]
 
 
