@@ -10,6 +10,8 @@ import pytest
 from gymnasium.spaces import Box
 
 import tolman
+from tests.markets import Market, always
+from tests.tasks import TINY
 from tolman.cli import main
 from tolman.core.random_streams import Stream, first_episode_seed
 from tolman.runtime.trees import tree_map
@@ -189,3 +191,21 @@ def test_a_policy_whose_episodes_never_end_is_chosen_only_if_it_earns_more(train
         with pytest.warns(tolman.TolmanWarning, match="no return"):
             run = train(Endless, Scripted((0.8, last)), steps=100, eval_every=50)
         assert ("eval_return" in run.metrics[-1], action_of(run.actor())) == (False, chosen)
+
+
+class Diary(Market):
+    """It takes its days in order. The first five pay 100 for each sale, and later ones cost 1."""
+
+    day = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.day += 1
+        return super().reset(options={"price": (100 if self.day <= 5 else -1) - self.day / 1000})
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps state across resets")
+def test_days_that_come_in_order_do_not_both_choose_and_judge(train):
+    agent = tolman.PPO(**TINY, learning_rate=0.0)
+    run = train(Diary, agent, steps=1280, eval_every=None, eval_episodes=5, against=always)
+    assert run.evaluate(5).difference.mean < -90
+    assert run.verdict == "win"

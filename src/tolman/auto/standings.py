@@ -33,8 +33,9 @@ def compare_policies(players: Mapping[int, Player], judge: Judge, options: RunOp
     """Those that are far behind stop playing, which leaves more episodes for the close ones."""
     parts: dict[int, list[Evaluation]] = {at: [] for at in players}
     errors, playing, score = dict[int, Exception](), [*players], options.score
-    most = options.eval_episodes if options.scenarios else _MOST_EPISODES
-    played, count, left = 0, most if options.scenarios else 1, _SHARE
+    is_fixed = options.scenarios or judge.starts_over
+    most = options.eval_episodes if is_fixed else _MOST_EPISODES
+    played, count, left = 0, most if is_fixed else 1, _SHARE
     found: dict[int, Figures] = {}
     while count > 0 and playing:
         before = _used(judge, options)

@@ -19,6 +19,12 @@ class Judge(ABC):
         """The environment steps that it has taken."""
         return 0
 
+    @property
+    def starts_over(self) -> bool:
+        """Whether each of its plays has the same episodes whatever their numbers are, as where each
+        new copy of an environment takes its days in order."""
+        return bool(self.source and self.source.findings and self.source.findings.carries_state)
+
     @abstractmethod
     def play(
         self, player: Player, episodes: int, allowance: float = math.inf, first: int = 0

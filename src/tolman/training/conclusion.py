@@ -9,6 +9,7 @@ from tolman.core.random_streams import Stream
 from tolman.judging import words
 from tolman.judging.difference import Difference, Verdict
 from tolman.judging.intervals import LEAST_EPISODES
+from tolman.judging.judge import Judge
 from tolman.judging.players import PolicyPlayer
 from tolman.judging.result import compare, judged, limits_in_words, means_of, samples_of, verdict
 from tolman.judging.runner import NeverEnds
@@ -89,6 +90,8 @@ def _play_off(options: RunOptions, state: TrainState, validation: Validation) ->
         episodes = options.eval_episodes
     elif options.scenarios:
         episodes = options.eval_episodes if episodes >= options.eval_episodes else 0
+    if validation.judge.starts_over:  # The verdict must play past all the episodes that chose.
+        episodes = min(episodes, options.eval_episodes)
     if episodes < 1:
         return leader
     measured = []
@@ -130,14 +133,15 @@ def _judge(
     if options.scenarios is None:
         how = how.replace(episodes=_FIRST_EPISODES)
         effort = _effort(options, state)
-    result = settle(
-        player,
-        judging.rivals,
-        lambda _, keeps: judging.open(Stream.VERDICT, keeps),
-        how,
-        options.score,
-        effort,
-    )
+    skipped = options.eval_episodes if validation.judge.starts_over and effort else 0
+
+    def open_judge(who: Player, keeps: bool) -> Judge:
+        judge = judging.open(Stream.VERDICT, keeps)
+        if keeps and skipped:
+            judge.play(who, skipped, first=-1 - skipped)
+        return judge
+
+    result = settle(player, judging.rivals, open_judge, how, options.score, effort)
     means, sentences = means_of(result), [verdict([result], options.score)]
     found = (
         compare([result], result.against, options.score).verdict if result.against else "unclear"
