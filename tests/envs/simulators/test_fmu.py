@@ -3,6 +3,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from pythonfmu import FmuBuilder
 
 import tolman
+from examples import room_model
 from tests.fmus import build_tank, description
 from tests.tasks import policy_bytes
 from tolman import TolmanError
@@ -218,6 +221,24 @@ def test_an_fmu_that_allows_one_instance_has_independent_copies(tmp_path):
         first.reset(), second.reset()
         assert first.step({"valve": 1})[0]["tank.level"] == 4.25
         assert second.step({"valve": 0})[0]["tank.level"] == 5.25
+
+
+def test_threads_may_open_it_by_a_relative_path_at_once(tanks, monkeypatch):
+    monkeypatch.chdir(tanks[2].parent)
+    with ThreadPoolExecutor(4) as threads:
+        seen = list(threads.map(lambda _: levels(FMU("tank.fmu", **SETTINGS), 0), range(24)))
+    assert (seen, Path.cwd()) == ([[5, 5.25]] * 24, tanks[2].parent)
+
+
+def test_an_fmu_that_is_silent_unless_asked_still_explains_its_failure(tmp_path):
+    model = tmp_path / "sealed_room.py"
+    model.write_text(Path(room_model.__file__).read_text().replace("150.0", "0.0"))
+    path = FmuBuilder.build_FMU(model, dest=tmp_path)
+    settings = SETTINGS | {"observation": ["temperature"], "action": {"heater": (0, 1)}}
+    with closing(FMU(path, **settings)) as env:
+        env.reset()
+        with pytest.raises(TolmanError, match=r"It said.*division by zero"):
+            env.step({"heater": 0})
 
 
 def test_a_rule_is_judged_on_scenarios_with_masks_and_limits(tank):

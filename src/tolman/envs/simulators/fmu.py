@@ -66,7 +66,7 @@ class FMU(gymnasium.Env[Tree, Tree]):
         self._reward, self._info, self._terminated, self._mask = reward, info, terminated, mask
         self._parameters, self._values = parameters, values
         with ExitStack() as opened:
-            self._archive = archive = unpack(Path(path).expanduser().resolve())
+            self._archive = archive = unpack(Path(path))
             opened.callback(archive.release)
             self._variables = variables = archive.variables
             self._observed = {x: self._to_read(x) for x in observation}

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import threading
 import weakref
 import zipfile
 from contextlib import suppress
@@ -11,6 +12,9 @@ from filelock import FileLock
 
 from tolman.envs.simulators.fmu_variables import Variable, Variables
 from tolman.runtime.errors import TolmanError, import_extra
+
+LOADING = threading.RLock()
+"""Threads share archives, and FMPy changes the working directory while it loads a library."""
 
 _PREFIX, _LOCK, _CONTENT = "tolman-fmu-", "lock", "content"
 _SHARED: "weakref.WeakValueDictionary[tuple[Path, int], Archive]" = weakref.WeakValueDictionary()
@@ -52,9 +56,10 @@ class Archive:
         shutil.unpack_archive(path, self.folder, "zip")
 
     def release(self) -> None:
-        self.users -= 1
-        if not self.users:
-            self.removal()
+        with LOADING:
+            self.users -= 1
+            if not self.users:
+                self.removal()
 
 
 def unpack(path: Path) -> Archive:
@@ -62,14 +67,16 @@ def unpack(path: Path) -> Archive:
 
     Each then loads the library from a folder of its own, which gives it its own global variables.
     """
-    if not path.is_file():
-        raise TolmanError(f"There is no file {path}. Give the path of an .fmu file.")
-    archive = _SHARED.get(key := (path, path.stat().st_mtime_ns))
-    if archive is None or not archive.removal.alive:
-        archive = Archive(path)
-        if not archive.allows_one_instance:
-            _SHARED[key] = archive
-    archive.users += 1
+    with LOADING:
+        path = path.expanduser().resolve()
+        if not path.is_file():
+            raise TolmanError(f"There is no file {path}. Give the path of an .fmu file.")
+        archive = _SHARED.get(key := (path, path.stat().st_mtime_ns))
+        if archive is None or not archive.removal.alive:
+            archive = Archive(path)
+            if not archive.allows_one_instance:
+                _SHARED[key] = archive
+        archive.users += 1
     return archive
 
 

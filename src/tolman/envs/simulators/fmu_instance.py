@@ -14,11 +14,12 @@ import numpy as np
 from fmpy import calloc, fmi2, fmi3, free
 from fmpy.fmi1 import FMICallException, printLogMessage
 
-from tolman.envs.simulators.fmu_archive import Archive
+from tolman.envs.simulators.fmu_archive import LOADING, Archive
 from tolman.envs.simulators.fmu_variables import Variable
 from tolman.runtime.errors import TolmanError
 
 _WARNING, _DISCARD, _FATAL = 1, 2, 4
+_ERROR_CATEGORIES = ("logStatusDiscard", "logStatusError", "logStatusFatal")
 _NUMBERS = itertools.count()
 _LOGS: "weakref.WeakValueDictionary[bytes, deque[bytes]]" = weakref.WeakValueDictionary()
 
@@ -42,6 +43,7 @@ class Instance:
             self._fmu.freeLibrary()
             self._load()
         self._instantiate()
+        self._ask_for_errors()
         experiment = self._archive.description.defaultExperiment
         tolerance = float(experiment.tolerance) if experiment and experiment.tolerance else None
         self.write({x: value for x, value in values.items() if not x.is_input})
@@ -93,7 +95,7 @@ class Instance:
     def _load(self) -> None:
         described = self._archive.description
         try:
-            with chdir(Path.cwd()):  # FMPy stays in the library's folder if it fails.
+            with LOADING, chdir(Path.cwd()):  # FMPy stays in the library's folder if it fails.
                 self._fmu = (fmi2.FMU2Slave if self._is_fmi2 else fmi3.FMU3Slave)(
                     guid=described.guid,
                     modelIdentifier=described.coSimulation.modelIdentifier,
@@ -119,6 +121,16 @@ class Instance:
                 f"{self._archive.name} did not start: {self.explain(error)} If it needs a licence "
                 "for each copy, lower the agent's num_envs."
             ) from None
+
+    def _ask_for_errors(self) -> None:
+        """Some FMUs say nothing unless asked. To ask for every category would slow each step."""
+        described = self._archive.description
+        categories = [x.name for x in described.logCategories if x.name in _ERROR_CATEGORIES]
+        if (described.generationTool or "").startswith("PythonFMU"):
+            self._fmu.setDebugLogging(True, [])  # It gives an exception no category.
+        elif categories:
+            with suppress(FMICallException):
+                self._fmu.setDebugLogging(True, categories)
 
     def _free_instance(self) -> None:
         """FMI allows no call at all after a fatal error."""
