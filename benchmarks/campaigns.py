@@ -20,6 +20,12 @@ def acting(results: Path) -> Tabled:
     return [found], table
 
 
+def simulation(results: Path) -> Tabled:
+    found = store.load(results / "simulation.json")
+    rows = [[case, f"{x:.1f}", f"3: {met(x <= 3)}"] for case, x in found["microseconds"].items()]
+    return [found], [["`Simulation` that observes", "µs added to a step", "target"], *rows]
+
+
 def floors(results: Path) -> Tabled:
     found = {name: store.load(results / "floor" / f"{name}.json") for name in floor.STEPS}
     table = [["case", "training", "environment", "products", "times the floor", "target"]]
@@ -106,7 +112,7 @@ def ant_tasks(results: Path) -> Tabled:
 
 TABLES: dict[str, Callable[[Path], Tabled]] = {
     "floor": floors, "acting": acting, "tuning": tuning, "faults": faults, "endings": endings,
-    "ant": ant_tasks,
+    "ant": ant_tasks, "simulation": simulation,
 }  # fmt: skip
 
 
