@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import tolman
 from tolman import TolmanWarning
 from tolman.bandit import evaluate, fit
 from tolman.bandit.logs.reading import read_log
+from tolman.runtime.io.files import read_file, write_file
 from tolman.tables.spelling import Levels, check_spellings, spelling_key
 
 pytestmark = pytest.mark.filterwarnings("ignore::tolman.TolmanWarning")
@@ -66,3 +68,26 @@ def test_a_policy_takes_another_spelling_for_the_label_that_it_knows():
 def test_a_value_that_is_nearly_known_gets_a_warning():
     with pytest.warns(TolmanWarning, match="'a'.* the known 'A'"):
         assert Levels("grade", ["A"]).find("a") == -1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_online", [True, False])
+def test_a_bandit_that_was_stored_with_literal_spellings_keeps_them(is_online, tmp_path):
+    cities, actions = ["Oslo", "Rome", "Bern"] * 40, ["a", "b"] * 60
+    rewards = [
+        float((x == "b") == (city == "Oslo")) for city, x in zip(cities, actions, strict=True)
+    ]
+    if is_online:
+        bandit = tolman.bandit.LinUCB(["a", "b"], features=["city"])
+        bandit.update({"city": cities}, actions, rewards)
+    else:
+        log = pd.DataFrame({"city": cities, "action": actions, "reward": rewards})
+        bandit, _ = tolman.bandit.fit(log, context="city")
+    bandit.save(path := tmp_path / "bandit.npz")
+    assert tolman.load(path).act({"city": "OSLO"}) == "b"
+
+    content = read_file(path, "bandit")[1]
+    del content.get("contexts", content)["is_literal"]
+    write_file(path, "bandit", content)
+    tolman.load(path).save(path)
+    assert [tolman.load(path).act({"city": x}) for x in ("Oslo", "OSLO", "Kiev")] == ["b", "a", "a"]

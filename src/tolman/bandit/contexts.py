@@ -1,5 +1,7 @@
 """Reading a context, the same way when it is served and when it comes from a log."""
 
+import difflib
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from numbers import Real
 from typing import Any, cast
@@ -13,6 +15,8 @@ from tolman.tables.nested import children, flatten
 
 ABSENT = object()
 """What `find_field` gives for a name that the context lacks."""
+
+_IF_MISSING = "If it really is missing, give None as its value."
 
 
 def vector_names(size: int) -> tuple[str, ...]:
@@ -45,10 +49,22 @@ def read_fields(
     return [None if value is ABSENT else value for value in values]
 
 
-def read_row(context: Any, names: Sequence[str], label: str = "context") -> dict[str, object]:
-    """Every value under `names`, flattened, from a mapping or from a sequence in their order."""
+def read_row(
+    context: Any, names: Sequence[str], label: str = "context", is_literal: bool = False
+) -> dict[str, object]:
+    """Every value under `names`, flattened, from a mapping or from a sequence in their order.
+
+    A name that is absent is missing. Unless it `is_literal`, one that is misspelled is refused.
+    """
     if hasattr(context, "keys"):
-        return dict(flatten(pair for name in names for pair in _under(context, name, label)))
+        pairs: list[tuple[str, object]] = []
+        for name in names:
+            pairs += (found := _under(context, name))
+            if not found:
+                if not is_literal:
+                    _require_no_misspelling(context, name, names, label)
+                warn(f"{name!r} is absent from the {label}, so it counts as missing. {_IF_MISSING}")
+        return dict(flatten(pairs))
     values = context.tolist() if hasattr(context, "tolist") else context
     if isinstance(values, str) or not isinstance(values, Collection) or len(values) != len(names):
         raise TolmanError(
@@ -70,18 +86,31 @@ def split_rows(contexts: Any, count: int, label: str) -> Sequence[Any]:
     raise TolmanError(f"{label} is {contexts!r:.60}. Give one for each of the {count:,} rewards.")
 
 
-def _under(row: Mapping[str, object], name: str, label: str) -> list[tuple[str, object]]:
+def _under(row: Mapping[str, object], name: str) -> list[tuple[str, object]]:
     """The value of `name`, or of the keys such as `name.age` in a row that is already flat."""
     if (value := find_field(row, name)) is not ABSENT:
         return [(name, value)]
     prefix = f"{column_key(name)}."
     keys = [key for key, _ in row.items() if column_key(key).startswith(prefix)]
-    if not keys:
-        warn(
-            f"{name!r} is absent from the {label}, so it counts as missing. If it really is "
-            "missing, give None as its value."
-        )
     return [(name + key.strip()[len(prefix) - 1 :], row[key]) for key in keys]
+
+
+def _require_no_misspelling(
+    row: Mapping[str, object], name: str, names: Sequence[str], label: str
+) -> None:
+    """Keys with other numbers, such as `clicks_1d` and `clicks_7d`, are different features."""
+    keys = (str(key) for key, _ in row.items())
+    unread = {
+        column_key(key): key
+        for key in keys
+        if re.findall(r"\d+", key) == re.findall(r"\d+", name)
+        and not any(is_within(key, each) or is_within(each, key) for each in names)
+    }
+    if near := difflib.get_close_matches(column_key(name), unread, n=1, cutoff=0.8):
+        raise TolmanError(
+            f"The {label} has {unread[near[0]]!r:.60}, but no {name!r}. Correct the spelling. "
+            f"{_IF_MISSING}"
+        )
 
 
 def find_field(row: Mapping[str, object], name: str) -> object:

@@ -69,17 +69,20 @@ def check_spellings(name: str, counts: Counter[str]) -> Iterator[str]:
 
 
 class Levels:
-    """The known values of one category, each with its position."""
+    """The known values of one category, each with its position.
 
-    def __init__(self, name: str, levels: Iterable[str]) -> None:
-        self.name = name
+    If it `is_literal`, another spelling is another value.
+    """
+
+    def __init__(self, name: str, levels: Iterable[str], is_literal: bool = False) -> None:
+        self.name, self._is_literal = name, is_literal
         self.positions = {text: position for position, text in enumerate(levels)}
 
     def position(self, value: object) -> int:
         """The position of `value`, however it is spelled, or -1."""
         if (text := level(value)) in self.positions:
             return self.positions[text]
-        return self._by_key.get(spelling_key(text), -1)
+        return -1 if self._is_literal else self._by_key.get(spelling_key(text), -1)
 
     def find(self, value: object) -> int:
         """The same, with a warning if it is nearly a known value."""

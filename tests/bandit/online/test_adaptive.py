@@ -164,10 +164,9 @@ def test_a_number_that_spells_a_known_category_is_that_category():
     ("call", "message"),
     [
         (
-            lambda b: b.choose({"basket": 1, "city": "OSLO", "user": None}),
-            "'OSLO'.* the known 'Oslo'",
+            lambda b: b.choose({"basket": 1, "city": "na", "user": None}),
+            "'na'.* the known 'NA'",
         ),
-        (lambda b: b.update([1, "Oslo.", None], "bundle", 1), r"'Oslo\.'.* the known 'Oslo'"),
         (lambda b: b.choose({"basket": 1, "town": "Oslo", "user": None}), "'city' is absent"),
         (
             lambda b: b.update(
@@ -210,3 +209,17 @@ def test_a_bad_context_is_refused_and_teaches_nothing(context, message):
 def test_bad_settings_of_the_reading_are_refused(settings, message):
     with pytest.raises(TolmanError, match=message):
         LinUCB(2, **settings)
+
+
+@pytest.mark.parametrize("key", ["Bakset", "baskets", "bas_ket"])
+def test_a_misspelled_key_is_refused(key):
+    bandit = taught(visits(20), lambda context: 1)
+    with pytest.raises(TolmanError, match=f"has '{key}', but no 'basket'"):
+        bandit.choose({key: 1, "city": "Oslo", "user": None})
+    bandit.choose({key: 1, "basket": None, "city": "Oslo", "user": None})
+
+
+def test_a_similar_feature_is_no_misspelling():
+    bandit = LinUCB(OFFERS, features=["country", "county", "clicks_1d"])
+    with pytest.warns(TolmanWarning, match="is absent"):
+        bandit.choose({"country": "Norway", "clicks_7d": 3})

@@ -22,14 +22,21 @@ class BasisEncoder:
     """
 
     def __init__(
-        self, columns: Mapping[str, np.ndarray | Sequence[str]], optional: Sequence[str] = ()
+        self,
+        columns: Mapping[str, np.ndarray | Sequence[str]],
+        optional: Sequence[str] = (),
+        is_literal: bool = False,
     ) -> None:
         self.columns = dict(columns)
         """For each name, an array of knots or a list of levels."""
         self.optional = tuple(optional)
         """The names that some rows of the log lacked, and that a context may therefore lack."""
+        self.is_literal = is_literal
+        """Whether `OSLO` differs from `Oslo`, as it does in the files of formats 1 and 2."""
         self.numeric = {name: isinstance(each, np.ndarray) for name, each in columns.items()}
-        self._levels = {x: Levels(x, each) for x, each in columns.items() if not self.numeric[x]}
+        self._levels = {
+            x: Levels(x, each, is_literal) for x, each in columns.items() if not self.numeric[x]
+        }
         self.width = sum(len(each) for each in columns.values())
 
     def index(self, contexts: Mapping[str, Column]) -> list[np.ndarray]:
@@ -58,11 +65,17 @@ class BasisEncoder:
         return np.concatenate(blocks, axis=1)
 
     def pack(self) -> dict[str, Any]:
-        return {"columns": list(self.columns.items()), "optional": self.optional}
+        return {
+            "columns": list(self.columns.items()),
+            "optional": self.optional,
+            "is_literal": self.is_literal,
+        }
 
     @classmethod
     def unpack(cls, content: Mapping[str, Any]) -> "BasisEncoder":
-        return cls(dict(content["columns"]), content.get("optional", ()))
+        return cls(
+            dict(content["columns"]), content.get("optional", ()), content.get("is_literal", True)
+        )
 
     def _index(self, name: str, column: Column) -> np.ndarray:
         if not isinstance(column, Categories):

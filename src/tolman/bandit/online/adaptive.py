@@ -41,6 +41,8 @@ class AdaptiveEncoder:
     flagged: tuple[str, ...] = ()
     levels: Mapping[str, Levels] = field(default_factory=dict)
     moments: Spreads = field(default_factory=lambda: Spreads(*np.zeros((3, 0))))
+    is_literal: bool = False
+    """Whether it takes keys and words as they are spelled, as the files of formats 1 and 2 do."""
 
     @cached_property
     def width(self) -> int:
@@ -52,7 +54,7 @@ class AdaptiveEncoder:
         return dict.fromkeys(self.numbers, True) | dict.fromkeys(self.levels, False)
 
     def read(self, context: Context, label: str = "context") -> FlatContext:
-        row = read_row(context, self.names, label)
+        row = read_row(context, self.names, label, self.is_literal)
         for name in self.numbers:
             self._number(name, row.get(name), label)
         return row
@@ -61,7 +63,7 @@ class AdaptiveEncoder:
         return [self.read(each, label) for each in split_rows(contexts, count, label)]
 
     def encode_one(self, context: Context) -> np.ndarray:
-        return self.encode([read_row(context, self.names)])[0]
+        return self.encode([read_row(context, self.names, is_literal=self.is_literal)])[0]
 
     def encode(self, rows: Sequence[FlatContext]) -> np.ndarray:
         """`[rows, width]`"""
@@ -79,7 +81,10 @@ class AdaptiveEncoder:
     def with_kinds(self, rows: Sequence[Any]) -> Self:
         """Knowing, of each name that has its first value in `rows`, whether it is a number."""
         kinds = self._new_kinds(rows)
-        levels = {**self.levels, **{name: Levels(name, ()) for name in kinds if not kinds[name]}}
+        levels = {
+            **self.levels,
+            **{x: Levels(x, (), self.is_literal) for x in kinds if not kinds[x]},
+        }
         mixed = [name for name, known in levels.items() if self._gains_numbers(known, rows)]
         numbers = (*self.numbers, *(name for name in kinds if kinds[name]), *mixed)
         if not (kinds or mixed):
@@ -130,13 +135,22 @@ class AdaptiveEncoder:
             "flagged": self.flagged,
             "levels": levels,
             "moments": np.array(self.moments),
+            "is_literal": self.is_literal,
         }
 
     def unpack(self, content: Tree) -> Self:
         numbers, flagged = tuple(content["numbers"]), tuple(content["flagged"])
-        levels = {name: Levels(name, each) for name, each in content["levels"]}
+        is_literal = content.get("is_literal", True)
+        levels = {name: Levels(name, each, is_literal) for name, each in content["levels"]}
         moments = Spreads(*content["moments"].reshape(3, len(numbers)))
-        return replace(self, numbers=numbers, flagged=flagged, levels=levels, moments=moments)
+        return replace(
+            self,
+            numbers=numbers,
+            flagged=flagged,
+            levels=levels,
+            moments=moments,
+            is_literal=is_literal,
+        )
 
     def _numbers(self, rows: Sequence[FlatContext]) -> np.ndarray:
         return np.array([[self._number(x, row.get(x)) for x in self.numbers] for row in rows])
@@ -181,7 +195,7 @@ class AdaptiveEncoder:
                 )
                 break
             if known.find(text) < 0:
-                known = Levels(known.name, [*known.positions, text])
+                known = Levels(known.name, [*known.positions, text], self.is_literal)
         return known
 
     @cached_property
