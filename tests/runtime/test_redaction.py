@@ -1,3 +1,4 @@
+import subprocess
 from functools import partial
 
 import pytest
@@ -16,6 +17,20 @@ def _forgetting(monkeypatch):
     ("name", "value", "shown"),
     [
         ("api_key", "abc", "***"),
+        ("appkey", "abc", "***"),
+        ("dbpass", "sesame", "***"),
+        ("Kennwort", "sesame", "***"),
+        ("login", ("me", "sesame"), ["me", "***"]),
+        ("plc_login", "me:sesame", "me:***"),
+        ("dsn", "me/sesame@db.invalid:1521/plant", "me/***@db.invalid:1521/plant"),
+        ("command", "curl -u me:sesame a.invalid", "curl -u me:*** a.invalid"),
+        ("command", "mysql -u me -psesame plant", "mysql -u me -p*** plant"),
+        ("url", f"https://a.invalid/?appid={'0f' * 16}&q=1", "https://a.invalid/?appid=***&q=1"),
+        (
+            "url",
+            f"https://a.invalid/services/T1/B2/{'ab' * 12}",
+            "https://a.invalid/services/T1/B2/***",
+        ),
         ("PlantPassword2", "correct horse", "***"),
         ("password", 482913, "***"),
         ("hf_token", "word", "***"),
@@ -94,3 +109,18 @@ def test_no_message_shows_a_secret_that_an_argument_has_held():
 )
 def test_advice_is_left_as_it_is(advice):
     assert redacted(advice) == advice
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda secret: ConnectionError({"sent": secret}),
+        lambda secret: RuntimeError(OSError(f"{secret} was refused")),
+        lambda secret: subprocess.CalledProcessError(1, ["simulate", secret]),
+    ],
+)
+def test_an_error_is_cleaned_wherever_it_holds_the_secret(make):
+    without_secrets("sesame", "password")
+    with pytest.raises(type(error := make("sesame"))), hiding_secrets():
+        raise error
+    assert str(error) == str(make("***"))

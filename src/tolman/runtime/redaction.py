@@ -12,9 +12,10 @@ from contextlib import contextmanager
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"passw(or)?d|pass_?(phrase|code)|secrets?(_|$|key)|credential|authori[sz]ation|bearer"
-    r"|(api|access|auth|private|licen[cs]e|refresh|subscription)_?(key|token)"
-    r"|(^|_)(auth|cookies?|creds|jwt|psk|pwd?|sig|signature)$"
+    r"passw(or)?d|passwort|kennwort|pass_?(phrase|code)|secrets?(_|$|key)|credential|authori[sz]ation|bearer"
+    r"|(api|app|access|account|auth|master|private|licen[cs]e|refresh|subscription)_?(key|token)"
+    r"|(^|_)(auth|cookies?|creds|jwt|psk|(db)?pwd?|dbpass|sig|signature)$"
+    r"|token_value$|(github|gitlab)_pat$"
 )
 _LIKELY_NAME = re.compile(r"token$|(^|_)(key|pass|pin)$")
 _HARMLESS_NAME = re.compile(
@@ -29,6 +30,11 @@ _FORMS = [
     for pattern in (
         r"(?:(?<=/)|[\w.%+-]):(?![/'\"]|\d+/|[\w:]{1,40}://)(\S{1,200})@[\w(\[]",  # user:this@host
         r"://([\w.%+-]{16,200})@",
+        r"(?:^|oracle:\w+:)\w+/([^\s/@]{1,200})@(?://|[\w.-]+[:/])",  # Oracle's user/this@host:port
+        r"(?:^| )(?:-u|--user)[ =][^\s:]+:(\S+)",
+        r"\bmysql\w* (?:\S+ ){0,20}?-p(\S+)",
+        r"[?&](?:app_?id|code|session\w*)=([\w%=-]{20,})",
+        r"/(?:services/T\w+/B\w+|webhooks/\d+)/([\w-]{16,})",
         r"\bBearer (\S{8,})",
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----([\s\S]*)",
         r"(?<![\w-])((?:sk-|xox[a-z]-|glpat-|gh[a-z]_|github_pat_|AKIA|eyJ)[\w.-]{16,})",
@@ -79,12 +85,21 @@ def _clean(error: BaseException | None, seen: set[int]) -> None:
     if error is None or id(error) in seen:
         return
     seen.add(id(error))
-    error.args = tuple(redacted(x) if isinstance(x, str) else x for x in error.args)
-    for field in ("filename", "strerror", "msg", "url"):  # Some errors print these instead.
-        if isinstance(text := getattr(error, field, None), str) and redacted(text) != text:
-            setattr(error, field, redacted(text))
+    error.args = tuple(map(_cleaned, error.args))
+    for field in ("filename", "strerror", "msg", *vars(error)):  # Some errors print these instead.
+        if (clean := _cleaned(value := getattr(error, field, None))) is not value:
+            setattr(error, field, clean)
     _clean(error.__cause__, seen)
     _clean(error.__context__, seen)
+
+
+def _cleaned(value: object) -> object:
+    """The very same object, unless it shows a secret. Then it is the text that hides that."""
+    if not isinstance(value, (str, bytes, list, tuple, dict, Exception)):
+        return value
+    if (clean := redacted(str(value))) == str(value):
+        return value
+    return list(map(_cleaned, value)) if isinstance(value, list) else clean
 
 
 def _masked(value: object, names: list[str], secrets: list[str]) -> object:
@@ -94,18 +109,28 @@ def _masked(value: object, names: list[str], secrets: list[str]) -> object:
             secrets.append(str(value))
             return MASK
         if isinstance(value, str):
-            return _masked_spans(value, [*_spans(value), *_random_spans(value)], secrets)
+            spans = [*_spans(value), *_random_spans(value)]
+            if _is_login(names) and (login := re.fullmatch(r"[\w.@-]+:([^/]\S*)", value)):
+                spans.append(login.span(1))
+            return _masked_spans(value, spans, secrets)
     elif isinstance(value, Mapping):
         return {
             _masked(key, [], secrets): _masked(item, [*names, str(key)], secrets)
             for key, item in value.items()
         }
     elif isinstance(value, (list, tuple)):
+        if _is_login(names) and len(value) == 2 and isinstance(value[0], str):
+            return [_masked(value[0], names, secrets), _masked(value[1], ["password"], secrets)]
         if len(value) <= _LONGEST_LIST or not isinstance(value[0], (int, float)):
             return [_masked(x, names + _label(value, at), secrets) for at, x in enumerate(value)]
     elif isinstance(value, functools.partial):
         _masked([value.args, value.keywords], [], secrets)
     return value
+
+
+def _is_login(names: list[str]) -> bool:
+    """Whether a pair under that name is a user and a password."""
+    return any(words_of(name).endswith(("login", "logon")) for name in names)
 
 
 def _label(items: list[object] | tuple[object, ...], at: int) -> list[str]:
