@@ -8,6 +8,7 @@ import tomli_w
 import tolman
 from tests.tasks import Counter, Still
 from tolman.cli import main
+from tolman.judging.naming import OBJECT
 
 
 @pytest.fixture
@@ -71,6 +72,13 @@ def test_copies_of_one_seed_count_once(group, tmp_path):
         (row,) = tolman.compare(*runs).rows
     assert row["runs"] == 2
     assert np.isnan(row["iqm"]["low"])
+
+
+def test_runs_that_may_differ_in_a_withheld_value_are_no_copies(group):
+    withheld = {OBJECT: "secret", "shown": "***"}
+    runs = [group(name, [score], key=withheld) for name, score in (("a", 1), ("b", 5))]
+    runs = [(x / "seed-0").rename(x.with_suffix(".run")) for x in runs]
+    assert [row["iqm"]["value"] for row in tolman.compare(*runs).rows] == [1, 5]
 
 
 def test_suites_are_compared_task_by_task_on_one_scale(group, tmp_path):

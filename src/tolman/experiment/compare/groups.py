@@ -10,11 +10,13 @@ import numpy as np
 from tolman.core.limits import Limit, read_limits
 from tolman.core.metrics import EVALUATION, Row, split
 from tolman.core.tracking import limits_by_name, meanings
+from tolman.judging.naming import OBJECT
 from tolman.judging.score import Score
 from tolman.loading import Which, policy_file
 from tolman.runtime.errors import TolmanError, suggest, warn
 from tolman.runtime.io.files import PathLike, expanded
 from tolman.runtime.io.policy_file import load_policy
+from tolman.runtime.trees import named_leaves
 from tolman.training.run import Run
 from tolman.training.settings.config import differences, with_defaults
 from tolman.training.settings.options import UNLIMITED, RunOptions
@@ -103,7 +105,11 @@ def find_groups(
             above = parent if run.path == path else path
             key = above, parent, _number_among(distinct, _settings(run))
             found.setdefault(key, (above or path, {}))[1][run.path.resolve()] = run
-    groups = [_read_group(root, key[1], list(x.values())) for key, (root, x) in found.items()]
+    groups = [
+        _read_group(root, key[1], runs)
+        for key, (root, alike) in found.items()
+        for runs in _told_apart(list(alike.values()))
+    ]
     if not (groups := [group for group in groups if group.curves]):
         raise TolmanError("No run has written a row of metrics yet. Give runs that have begun.")
     return groups
@@ -148,6 +154,14 @@ def _number_among(distinct: list[dict[str, Any]], settings: dict[str, Any]) -> i
             return number
     distinct.append(settings)
     return len(distinct) - 1
+
+
+def _told_apart(runs: list[Run]) -> list[list[Run]]:
+    """No folder holds a secret or an object. If a seed repeats, the runs may differ in one."""
+    is_partial = any(f"[{OBJECT!r}]" in path for path, _ in named_leaves(_settings(runs[0])))
+    if is_partial and len({run.config.get("seed") for run in runs}) < len(runs):
+        return [[run] for run in runs]
+    return [runs]
 
 
 def _read_group(root: Path, parent: Path | None, runs: list[Run]) -> RunGroup:
