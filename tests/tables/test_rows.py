@@ -1,5 +1,6 @@
 import json
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -125,3 +126,64 @@ def test_one_json_list_of_objects_is_a_table(saved):
 def test_a_declared_column_stays_text(saved):
     rows = read_rows(saved("x,y\n1.10,no\n1.1,no\n"), 9, categorical="x,y")
     assert rows == [{"x": "1.10", "y": "no"}, {"x": "1.1", "y": "no"}]
+
+
+@pytest.mark.parametrize(
+    "text", [f"level,price,\n{BODY}", "level,price\n" + BODY.replace("\n", ",\n")]
+)
+def test_only_the_header_or_only_the_rows_may_end_with_a_separator(text, saved):
+    assert read_rows(saved(text), 9) == CASES
+
+
+def test_ragged_rows_are_not_taken_for_one_column(saved):
+    with pytest.raises(TolmanError, match=r"Line 2 .* the header's 3 cells"):
+        read_rows(saved("level,price,note\n0,40\n20,45,cold\n35,50\n"), 9)
+
+
+def test_a_first_row_with_dashes_is_no_row_of_units(saved):
+    path = saved("name,level,price\nbase,-,-\nwet,3,4\ndry,5,6\n")
+    with pytest.raises(TolmanError, match="'level' is '-' in row 1"):
+        read_rows(path, 9)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("Y N", [True, False]),
+        ("f t", [False, True]),
+        ("ja nein", [True, False]),
+        ("N S", ["N", "S"]),
+        ("13.01.25 14.01.25", ["2025-01-13", "2025-01-14"]),
+        ("2025-01-12 13.01.2025", ["2025-01-12", "2025-01-13"]),
+        ("45688 45689", [45688, 45689]),
+    ],
+)
+def test_flags_and_dates_arrive_in_one_form(cells, values, saved):
+    path = saved("x,n\n" + "".join(f"{cell},1\n" for cell in cells.split()))
+    assert repr([row["x"] for row in read_rows(path, 9)]) == repr(values)
+
+
+def test_a_count_of_days_among_dates_is_refused(saved):
+    with pytest.raises(TolmanError, match="'45689' in row 3"):
+        read_rows(saved("day\n2025-01-30\n2025-01-31\n45689\n"), 9)
+
+
+def test_a_year_that_may_come_first_needs_its_format(saved):
+    path = saved("day,n\n25/01/13,1\n25/01/14,2\n")
+    with pytest.raises(TolmanError, match=r"year may come first.*--time-format"):
+        read_rows(path, 9)
+    rows = read_rows(path, 9, {"time_format": "%y/%m/%d"})
+    assert rows == [{"day": "2025-01-13", "n": 1}, {"day": "2025-01-14", "n": 2}]
+
+
+def test_a_merged_cell_belongs_to_each_row_and_a_formula_needs_its_value(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "days.xlsx"
+    for row in ["season", "level"], ["winter", 1], [None, 2], [None, 3]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(path)
+    assert [row.get("season") for row in read_rows(path, 9)] == ["winter", "winter", None]
+    book.active["B3"] = "=B2*2"
+    book.save(path)
+    with pytest.raises(TolmanError, match="'#UNCALCULATED!' in row 2"):
+        read_rows(path, 9)

@@ -33,6 +33,7 @@ def local(start, periods, step):
     [
         ["2025-01-31T14:05:00", "2025-01-31 14:05"],
         ["2025-01-31T16:05:00+02:00", "2025-01-31 14:05:00Z"],
+        ["2025-01-31 15:05:00 +0100", "2025-01-31 09:05:00.0000000 -05:00"],
         ["2025/01/31 14:05:00", "31.01.2025 14:05", "31/01/25 14:05:00,000", "31-Jan-25 14:05:00"],
         ["1/31/2025 2:05 PM", "Jan 31, 2025 2:05:00 pm", "31 January 2025 14:05"],
         [pd.Timestamp("2025-01-31 15:05", tz="Europe/Berlin")],
@@ -135,3 +136,22 @@ def test_the_machines_own_zone_changes_nothing(saved):
     variables = {**os.environ, "TZ": "America/New_York"}
     said = subprocess.check_output([sys.executable, "-c", program, path], env=variables, text=True)
     assert said.split() == ["1.0", "4.0"]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "form"),
+    [
+        (202501311505, "%Y%m%d%H%M"),
+        ("25/01/31 15.05", "%y/%m/%d %H.%M"),
+        ("31Jan2025:16:05 +0200", "%d%b%Y:%H:%M %z"),
+    ],
+)
+def test_any_other_spelling_is_read_by_its_format(stamp, form, read_x):
+    assert read_x(Cells.times, frame(stamp), time_format=form, **BERLIN) == [MOMENT]
+
+
+def test_a_time_that_cannot_be_read_names_the_option_for_its_format(read_x):
+    with pytest.raises(TolmanError, match="--time-format"):
+        read_x(Cells.times, frame("20250131 1405"))
+    with pytest.raises(TolmanError, match="codes of strptime"):
+        read_x(Cells.times, frame("20250131 1405"), time_format="%Q")

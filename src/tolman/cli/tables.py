@@ -38,6 +38,9 @@ TABLE_FLAGS: dict[str, object] = {
     "day_first": _switch(
         "day_first", "What comes first in 01/02/2025, if the table's dates do not show it."
     ),
+    "time_format": Annotated[
+        str | None, about_table("How dates are written, such as '%Y%m%d %H%M'.", "FORMAT")
+    ],
     "timezone": Annotated[
         str | None, about_table("The zone of local times, such as Europe/Berlin.", "ZONE")
     ],

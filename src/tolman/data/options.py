@@ -31,6 +31,7 @@ class TableOptions(Settings):
     encoding: str | None = None
     decimal_comma: bool | None = None
     day_first: bool | None = None
+    time_format: str | None = None
     timezone: str | None = None
     missing: str | float | tuple[str | float, ...] | None = None
     stand_ins: bool | None = None

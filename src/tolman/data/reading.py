@@ -36,6 +36,7 @@ def read_episodes(
     encoding: str | None = None,
     decimal_comma: bool | None = None,
     day_first: bool | None = None,
+    time_format: str | None = None,
     timezone: str | None = None,
     missing: str | float | Sequence[str | float] | None = None,
     stand_ins: bool | None = None,

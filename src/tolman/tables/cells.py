@@ -131,7 +131,11 @@ class Cells(NamedTuple):
         return codes, {key: [cell.get(key) for cell in [*cells, {}]] for key in keys}
 
     def holds_dates(self) -> bool:
-        return times.holds_dates(self._cells)
+        return times.holds_dates(self._cells) or self.fits_time_format()
+
+    def fits_time_format(self) -> bool:
+        """Whether its first cells are written as the option `time_format` says."""
+        return times.fits_format(self.table.database, self._present(), self.table.options)
 
     def times(
         self,
@@ -149,7 +153,7 @@ class Cells(NamedTuple):
             days = pc.replace_substring_regex(as_text(cells), " 00:00:00$", "")
             pieces = [x.cast(pa.string()) for x in (days, as_text(clock._present()))]
             cells = pc.binary_join_element_wise(*pieces, " ")
-        if times.holds_dates(cells):
+        if times.holds_dates(cells) or times.fits_format(table.database, cells, table.options):
             rows = np.flatnonzero(is_valid := cells.is_valid().to_numpy())
             found = np.full(len(cells), np.nan)
             found[rows] = times.read_times(
@@ -160,7 +164,7 @@ class Cells(NamedTuple):
                 partial(self.require, rows=rows),
             )
         else:
-            cure = "Write every time as a date, such as 2025-01-31 14:05:00, or as a number."
+            cure = f"Write every time as a date or as a number. {times.NAME_THE_FORMAT}"
             found = self._checked(self._parsed(cells), cure)
         if not may_be_missing:
             self.require(~np.isnan(found), "Give every row its time, or remove the row.")
@@ -170,8 +174,8 @@ class Cells(NamedTuple):
         """Each cell's text, with its date written as 2025-01-31."""
         cells = as_text(self._present())
         rows, found = np.flatnonzero(cells.is_valid()), list[object]([None]) * len(cells)
-        require, day_first = partial(self.require, rows=rows), self.table.options.get("day_first")
-        texts = times.iso_dates(self.table.database, cells.drop_null(), day_first, require)
+        table, require = self.table, partial(self.require, rows=rows)
+        texts = times.iso_dates(table.database, cells.drop_null(), table.options, require)
         for row, text in zip(rows, texts, strict=True):
             found[row] = text
         return found
@@ -311,7 +315,8 @@ class Cells(NamedTuple):
         return values
 
     def _without_stand_ins(self, values: np.ndarray, may_be_missing: bool = True) -> np.ndarray:
-        if (is_stand_in := self._stand_ins(values)).any():
+        """An amount of -99.9 is real: it is a step's reward less the usual penalty of 100."""
+        if (is_stand_in := self._stand_ins(values) & (abs(values) > 100)).any():
             rest = values[~is_stand_in]
             number = columns.as_values(values[is_stand_in][:1])
             if_missing = f"give {advice('missing', number)}" if may_be_missing else "remove the row"

@@ -14,8 +14,10 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
 """How a number may be missing, in lower case."""
 TRUTHS = {"true": True, "false": False}
 FLAGS = {
-    **dict.fromkeys(["true", "yes", "wahr", "vrai", "verdadero", "vero", "waar"], True),
-    **dict.fromkeys(["false", "no", "falsch", "faux", "falso", "onwaar"], False),
+    **dict.fromkeys(
+        ["true", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "ja", "oui"], True
+    ),
+    **dict.fromkeys(["false", "no", "falsch", "faux", "falso", "onwaar", "nein", "non"], False),
 }
 """Words for true and false, with those that spreadsheets write in other languages."""
 LARGEST = 1e100
@@ -37,6 +39,13 @@ class Categories(NamedTuple):
 
 Column: TypeAlias = np.ndarray | Categories
 """Numbers, with NaN where one is missing, or text."""
+
+
+def flags_among(words: Iterable[str]) -> dict[str, bool]:
+    """`FLAGS`, for a column of these `words`. A letter is a flag only beside its opposite."""
+    present = {word.lower() for word in words} - MISSING
+    letters = ({"y": True, "n": False}, {"t": True, "f": False})
+    return next((pair for pair in letters if present == pair.keys()), FLAGS)
 
 
 def column_key(name: object) -> str:

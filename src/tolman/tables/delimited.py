@@ -1,28 +1,20 @@
-"""CSV and TSV files, and the sheets of workbooks."""
+"""CSV and TSV files."""
 
-import csv
 import glob
 import re
-import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import closing
-from datetime import datetime, time
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
-from zipfile import BadZipFile
+from typing import IO
 
-from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.tables.arrow import Array
-from tolman.tables.columns import column_key
 from tolman.tables.headers import HEADER_SEARCH, SEPARATORS, Row, find_header
-from tolman.tables.margins import is_unit, is_value
-from tolman.tables.options import ReadOptions, advice
+from tolman.tables.margins import is_unit
+from tolman.tables.options import ReadOptions
 from tolman.tables.sources import Database, Place, Source, blocks, first_line, query_batches
 
 _EMPTY_ROW = re.compile(r'\n(?:[ \t,;|]|"")++(?=\n|\Z)')
 _FOOT_BYTES = 2000
-_THREE_PLACES = re.compile(r"\d\.\d{3}")
 
 # Nothing is left to DuckDB's sniffer, which may take ragged rows for a title or a comment.
 _CSV = (
@@ -30,8 +22,6 @@ _CSV = (
     """delim = $separator, quote = '"', escape = '"', comment = '', columns = $columns, """
     "hive_partitioning = false)"
 )
-
-Sheet = list[Sequence[object]]
 
 
 def open_delimited(
@@ -108,82 +98,3 @@ def _cut_footnotes(copy: Path, separator: str) -> int:
             return 0
         file.truncate(start + found.start() + 1)
     return len([line for line in found[0].splitlines() if line])
-
-
-def open_workbook(
-    database: Database, path: Path, copy: Path, expected: Sequence[str], options: ReadOptions
-) -> Source:
-    """A sheet is read as the CSV file that holds all of its digits."""
-    sheets, given = _sheets(path), options.get("sheet")
-    title = (
-        _likeliest_sheet(path, sheets, expected) if given is None else _named(path, sheets, given)
-    )
-    rows = sheets.pop(title, [])
-    width = max(map(len, rows), default=0)
-    with copy.with_suffix(".csv").open("w+", encoding="utf-8") as text:
-        padded = ([*map(_spelled, row), *[None] * (width - len(row))] for row in rows)
-        csv.writer(text, lineterminator="\n").writerows(padded)
-        text.seek(0)
-        source = open_delimited(database, str(path), text, copy, expected, options, ",")
-    written = {
-        place
-        for row in rows
-        for place, cell in enumerate(row)
-        if isinstance(cell, str) and _THREE_PLACES.search(cell)
-    }
-    notes = (
-        [f"Sheets skipped in {path}: {list(sheets)!r:.200}."] if sheets and given is None else []
-    )
-    return source._replace(
-        is_written=written.__contains__, separator=None, warnings=(*notes, *source.warnings)
-    )
-
-
-def _sheets(path: Path) -> dict[str, Sheet]:
-    """The sheets that are not hidden or empty. A formula gives the value that was saved with it."""
-    openpyxl = import_extra("openpyxl", "bandit")
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),  # They are about styles and extensions.
-            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
-        ):
-            found = {x.title: _rows(x) for x in book.worksheets if x.sheet_state == "visible"}
-    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise TolmanError(f"Cannot read {path}: {error}. Save it again as xlsx.") from None
-    return {title: rows for title, rows in found.items() if rows}
-
-
-def _rows(sheet: Any) -> Sheet:
-    sheet.reset_dimensions()  # Some programs state a size that leaves rows out.
-    rows = list(sheet.iter_rows(values_only=True))
-    while rows and all(cell is None for cell in rows[-1]):
-        rows.pop()
-    return rows
-
-
-def _named(path: Path, sheets: dict[str, Sheet], given: str | int) -> str:
-    for title in sheets:
-        if column_key(title) == column_key(given):
-            return title
-    raise TolmanError(f"{path} has no sheet {given!r:.60}. {suggest(str(given), sheets)}")
-
-
-def _likeliest_sheet(path: Path, sheets: dict[str, Sheet], expected: Sequence[str]) -> str:
-    """The one with most of the `expected` names. A sheet of nothing but words is only notes."""
-    wanted, ranks = set(map(column_key, expected)), {}
-    for title, rows in sheets.items():
-        head = rows[:HEADER_SEARCH]
-        hits = max(len(wanted.intersection(map(column_key, row))) for row in head)
-        ranks[title] = hits, any(is_value(str(cell)) for row in head for cell in row)
-    best = [title for title in sheets if ranks[title] == max(ranks.values())]
-    if len(best) > 1:
-        raise TolmanError(
-            f"{path} has several sheets that may hold the table: {best!r:.200}. Name one, as in "
-            f"{advice('sheet', best[0])}."
-        )
-    return best[0] if best else ""
-
-
-def _spelled(cell: object) -> object:
-    """A workbook holds a day as its midnight."""
-    return cell.date() if isinstance(cell, datetime) and cell.time() == time() else cell

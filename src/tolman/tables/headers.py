@@ -25,6 +25,8 @@ class Row(NamedTuple):
     start: int
     end: int
     """It takes the lines from `start` up to this one, counted from 0."""
+    width: int = 0
+    """How many cells it has, without any at its end that no row fills."""
 
     @property
     def filled(self) -> list[str]:
@@ -43,8 +45,15 @@ def find_header(
     if not (readings := [rows for rows in readings if rows]):
         return Row([], separators[0], len(lines), len(lines))
     readings.sort(key=_tidiness, reverse=True)
-    if given is not None:
-        return readings[0][0]
+    header = readings[0][0] if given is not None else _likeliest(name, readings, expected)
+    own = next(rows for rows in readings if rows[0].separator == header.separator)
+    widest = max((len(row.names) for row in own if row.start > header.start), default=None)
+    if widest is not None and not any(header.names[widest:]):  # Only it ends with a separator.
+        return header._replace(names=header.names[:widest])
+    return header
+
+
+def _likeliest(name: str, readings: list[list[Row]], expected: Sequence[str]) -> Row:
     wanted = set(map(column_key, expected))
 
     def rank(row: Row) -> tuple[int, bool]:
@@ -61,27 +70,33 @@ def _rows(lines: list[str], separator: str) -> list[Row]:
         for cells in reader:
             rows.append(Row(cells, separator, start, reader.line_num))
             start = reader.line_num
-    return [row for row in rows if row.filled]
+    most = max((at + 1 for row in rows for at, cell in enumerate(row.names) if cell), default=0)
+    return [row._replace(width=min(len(row.names), most)) for row in rows if row.filled]
 
 
 def _width(rows: list[Row]) -> int:
-    return mode(len(row.names) for row in reversed(rows))
+    return mode(row.width for row in reversed(rows))
 
 
 def _tidiness(rows: list[Row]) -> tuple[bool, bool, float]:
     """How much the rows look like a table. Decimal commas give rows, but no header for them."""
     width = _width(rows)
-    whole = [row for row in rows if len(row.names) == width]
+    whole = [row for row in rows if row.width == width]
     has_header = whole[0] is rows[0] or any(map(is_word, whole[0].filled))
+    has_header |= all(len(row.names) > 1 for row in rows)
     return has_header, width > 1, len(whole) / len(rows)
 
 
 def _above_values(name: str, rows: list[Row]) -> Row:
     """A title or an export's details may come before it, and units after it."""
     width = _width(rows)
-    usual = mode(len(row.filled) for row in reversed(rows) if len(row.names) == width)
-    full = [row for row in rows if len(row.names) == width and _count(row) >= usual]
+    usual = mode(len(row.filled) for row in reversed(rows) if row.width == width)
+    full = [row for row in rows if row.width == width and _count(row) >= usual]
     runs = _runs_of_words(rows, full)
+    if not runs and not any(map(is_word, full[0].filled)):  # Its rows may be ragged.
+        above = rows[: rows.index(full[0])]
+        named = [row for row in above if len(row.filled) > 1 and all(map(is_word, row.filled))]
+        return named[-1] if named else full[0]
     if not runs or len(runs[0]) > MOST_UNIT_ROWS + 1:
         return full[0]
     ends = {row.end for row in rows}

@@ -104,6 +104,8 @@ def _describes(heads: list[Texts], row: int, first: int) -> bool:
             above_values.append(cell)
         else:
             beside.append(cell)
+    if not "".join(above_values).strip("-") and not all(map(is_unit, beside)):
+        return False  # A named row, with dashes for its missing values.
     are_units = all(map(is_unit, above_values)) or all(map(is_unit, beside))
     return len(above_values) > 1 or (bool(above_values) and are_units)
 

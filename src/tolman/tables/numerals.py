@@ -25,7 +25,7 @@ def _pattern(mark: str, group: str) -> str:
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
-class Marks(NamedTuple):
+class DecimalMarks(NamedTuple):
     """What some numbers show beyond doubt."""
 
     decimal: set[str]
@@ -42,7 +42,7 @@ class Custom(NamedTuple):
     """Those of the files."""
     is_written: Callable[[], bool]
     """Whether the cells were text from the start. A number in JSON or a workbook has a point."""
-    marks: Callable[[], Marks]
+    marks: Callable[[], DecimalMarks]
     """Those of the whole table."""
 
 
@@ -63,7 +63,7 @@ def readings(texts: Array) -> tuple[np.ndarray, np.ndarray]:
     return _read(bare, ".", ","), _read(bare, ",", ".")
 
 
-def marks_in(texts: Array) -> Marks:
+def marks_in(texts: Array) -> DecimalMarks:
     return _marks(texts, *readings(texts))
 
 
@@ -82,7 +82,7 @@ def read_numerals(texts: Array, custom: Custom) -> tuple[np.ndarray, np.ndarray]
     return values, (has_comma | has_point) & np.isnan(values)
 
 
-def _mark_beside_commas(own: Marks, custom: Custom) -> str | None:
+def _mark_beside_commas(own: DecimalMarks, custom: Custom) -> str | None:
     """The decimal mark of a column that holds 1,250, if it can be known."""
     if len(own.decimal) != 1 and custom.decimal_comma is not None:
         return "," if custom.decimal_comma else "."
@@ -90,7 +90,7 @@ def _mark_beside_commas(own: Marks, custom: Custom) -> str | None:
     return min(marks) if len(marks) == 1 else None
 
 
-def _mark_beside_points(own: Marks, custom: Custom, has_whole: bool) -> str | None:
+def _mark_beside_points(own: DecimalMarks, custom: Custom, has_whole: bool) -> str | None:
     """The same for 1.250. It is 1250 only if the user says so, or if it stands beside 1.250,5."""
     if own.decimal == {"."} or custom.decimal_comma is False:
         return "."
@@ -104,14 +104,14 @@ def _mark_beside_points(own: Marks, custom: Custom, has_whole: bool) -> str | No
     return None if may_be_grouped else "."
 
 
-def _marks(texts: Array, by_point: np.ndarray, by_comma: np.ndarray) -> Marks:
+def _marks(texts: Array, by_point: np.ndarray, by_comma: np.ndarray) -> DecimalMarks:
     only = {
         ".": ~np.isnan(by_point) & np.isnan(by_comma),
         ",": np.isnan(by_point) & ~np.isnan(by_comma),
     }
     decimal = {mark for mark, is_only in only.items() if is_only.any()}
     has_points = bool(matches(texts.filter(only[","]), r".*\..*").any())
-    return Marks(decimal, has_points and decimal == {","})
+    return DecimalMarks(decimal, has_points and decimal == {","})
 
 
 def _undressed(texts: Array) -> Array:

@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import expanded
-from tolman.tables.delimited import open_delimited, open_workbook
+from tolman.tables.delimited import open_delimited
 from tolman.tables.folders import JSON_LINES, PARQUET, WORKBOOKS, Partitions, files_in, suffix
 from tolman.tables.frames import Frame, open_frame, open_parquet
 from tolman.tables.json_lines import open_json_lines
 from tolman.tables.options import ReadOptions, require_sound
 from tolman.tables.sources import Database, Source, explained, open_text
 from tolman.tables.table import Table, TablePart
+from tolman.tables.workbooks import open_workbook
 
 Tables: TypeAlias = str | os.PathLike[str] | Frame | Sequence[str | os.PathLike[str] | Frame]
 """A file, a folder, a data frame, or a list of those."""

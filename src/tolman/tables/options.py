@@ -24,6 +24,8 @@ class ReadOptions(TypedDict, total=False):
     """Whether 1,250 is one and a quarter. By default, the table's other numbers decide."""
     day_first: bool | None
     """Whether 01/02/2025 is the first of February. By default, the other dates decide."""
+    time_format: str | None
+    """How dates and times are written, in the codes of `strptime`, such as `%Y%m%d %H%M`."""
     timezone: str | None
     """The zone of times that name none, such as `Europe/Berlin`."""
     missing: str | float | Sequence[str | float] | None
@@ -48,6 +50,8 @@ def require_sound(options: ReadOptions) -> None:
             raise TolmanError(f"{name} is {options.get(name)!r:.60}. Give True or False.")
     if not isinstance(encoding := options.get("encoding"), str | None):
         raise TolmanError(f"encoding is {encoding!r:.60}. Give a name, such as 'cp1252'.")
+    if not isinstance(form := options.get("time_format"), str | None):
+        raise TolmanError(f"time_format is {form!r:.60}. Give text, such as '%Y%m%d %H%M'.")
     header = options.get("header")
     if header is not None and (type(header) is not int or header < 1):
         raise TolmanError(f"header is {header!r:.60}. Give the number of a line, from 1.")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tolman.tables.arrow import Array, as_text, distinct, floats, is_among, is_number, matches, pc
-from tolman.tables.columns import AMOUNT, FLAGS, MISSING, TRUTHS
+from tolman.tables.columns import AMOUNT, MISSING, TRUTHS, flags_among
 from tolman.tables.numerals import SPREADSHEET_ERROR, Custom, plain_numbers, read_numerals
 
 
@@ -37,7 +37,8 @@ def parse_column(cells: Array, missing: set[str], custom: Custom) -> Parsed:
         is_among(texts, TRUTHS)[is_there].all()
         or (_are_most(is_numeral[is_there], counts[is_there]) and not _are_codes(texts, values))
     )
-    truths = TRUTHS if is_numeral.any() else FLAGS  # Among readings, "No" may mean no reading.
+    # Among readings, "No" may mean no reading.
+    truths = TRUTHS if is_numeral.any() else flags_among(texts.filter(is_there)[:9].to_pylist())
     for truth in True, False:
         values[is_among(texts, [word for word in truths if truths[word] is truth])] = truth
     values[np.isnan(values)] = np.inf

@@ -7,7 +7,7 @@ import numpy as np
 
 from tolman.runtime.errors import TolmanError, warn
 from tolman.tables.cells import Cells
-from tolman.tables.columns import AMOUNT, CODE, FLAGS, MISSING, Categories, column_key
+from tolman.tables.columns import AMOUNT, CODE, MISSING, Categories, column_key, flags_among
 from tolman.tables.margins import is_label_of_total
 from tolman.tables.named import NamedColumns
 from tolman.tables.opening import Tables, open_table
@@ -50,10 +50,10 @@ def _values(cells: Cells, is_declared: bool) -> list[object]:
     cure = f"Correct its formula. If the value is missing, give {advice('missing', ['#N/A'])}."
     cells.require(np.array([*(word != "#n/a" for word in words), True])[codes], cure)
     present = [text for text in texts if text.lower() not in MISSING]
-    if present and set(words) - MISSING <= FLAGS.keys():
-        return [None if code < 0 else FLAGS.get(words[code]) for code in codes.tolist()]
+    if present and set(words) - MISSING <= (flags := flags_among(words)).keys():
+        return [None if code < 0 else flags.get(words[code]) for code in codes.tolist()]
     is_text = cells.table.declares_text(cells.name)
-    if present and not is_text and all(map(is_local_date, present)):
+    if present and not is_text and _are_local_dates(cells, present):
         return cells.iso_dates()
     is_numeral = np.array([*(bool(re.fullmatch(AMOUNT, text)) for text in texts), False])[codes]
     has_codes = any(re.fullmatch(CODE, text) for text in texts)
@@ -62,6 +62,16 @@ def _values(cells: Cells, is_declared: bool) -> list[object]:
     if any(isinstance(value, str) for value in values):
         _require_one_spelling(cells, written)
     return [x.replace("\u00a0", " ") if isinstance(x, str) else x for x in values]
+
+
+def _are_local_dates(cells: Cells, texts: list[str]) -> bool:
+    """Dates that are not all written as 2025-01-31. One may have become its number of days."""
+    others = [text for text in texts if not is_local_date(text)]
+    are_iso = [bool(re.match(r"\d{4}-\d\d-\d\d( |$)", text)) for text in others]
+    are_serial = [bool(re.fullmatch(r"[2-7]\d{4}([.,]\d+)?", text)) for text in others]
+    is_one_kind = sum(are_iso) == len(texts) or sum(are_serial) == len(texts)
+    are_dates = sum(are_iso) + sum(are_serial) == len(others)
+    return (are_dates and not is_one_kind) or cells.fits_time_format()
 
 
 def _require_no_subtotals(

@@ -14,7 +14,7 @@ from tolman.tables.columns import column_key
 from tolman.tables.folders import Partitions
 from tolman.tables.json_lines import ABSENT
 from tolman.tables.margins import count_total_rows, count_unit_rows
-from tolman.tables.numerals import Marks, marks_in
+from tolman.tables.numerals import DecimalMarks, marks_in
 from tolman.tables.options import ReadOptions, missing_values
 from tolman.tables.sources import Database, Place, Source, explained
 from tolman.tables.spool import Spool
@@ -193,7 +193,7 @@ class Table:
         return {source.separator for source in self.sources if source.separator}
 
     @cached_property
-    def marks(self) -> Marks:
+    def marks(self) -> DecimalMarks:
         """Those of the first numbers in the loaded columns."""
         return marks_in(joined([x[:_SAMPLE] for x in self.cells.values() if is_text(x)]))
 

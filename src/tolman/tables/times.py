@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from tolman.runtime.errors import TolmanError, import_extra
 from tolman.tables.arrow import Array, as_text, distinct, floats, is_text, matches, pa, pc
 from tolman.tables.options import ReadOptions, advice
 from tolman.tables.sources import Database, query_columns
@@ -28,6 +29,8 @@ _WHICH_FIRST = (
     f"{advice('day_first', False)}."
 )
 
+NAME_THE_FORMAT = f"Or say how they are written, as in {advice('time_format', '%y/%m/%d %H:%M')}."
+
 _CERTAIN = ["%d-%b-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y", "%Y-%m-%d"]
 _FORMATS = {True: ["%d-%m-%y", "%d-%m-%Y"], False: ["%m-%d-%y", "%m-%d-%Y"]}
 """By whether the day comes first."""
@@ -37,6 +40,7 @@ SELECT CASE WHEN year(day) >= 1000 THEN epoch(day) END FROM (
     SELECT try_strptime(regexp_replace(date, '[^0-9A-Za-z]+', '-', 'g'), $formats) AS day FROM dates
 )
 """
+_FORMATTED = "SELECT epoch(try_strptime(text, $format)) FROM texts"
 _SECONDS = """
 SELECT CASE WHEN regexp_matches(clock, '[0-9 ][AaPp][Mm]$') THEN epoch(try_strptime(
     day || replace(clock, ' ', ''),
@@ -56,6 +60,14 @@ def holds_dates(cells: Array) -> bool:
     return bool(matches(cells.slice(first, _SAMPLE), f"({_DATE})([T, _].*)?|{_CLOCK}").any())
 
 
+def fits_format(database: Database, cells: Array, options: ReadOptions) -> bool:
+    """Whether there is a `time_format`, and most of the first cells are written in it."""
+    if not (form := options.get("time_format")) or pa.types.is_temporal(cells.type):
+        return False
+    fits = np.isfinite(_formatted(database, cells.drop_null()[:_SAMPLE], form))
+    return bool(2 * fits.sum() > len(fits))
+
+
 def read_times(
     database: Database,
     cells: Array,
@@ -68,7 +80,12 @@ def read_times(
         return floats(cells.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6
     if (zone := options.get("timezone")) is not None and is_text(cells):
         cells = pc.replace_substring_regex(cells, _ABBREVIATED_ZONE, "")
-    seconds, is_local = _as_written(database, cells, options.get("day_first"), series, require)
+    if fits_format(database, cells, options):
+        seconds = _formatted(database, cells, form := str(options.get("time_format")))
+        require(np.isfinite(seconds), f"Write every time as {form}.")
+        is_local = np.full(len(cells), "%z" not in form.lower())
+    else:
+        seconds, is_local = _as_written(database, cells, options.get("day_first"), series, require)
     if zone is not None and is_local.any():
         return np.where(is_local, _from_local(seconds, is_local, zone, series, require), seconds)
     example = advice("timezone", "Europe/Berlin")
@@ -80,19 +97,35 @@ def read_times(
 def is_local_date(text: str) -> bool:
     """Whether it is surely a date, but not one written as 2025-01-31. 1.2.10 may be a version."""
     found = re.fullmatch(f"({_DATE})([T, _]+{_CLOCK})?", text)
-    return found is not None and not re.fullmatch(r"\d{4}-.*|\d\d?[-.]\d\d?[-.]\d{1,3}", found[1])
+    other = r"\d{4}-.*|(?!\d\d\.\d\d\.\d\d$)\d\d?[-.]\d\d?[-.]\d{1,3}"
+    return found is not None and not re.fullmatch(other, found[1])
 
 
 def iso_dates(
-    database: Database, texts: Array, day_first: bool | None, require: Require
+    database: Database, texts: Array, options: ReadOptions, require: Require
 ) -> list[str]:
     """Each text, with its date written as 2025-01-31."""
+    if fits_format(database, texts, options):
+        seconds = read_times(database, texts, options | {"timezone": None}, None, require)
+        stamps = np.datetime_as_string(seconds.astype(np.int64).astype("datetime64[s]"))
+        return [x.replace("T", " ").removesuffix(" 00:00:00") for x in stamps.tolist()]
     dates, clocks = _split(texts)
-    days, other = _days(database, dates, day_first)
+    days, other = _days(database, dates, options.get("day_first"), require)
     require(~np.isnan(days), "Write all dates alike, as in 2025-01-31 or 31.01.2025.")
     require(days == other, _WHICH_FIRST)
     written = np.datetime_as_string(days.astype(np.int64).astype("datetime64[s]"), "D")
     return [f"{x} {clock}".strip() for x, clock in zip(written, clocks.to_pylist(), strict=True)]
+
+
+def _formatted(database: Database, cells: Array, form: str) -> np.ndarray:
+    """Each time, or NaN if it is not written in that form."""
+    database.register("texts", pa.table({"text": as_text(cells)}))
+    try:
+        return floats(query_columns(database, _FORMATTED, {"format": form})[0])
+    except import_extra("duckdb", "bandit").InvalidInputException:
+        raise TolmanError(
+            f"time_format is {form!r:.60}. Use the codes of strptime, as in '%Y%m%d %H%M'."
+        ) from None
 
 
 def _as_written(
@@ -111,6 +144,7 @@ def _as_written(
         return floats(ticks) / 1e6, np.full(len(cells), zone is None)
     dates, clocks = _split(as_text(cells))
     clocks = pc.replace_substring(clocks, ",", ".")
+    clocks = pc.replace_substring_regex(clocks, r" ([-+]\d\d:?\d\d)$", r"\1")
     is_local = matches(clocks, f"({_CLOCK})?")
     if matches(dates, "").all():
         seconds = _seconds(database, np.zeros(len(cells)), clocks, require).copy()
@@ -131,7 +165,7 @@ def _split(texts: Array) -> tuple[Array, Array]:
 
 
 def _days(
-    database: Database, dates: Array, day_first: bool | None
+    database: Database, dates: Array, day_first: bool | None, require: Require
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each date's midnight by the reading that fits most, and by another if that fits as well."""
     codes, texts = distinct(dates)
@@ -141,6 +175,10 @@ def _days(
         (days,) = query_columns(database, _DAYS, {"formats": [*_FORMATS[order], *_CERTAIN]})
         readings.append(floats(days)[codes])
     readings.sort(key=lambda days: np.isnan(days).sum())
+    if day_first is None and matches(texts, r"\d\d[-/]\d\d[-/]\d\d").all():
+        year_first = floats(query_columns(database, _DAYS, {"formats": ["%y-%m-%d"]})[0])
+        cure = f"The year may come first. {_WHICH_FIRST} {NAME_THE_FORMAT}"
+        require(np.full(len(codes), not np.ptp(year_first) < np.ptp(readings[0])), cure)
     is_dotted = matches(texts, r"\d+\.\d+\.\d+").all()  # No country puts the month first in these.
     is_settled = is_dotted or np.isnan(readings[-1]).any()
     return readings[0], readings[0 if is_settled else -1]
@@ -150,7 +188,7 @@ def _dated(
     database: Database, dates: Array, clocks: Array, day_first: bool | None, require: Require
 ) -> np.ndarray:
     """Of two readings, the true one is that in which the rows go on through every midnight."""
-    days, other = _days(database, dates, day_first)
+    days, other = _days(database, dates, day_first, require)
     seconds = _seconds(database, days, clocks, require)
     if np.ptp(other - days) == 0:  # Both give the same intervals.
         return seconds
@@ -167,7 +205,8 @@ def _seconds(database: Database, days: np.ndarray, clocks: Array, require: Requi
     seconds = floats(query_columns(database, _SECONDS, {})[0])
     cure = (
         "Write all times alike, as in 2025-01-31 14:05:00 or 31.01.2025 14:05. If a zone such as "
-        f"CEST follows them, give its full name, as in {advice('timezone', 'Europe/Berlin')}."
+        f"CEST follows them, give its full name, as in {advice('timezone', 'Europe/Berlin')}. "
+        f"{NAME_THE_FORMAT}"
     )
     require(np.isfinite(seconds), cure)
     return seconds
