@@ -37,6 +37,9 @@ if TYPE_CHECKING:
     from tolman.core.schedules import Rate as Rate
     from tolman.core.schedules import Schedule as Schedule
     from tolman.data.episodes import Episodes as Episodes
+    from tolman.data.models.identification import identify as identify
+    from tolman.data.models.model import Model as Model
+    from tolman.data.models.model import load_model as load_model
     from tolman.data.reading import read_episodes as read_episodes
     from tolman.experiment.compare.comparison import Comparison as Comparison
     from tolman.experiment.rules.tuning import RuleTuning as RuleTuning

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import tolman
-from tolman.cli import bandit, experiments, inspection, policies, rules, runs
+from tolman.cli import bandit, experiments, inspection, models, policies, rules, runs
 from tolman.cli.console import say, show
 from tolman.runtime.errors import TolmanError, TolmanWarning
 
@@ -27,6 +27,7 @@ app.command()(experiments.plot)
 app.command()(experiments.compare)
 app.command()(experiments.tune)
 app.command("tune-rule")(rules.tune_rule)
+app.command()(models.identify)
 app.command()(inspection.check)
 app.command("list")(inspection.list_)
 app.add_typer(bandit.app, name="bandit")

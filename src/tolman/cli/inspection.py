@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from tolman.cli import flags
+from tolman.cli import flags, models
 from tolman.cli.console import JsonFlag, only_results_on_stdout, show, show_json, show_table
+from tolman.runtime.errors import TolmanError
 from tolman.training.settings.options import flag_of
 
 
@@ -33,9 +34,33 @@ def list_(
         show_table(list(rows[0]), ([str(cell) for cell in row.values()] for row in rows))
 
 
-@flags.with_options("env_args", "wrappers", "ignore_keys")
-def check(env: flags.Env, as_json: JsonFlag = False, **given: Any) -> None:
-    """Try an environment with random actions, and report any problems for training."""
+@flags.with_options(
+    "env_args",
+    "wrappers",
+    "ignore_keys",
+    "data_args",
+    data="A log to check in place of an environment.",
+)
+def check(
+    env: flags.TrainingEnv = None,
+    as_json: JsonFlag = False,
+    plot: models.Plot = None,
+    replayed: models.Replayed = None,
+    set_points: models.SetPoints = None,
+    **given: Any,
+) -> None:
+    """Report an environment's problems for training, or what a log can support."""
+    options = flags.read_options(given)
+    is_about_log = plot or replayed or set_points or options.keys() & {"data", "data_args"}
+    if env is None and "data" in options and options.keys() <= {"data", "data_args"}:
+        models.check_data(options, plot, replayed, set_points, as_json)
+    elif env is None or is_about_log:
+        raise TolmanError("Give either an environment with its flags, or --data with its flags.")
+    else:
+        _check_environment(env, as_json, given)
+
+
+def _check_environment(env: str, as_json: bool, given: dict[str, Any]) -> None:
     from tolman.training.checking import check_up
 
     with only_results_on_stdout():

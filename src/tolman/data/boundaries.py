@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tolman.data.ordering import Marks, Timeline, Where
+from tolman.data.ordering import EpisodeMarks, Timeline, Where
 from tolman.runtime.errors import TolmanError, warn
 
 _CHANCE = 1e-3
@@ -52,7 +52,11 @@ class _Ends(NamedTuple):
 
 
 def find_boundaries(
-    timeline: Timeline, marks: Marks, has_action: np.ndarray, rewards: np.ndarray, where: Where
+    timeline: Timeline,
+    marks: EpisodeMarks,
+    has_action: np.ndarray,
+    rewards: np.ndarray,
+    where: Where,
 ) -> Boundaries:
     """`rewards` has NaN for each row of the table that has none.
 

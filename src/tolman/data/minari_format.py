@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from tolman.data.labels import OrderedLabels
+from tolman.envs.spaces import Labels
 from tolman.runtime.errors import TolmanError, import_extra
 from tolman.runtime.io.files import expanded
 from tolman.runtime.labels import Labelled
@@ -89,7 +90,7 @@ def write_dataset(
         with tempfile.TemporaryDirectory(".partial", ".", target.parent) as scratch:
             (whole := Path(scratch, "dataset").absolute()).mkdir()
             storage = minari.dataset.minari_storage.MinariStorage.new(
-                whole / "data", *map(_as_gymnasium, renamed(both, escaped)), jpeg_encoding=False
+                whole / "data", *map(as_gymnasium, renamed(both, escaped)), jpeg_encoding=False
             )
             storage.update_metadata(metadata)
             storage.update_episodes(_buffer(i, x, spaces, note) for i, x in enumerate(episodes))
@@ -146,13 +147,15 @@ def _member(leaf: Box | Choice, stored: np.ndarray) -> np.ndarray:
     return stored.astype(np.int64) if isinstance(leaf, Labelled) else leaf.restore(stored)
 
 
-def _as_gymnasium(space: Tree) -> gym.Space[Any]:
+def as_gymnasium(space: Tree, keeps_labels: bool = False) -> gym.Space[Any]:
     if isinstance(space, dict):
-        return gym.Dict([(key, _as_gymnasium(part)) for key, part in space.items()])
+        return gym.Dict([(key, as_gymnasium(part, keeps_labels)) for key, part in space.items()])
     if isinstance(space, tuple):
-        return gym.Tuple(map(_as_gymnasium, space))
+        return gym.Tuple(as_gymnasium(part, keeps_labels) for part in space)
     if isinstance(space, Box):
         return gym.Box(space.low, space.high, space.shape, space.dtype.type)
+    if keeps_labels and isinstance(space, Labelled):
+        return Labels(space.labels)
     if not space.shape:
         return gym.Discrete(int(space.counts), start=int(space.start), dtype=space.dtype.type)
     if space.dtype == np.int8 and (space.counts == 2).all() and not space.start.any():

@@ -37,7 +37,7 @@ class TimeColumn(NamedTuple):
     """Whether many rows share each time, as they share a date. It shows only their direction."""
 
 
-class Marks(NamedTuple):
+class EpisodeMarks(NamedTuple):
     """What each row says of its place among the episodes."""
 
     groups: np.ndarray
@@ -86,7 +86,7 @@ class _Series(NamedTuple):
 
 
 def order_rows(
-    marks: Marks,
+    marks: EpisodeMarks,
     clock: TimeColumn | None,
     splits: bool,
     are_copies: Callable[[np.ndarray, np.ndarray], np.ndarray],
@@ -145,7 +145,7 @@ def _is_last(numbers: np.ndarray) -> np.ndarray:
     return np.diff(numbers, append=-1) != 0
 
 
-def _untimed(rows: np.ndarray, numbers: np.ndarray, marks: Marks) -> Timeline:
+def _untimed(rows: np.ndarray, numbers: np.ndarray, marks: EpisodeMarks) -> Timeline:
     is_last = _is_last(numbers) | np.roll(marks.starts[rows], -1)
     return Timeline(rows, is_last, np.zeros(len(rows), bool))
 
@@ -212,7 +212,9 @@ def _without_copies(
     return series.at(np.delete(np.arange(len(sorting)), sorting[copies]))
 
 
-def _apart_at_restarts(series: _Series, marks: Marks, clock: TimeColumn, where: Where) -> _Series:
+def _apart_at_restarts(
+    series: _Series, marks: EpisodeMarks, clock: TimeColumn, where: Where
+) -> _Series:
     """A count that begins again, after a flag or from its lowest value, begins a new series."""
     if not (series.at(series.sorting()).intervals() == 0).any():
         return series

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tolman.data.ordering import IGNORE_TIME, Marks, Timeline
+from tolman.data.ordering import IGNORE_TIME, EpisodeMarks, Timeline
 from tolman.runtime.errors import TolmanError
 from tolman.tables.columns import Categories, Column
 
@@ -26,7 +26,7 @@ def successor_names(observation: Sequence[str], columns: Sequence[str]) -> dict[
     return {name: found[_stem(name)] for name in observation if _stem(name) in found}
 
 
-def in_sequence(pairs: Pairs, marks: Marks, is_whole: bool) -> Timeline | None:
+def in_sequence(pairs: Pairs, marks: EpisodeMarks, is_whole: bool) -> Timeline | None:
     """The order of a table that has no times, or `None` if it is the written one.
 
     The pairs are `is_whole` if they cover all of the observation.

@@ -25,7 +25,7 @@ from tolman.data.fitting import with_masks
 from tolman.data.masks import read_masks
 from tolman.data.members import Part, fit_columns, require_within_bounds
 from tolman.data.options import TableOptions
-from tolman.data.ordering import Marks, TimeColumn, Timeline, Where, order_rows
+from tolman.data.ordering import EpisodeMarks, TimeColumn, Timeline, Where, order_rows
 from tolman.data.origin import OnDemand, Origin
 from tolman.data.rewards import STUDIED, computed_rewards, logged_rewards, require_known_before
 from tolman.data.roles import DONE, FLAGS, Roles, expected_names, find_roles, plain_name
@@ -136,7 +136,7 @@ def _values(columns: NamedColumns, roles: Roles) -> _Values:
     return _Values(observed, taken, rewards, costs, marked)
 
 
-def _marks(columns: NamedColumns, roles: Roles, marked: Mapping[str, np.ndarray]) -> Marks:
+def _marks(columns: NamedColumns, roles: Roles, marked: Mapping[str, np.ndarray]) -> EpisodeMarks:
     """`done` is true at every end, so it means a termination where no other flag says which."""
     groups = np.zeros(columns.table.count(), np.int64)
     for name in roles.episode:
@@ -150,11 +150,11 @@ def _marks(columns: NamedColumns, roles: Roles, marked: Mapping[str, np.ndarray]
     done, terminated, truncated = map(is_true, (roles.done, roles.terminated, roles.truncated))
     if all(DONE.fullmatch(plain_name(name)) for name in roles.terminated):
         terminated = (terminated | done) & ~truncated
-    return Marks(groups, is_true(roles.starts), terminated, (truncated | done) & ~terminated)
+    return EpisodeMarks(groups, is_true(roles.starts), terminated, (truncated | done) & ~terminated)
 
 
 def _timeline(
-    columns: NamedColumns, roles: Roles, values: _Values, marks: Marks, splits: bool
+    columns: NamedColumns, roles: Roles, values: _Values, marks: EpisodeMarks, splits: bool
 ) -> Timeline:
     clock: TimeColumn | None
     if roles.time:
@@ -182,7 +182,7 @@ def _timeline(
 
 
 def _without_placeholders(
-    values: _Values, timeline: Timeline, marks: Marks, rewards: np.ndarray
+    values: _Values, timeline: Timeline, marks: EpisodeMarks, rewards: np.ndarray
 ) -> _Values:
     is_end = timeline.is_last | marks.ends[timeline.rows]
     edges = timeline.rows[np.roll(is_end, 1)], timeline.rows[is_end]

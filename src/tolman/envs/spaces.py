@@ -10,6 +10,7 @@ from gymnasium import spaces as gym
 from tolman.envs.set_spaces import linked, padded_set, sequence_set, warn_of_undeclared_picks
 from tolman.envs.sets import PickDeclaration, declaration_of, parts_of
 from tolman.runtime.errors import TolmanError, suggest
+from tolman.runtime.labels import Labelled
 from tolman.runtime.spaces import Box, Choice, Leaf, RowChoice, Set, Spaces
 from tolman.runtime.spaces.offsets import with_offsets_from_bounds
 from tolman.runtime.trees import Tree, leaves, named_leaves
@@ -23,6 +24,14 @@ _INSTEAD = {
     "Graph": "Give its nodes and its edges as two Sequences.",
     "OneOf": "Use a Dict of all the alternatives, with a Discrete to say which one holds.",
 }
+
+
+class Labels(gym.Discrete[np.int64]):
+    """A compiled environment has the positions of these labels, and its players have the labels."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        super().__init__(len(labels))
+        self.labels = labels
 
 
 def convert_spaces(
@@ -101,6 +110,8 @@ def _convert(
     if isinstance(space, gym.Box):
         box, declared = Box(np.array(space.low), np.array(space.high)), declaration_of(space)
         return box if declared is None or ignored is None else padded_set(box, declared, path)
+    if isinstance(space, Labels):
+        return Labelled.of(space.labels)
     if isinstance(space, gym.Discrete):
         return Choice(np.array(space.n, np.int64), np.array(space.start, space.dtype))
     if isinstance(space, gym.MultiDiscrete):

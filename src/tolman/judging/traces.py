@@ -13,6 +13,7 @@ from tolman.judging.episodes import Steps
 from tolman.runtime.errors import TolmanError, import_extra, suggest
 from tolman.runtime.io.files import replacing
 from tolman.runtime.io.kinds import FileKind, marked, require_replaceable
+from tolman.runtime.labels import Labelled
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.spaces import Box, Leaf, Set, Spaces
 from tolman.runtime.trees import Tree, leaves, named_leaves, stack, tree_map, where
@@ -31,7 +32,7 @@ class Tracer:
     """Keeps what was seen and done at each step of a round, until the round's rewards are known."""
 
     def __init__(self, spaces: Spaces) -> None:
-        self._space = spaces.observation
+        self._space, self._action = spaces.observation, spaces.action
         self._steps: list[Trace] = []
         self._rounds: list[Trace] = []
 
@@ -43,7 +44,8 @@ class Tracer:
             if not leaf.is_image and x[0].size <= WIDEST
             for name, values in named_leaves(_shown(leaf, x), f"observation{path}")
         }
-        self._steps.append(shown | dict(named_leaves(proposal.action, "action")))
+        action = tree_map(_as_numbers, self._action, proposal.action)
+        self._steps.append(shown | dict(named_leaves(action, "action")))
 
     def end_round(self, steps: Steps, first_episode: int) -> None:
         """Of the `[T, count]` steps, the valid ones are kept."""
@@ -81,7 +83,13 @@ def _shown(leaf: Leaf, stored: np.ndarray) -> Tree:
     """The rows that a set lacks are NaN."""
     if isinstance(leaf, Set):
         return tree_map(lambda x: where(stored[..., 0] > 0, x, np.nan), leaf.rows_of(stored))
-    return stored if isinstance(leaf, Box) and leaf.offset is None else leaf.restore(stored)
+    is_as_given = isinstance(leaf, Box) and leaf.offset is None
+    return stored if is_as_given else _as_numbers(leaf, leaf.restore(stored))
+
+
+def _as_numbers(leaf: Leaf, members: np.ndarray) -> np.ndarray:
+    """A word is traced as its position."""
+    return leaf.store(members, "A word") if isinstance(leaf, Labelled) and leaf.is_text else members
 
 
 def _columns(rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from tolman.runtime.errors import SpaceError, TolmanError
+from tolman.runtime.labels import Labelled
 from tolman.runtime.masks import is_allowed
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.player import Given, Player, Turns, proposing, random_actions
@@ -151,6 +152,8 @@ def _is_plainly_allowed(space: Tree, action: object, mask: np.ndarray | None) ->
 
 
 def _within_bounds(leaf: Box | Choice, action: Tree) -> np.ndarray:
+    if isinstance(leaf, Labelled):
+        return np.asarray(action)
     if not isinstance(leaf, Box):
         return np.asarray(action, leaf.dtype)
     clipped = np.minimum(np.maximum(np.asarray(action), leaf.low), leaf.high)  # `clip` is slower.

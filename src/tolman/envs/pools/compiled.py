@@ -19,9 +19,10 @@ from tolman.ops.draws import another_key
 from tolman.ops.jit import exact_jit
 from tolman.runtime.arrays import Array
 from tolman.runtime.errors import SpaceError, TolmanError
+from tolman.runtime.labels import Labelled
 from tolman.runtime.masks import without_padding
-from tolman.runtime.spaces import Set, Spaces, convert
-from tolman.runtime.trees import Tree, leaves, named_leaves, stack, unflatten
+from tolman.runtime.spaces import Leaf, Set, Spaces, convert
+from tolman.runtime.trees import Tree, leaves, named_leaves, stack, tree_map, unflatten
 
 
 class EnvBatch(NamedTuple):
@@ -95,6 +96,7 @@ class JaxPool:
 
     def step(self, actions: Tree) -> StepResult:
         self._time += 1
+        actions = tree_map(_position, self.spaces.action, actions)
         self._running, outcome = self._advance(
             self._running, actions, self._seeds, self._time, not self._evaluating
         )
@@ -192,6 +194,10 @@ def reset_function(
         return lambda key, number: env.first_episode(key, number, evaluating)
     reset = getattr(env, "reset_for_evaluation", env.reset) if evaluating else env.reset
     return lambda key, _: reset(key)
+
+
+def _position(leaf: Leaf, action: np.ndarray) -> np.ndarray:
+    return leaf.store(action, "The action") if isinstance(leaf, Labelled) else action
 
 
 def _keys(seeds: Array, time: Array) -> Key:

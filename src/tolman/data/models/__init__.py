@@ -1,0 +1,1 @@
+"""The simulator that is fitted to a log, and what a log can support."""
