@@ -9,7 +9,6 @@ from benchmarks.store import Result
 from benchmarks.untuned.episodes import Policy, play
 from benchmarks.untuned.tasks import TASKS
 from tolman.judging.estimator import LogJudge, reason_for_doubt
-from tolman.judging.players import PolicyPlayer
 from tolman.runtime.policy import Actor
 from tolman.training.tasks.log import split
 
@@ -47,7 +46,7 @@ def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result
     estimator = LogJudge(held_out, agent.gamma, seed, end)
     policies = {label: _played(name, actor) for label, actor in actors.items()}
     for label in actors if name in RANKED else ["auto"]:
-        found = estimator.play(PolicyPlayer(actors[label].policy))
+        found = estimator.estimate(actors[label].policy)
         policies[label] |= {"estimate": found.mean_return, "warned": bool(reason_for_doubt(found))}
     return result | {"policies": policies}
 

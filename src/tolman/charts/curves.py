@@ -118,7 +118,8 @@ def _draw_logged(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
     """Without an environment, an evaluation is an estimate, to be held against the log's return."""
     key = EVALUATION.name(LOGGED_RETURN)
     if logged := [x for x in rows if key in x]:
-        axes.lines[-1].set_label("the policy, as estimated")
+        if axes.lines:
+            axes.lines[-1].set_label("the policy, as estimated")
         style: dict[str, Any] = _LINES[metrics.AGAINST] | {"label": "the log, on the same episodes"}
         axes.plot([0, logged[-1]["steps"]], [logged[-1][key]] * 2, **style)
 

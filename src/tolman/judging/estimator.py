@@ -1,6 +1,7 @@
 """The judge of a run that has no environment: estimates on held-out episodes."""
 
 import math
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -10,6 +11,8 @@ from tolman.agents.offline.cloning import samples_of
 from tolman.core.metrics import LOGGED_RETURN
 from tolman.core.random_streams import Stream, random_stream
 from tolman.data.episodes import Episodes, as_stored, first_steps, observation_rows
+from tolman.data.models.exploration import explore
+from tolman.data.models.series import is_tabular, series_of
 from tolman.data.neighbours import uncovered_share
 from tolman.judging.judge import Judge
 from tolman.judging.result import Evaluation
@@ -24,11 +27,15 @@ from tolman.runtime.trees import Tree
 
 UNCOVERED, DISAGREEMENT = "uncovered", "disagreement"
 MOST_UNCOVERED = 0.1
-"""Past this share of steps whose actions the data does not cover, there is a warning."""
+"""Past this share of steps whose actions the data does not cover, there is no estimate."""
+_LEAST_EXPLORED = 0.02
+"""Nor is there one if the log's actions are unexpected in less than this share of its steps."""
+_MOST_REMEMBERED = 0.5
+"""Nor if the past explains more than this share of the deviation that the present leaves."""
 
 
 class LogJudge(Judge):
-    """The `returns` that it gives are estimates, by fitted Q evaluation."""
+    """The `returns` that it gives are estimates, by fitted Q evaluation, or NaN if in doubt."""
 
     def __init__(self, held_out: Episodes, gamma: float, seed: int, end: int | None = None) -> None:
         """An episode of `end` steps counts as terminated: the observation shows its clock."""
@@ -36,10 +43,14 @@ class LogJudge(Judge):
         rows = observation_rows(held_out.lengths, np.arange(held_out.steps))
         self._is_last = np.ones(held_out.steps + len(held_out), bool)
         self._is_last[rows] = False
-        # Episodes that all end by themselves have finite returns without a discount.
-        terminated = held_out.terminated | (held_out.lengths == end)
-        discounts = np.full(held_out.steps, 1 if terminated.all() else gamma, np.float32)
-        discounts[np.cumsum(held_out.lengths)[terminated] - 1] = 0
+        # A return counts nothing after either kind of end, and has no discount. Only where nothing
+        # ever terminates may a discounted critic stand in, for the mean reward of a step.
+        discounts = np.full(held_out.steps, gamma, np.float32)
+        if held_out.terminated.any() or (held_out.lengths == end).any():
+            discounts[:] = 1
+            discounts[np.cumsum(held_out.lengths) - 1] = 0
+        self._thinness = reason_for_thinness(held_out)
+        self._doubt: str | None = None
         actions, rewards = as_stored(held_out).actions, held_out.rewards.astype(np.float32)
         self._log = fitted_q.Logged(rows.astype(np.int32), actions, rewards, discounts)
         self._estimate = jit(in_32_bits(_estimate))
@@ -49,10 +60,15 @@ class LogJudge(Judge):
     ) -> Evaluation:
         """It always uses all of its episodes."""
         assert player.policy is not None
-        return self._estimated(player.policy)
+        result = self.estimate(player.policy)
+        self._doubt = reason_for_doubt(result, self._episodes.last_rewards) or self._thinness
+        return replace(result, returns=[math.nan] * len(result.returns)) if self._doubt else result
 
     def remark(self, result: Evaluation) -> str:
         means = result.means
+        if math.isnan(means["return"]):
+            logged = digits(means[LOGGED_RETURN])
+            return f"It is unclear what the policy would earn. The log's own return is {logged}."
         return (
             f"On {len(result.returns):,} held-out episodes of {means['length']:,.0f} steps on "
             f"average, the policy's estimated return is {digits(means['return'])}, and the log's "
@@ -61,14 +77,14 @@ class LogJudge(Judge):
         )
 
     def doubt(self, result: Evaluation) -> str | None:
-        if (reason := reason_for_doubt(result, self._episodes.last_rewards)) is None:
-            return None
-        return (
-            f"{reason} Its estimated return cannot be trusted. Train for more steps, record more "
-            "varied episodes, or try the policy in a simulator first."
+        """`result` must be the latest."""
+        return self._doubt and (
+            f"{self._doubt} So there is no estimate of its return. Train for more steps, record "
+            "more varied episodes, or try the policy in a simulator, which tolman identify can fit."
         )
 
-    def _estimated(self, policy: Policy) -> Evaluation:
+    def estimate(self, policy: Policy) -> Evaluation:
+        """The critics' figures, whether or not they can be trusted."""
         episodes, rng = self._episodes, random_stream(self._seed, Stream.ESTIMATION)
         weights = in_32_bits(fitted_q.CRITIC.init)(rng, policy)
         seen = as_stored(episodes).obs, episodes.masks, self._is_last
@@ -83,6 +99,24 @@ class LogJudge(Judge):
             k: [x] * len(episodes) for k, x in overall.items()
         }
         return Evaluation(estimates.tolist(), episodes.lengths.tolist(), tracked)
+
+
+def reason_for_thinness(episodes: Episodes) -> str | None:
+    """A critic compares actions in like states, so they must vary there, and by chance."""
+    if not is_tabular(episodes.spaces):
+        return None
+    series = series_of(episodes)
+    found, by_present = explore(series)[0], explore(series, lags=1)[0]
+    if max((x.share for x in found), default=0) < _LEAST_EXPLORED:
+        return "The log has too little exploration to show what another policy would earn."
+    if any(
+        a.spread < (1 - _MOST_REMEMBERED) * b.spread for a, b in zip(found, by_present, strict=True)
+    ):
+        return (
+            "The logged actions depend on the past, as a PI controller's do, and a critic would "
+            "credit them with what that past has caused."
+        )
+    return None
 
 
 def reason_for_doubt(result: Evaluation, last_rewards: np.ndarray | None = None) -> str | None:

@@ -338,7 +338,7 @@ def means_of(result: Evaluation) -> dict[str, float]:
     """The means over the episodes that did not fail, and the count of any that did."""
     figures = figures_of(result)
     means = {name: float(np.nanmean(x)) for name, x in figures.items() if not np.isnan(x).all()}
-    dropped = float(np.isnan(figures["return"]).sum())
+    dropped = float(np.isnan(figures["length"]).sum())
     return means | {"dropped_episodes": dropped} if dropped else means
 
 

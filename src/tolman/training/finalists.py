@@ -44,7 +44,9 @@ class Finalists:
 
     def leader(self, score: Score, is_paired: bool) -> Finalist | None:
         measured = [x for x in self.members if x.figures is not None]
-        return measured[score.order(_figures(measured), is_paired)[0]] if measured else None
+        if len(measured) < 2:  # A lone policy from a log may have no estimate.
+            return next(iter(measured), None)
+        return measured[score.order(_figures(measured), is_paired)[0]]
 
     def measure_on(self, scenarios: list[int]) -> None:
         if scenarios != self.scenarios:

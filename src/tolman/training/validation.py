@@ -133,13 +133,16 @@ class Validation:
     def _enter(self, player: PolicyPlayer, result: Evaluation) -> None:
         means, counters = means_of(result), self._counters
         wins, losses = (means.get(outcome_figure(x, "earlier"), 0) for x in ("win", "loss"))
-        if "return" not in means:
+        if self.judge.source is None:  # The highest estimate is only the most overestimated.
+            figures = choosing_figures(result, self._options) if "return" in means else {}
+            self._finalists.members = [
+                Finalist(counters.steps, player.trained, figures, not counters.iteration)
+            ]
+        elif "return" not in means:
             warn("The environment failed in every episode of an evaluation, so it has no score.")
         elif self._score.key not in means:
             warn(f"A policy has no score: evaluation's info never had the key {self._score.key!r}.")
         elif wins >= losses or not self._finalists.members:  # Good policies all beat random moves.
-            if self.judge.source is None:  # The highest estimate is only the most overestimated.
-                self._finalists.members.clear()
             figures, is_start = choosing_figures(result, self._options), not counters.iteration
             latest = Finalist(counters.steps, player.trained, figures, is_start)
             self._finalists.add(latest, self._score, not self.judging.is_contest)

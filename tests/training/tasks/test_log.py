@@ -9,13 +9,15 @@ import pytest
 from gymnasium.spaces import Box, Dict
 
 import tolman
+from benchmarks.plants import Heater, logged_episodes, logged_table
 from tests.logs import SMALL, Kiln, habit
 from tests.tasks import Counter, curve, policy_bytes
 from tolman import TolmanError, TolmanWarning
 from tolman.cli import main
-from tolman.judging.estimator import LogJudge, reason_for_doubt
+from tolman.judging.estimator import LogJudge, reason_for_doubt, reason_for_thinness
 from tolman.judging.players import PolicyPlayer
 from tolman.training.storage.folder import Folder
+from tolman.training.validation import metrics_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:No action_space")
 
@@ -57,11 +59,22 @@ def test_iql_beats_its_log_and_the_estimate_is_near_the_truth(learned, log):
         learned.evaluate()
 
 
-def test_a_policy_that_leaves_the_data_gets_a_plain_warning(learned):
+def test_a_policy_that_leaves_the_data_gets_no_estimate(learned):
     narrow = tolman.record(habit, Kiln, episodes=120)
     judge = LogJudge(narrow, 0.99, 0)
-    doubt = judge.doubt(judge.play(PolicyPlayer(learned.actor().policy)))
-    assert "acts outside what the data covers" in doubt
+    result = judge.play(PolicyPlayer(learned.actor().policy))
+    assert "acts outside what the data covers" in judge.doubt(result)
+    assert {"eval_return", "eval_dropped_episodes"}.isdisjoint(metrics_of(result))
+
+
+def test_a_loop_with_few_moves_or_with_a_memory_supports_no_estimate(log):
+    assert "too little exploration" in reason_for_thinness(logged_episodes(Heater, 2000))
+    dithered = logged_table(Heater, 2000)
+    dithered["op"] += np.random.default_rng(0).normal(size=2000)
+    options = {"observation": "pv,sp", "action": "op", "action_space": Heater().action_space}
+    episodes = tolman.read_episodes(dithered, reward=Heater.reward, **options)
+    assert "depend on the past" in reason_for_thinness(episodes)
+    assert reason_for_thinness(log) is None
 
 
 @pytest.mark.parametrize(("apart", "is_doubted"), [(2, False), (40, True)])
