@@ -10,6 +10,7 @@ import numpy as np
 from tolman.envs.pools.pool import Observations
 from tolman.kernels.tapes import Tape
 from tolman.remote.process import serialise
+from tolman.runtime.labels import Labelled
 from tolman.runtime.model.network import Model, Network, Proposal
 from tolman.runtime.policy import Policy
 from tolman.runtime.trees import Tree, leaves, tree_map
@@ -22,9 +23,11 @@ def stepper(policy: Policy, observations: Observations, explores: bool) -> Stepp
     """A function that steps `policy` on observations of these shapes.
 
     NumPy steps plain layers, where a compiled call costs more than the arithmetic. XLA steps
-    convolutions and custom torsos. The choice never follows a timing, so that runs repeat.
+    convolutions and custom torsos, and actions that are labels, which no tape can look up. The
+    choice never follows a timing, so that runs repeat.
     """
-    if policy.network.torso is None and not policy.network.has_images:
+    has_labels = any(isinstance(x, Labelled) for x in leaves(policy.network.spaces.action))
+    if policy.network.torso is None and not (policy.network.has_images or has_labels):
         rng = np.random.default_rng(0) if explores else None
         return _tape(policy, observations, rng).bind(policy.params)
     return _by_xla(policy)

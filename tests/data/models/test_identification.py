@@ -161,7 +161,7 @@ def test_a_pi_that_is_retuned_in_the_model_gains_on_the_plant():
 def test_a_policy_that_is_trained_in_a_saved_model_is_served_in_the_logs_words(tmp_path):
     episodes = switched(["off", "on"], lambda step: step.next_obs["y"])
     path = tolman.identify(episodes, episode_steps=20).save(tmp_path / "model.npz")
-    options = {"env_args": {"path": str(path)}, "steps": 10_000, "out": tmp_path / "run"}
+    options = {"env_args": {"path": str(path)}, "steps": 4000, "out": tmp_path / "run"}
     tolman.train("ppo", "tolman:load_model", **options)
-    run = tolman.resume(tmp_path / "run", steps=20_000)
+    run = tolman.resume(tmp_path / "run", steps=8000)
     assert tolman.load(run.path).act({"y": 1.0, "sky": "fog"}) == "on"

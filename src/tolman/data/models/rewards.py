@@ -11,9 +11,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from tolman.core.steps import Step
 from tolman.data.models.channels import Layout
 from tolman.data.models.series import Series, spread_over
-from tolman.data.origin import RewardFunction, Step
+from tolman.data.origin import RewardFunction
 from tolman.runtime.arrays import Array, namespace
 
 Reward = Callable[[Array], Array]
