@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextlib import closing
 from functools import partial
 
@@ -10,11 +12,22 @@ from gymnasium.spaces import Box, Dict
 
 import tolman
 from tests.compatibility.named import Line
-from tests.meters import BASE, FORMS, Meter, above_base, meter, meters
+from tests.meters import BASE, FORMS, Allies, Meter, above_base, meter, meters
+from tests.replays import add, empty_ring, rollout_of
 from tests.tasks import Counter
+from tolman.envs.adapters.goal_task import with_goals
+from tolman.envs.games.game import STATE_OFFSET
+from tolman.envs.games.trial import try_game
 from tolman.envs.offsets import probe_offsets
 from tolman.envs.source import EnvSource
+from tolman.goals import Constant, Replay, Sampler, Uniform
+from tolman.goals.hindsight import Hindsight
+from tolman.nets.normalisers import rebase_normaliser
+from tolman.ops import KeyStream
+from tolman.replay.windows import Reader
+from tolman.runtime.spaces.offsets import with_offsets
 from tolman.runtime.trees import leaves
+from tolman.training.storage.folder import Folder
 
 PPO = tolman.PPO(num_envs=4, rollout_steps=32, hidden=(16,), learning_rate=0.01)
 QUIET = {"steps": 1536, "eval_every": 0, "progress": False}
@@ -106,6 +119,59 @@ def test_each_policy_of_a_game_learns_from_its_own_meters(apart, players, tmp_pa
     assert [tolman.load(run.path).act(x, player="right") for x in readings] == [0, 1]
 
 
+class MeteredAllies(Allies):
+    def __init__(self):
+        super().__init__(Meter, Meter)
+
+    def state(self):
+        return np.array([BASE + 6 * self._envs["left"].is_high, 1])
+
+
+def test_the_state_of_a_game_keeps_the_changes_of_a_meter_and_does_so_when_restored():
+    source = EnvSource.of(MeteredAllies).remade(reads_state=True)
+    offset = try_game(source, 50).state_offset
+    with closing(source.open_pool(8)) as pool, closing(source.open_pool(8)) as later:
+        pool.set_attributes({STATE_OFFSET: offset.tolist()})
+        for seen in pool.reset(0), later.restore(pool.snapshot()):
+            assert set(map(tuple, seen.obs.state)) == {(-3, 1), (3, 1)}
+
+
+@pytest.mark.slow
+def test_a_central_critic_sees_a_meter_before_and_after_a_resume(tmp_path):
+    game = {"teams": {"*": "all"}, "central_critic": "state"}
+    tolman.train(PPO, MeteredAllies, out=tmp_path, **game, **QUIET | {"steps": 256})
+    tolman.resume(tmp_path, steps=512, progress=False)
+    stored = Folder(tmp_path).load_checkpoint().content["agent"]
+    (scale,) = [x for name, x in stored.items() if name.endswith("states['scale']")]
+    assert 1 / scale[0] == pytest.approx(3, rel=0.1)
+
+
+def blind_policy(monkeypatch, out, make=Meter):
+    """As a release without offsets trained it."""
+    with monkeypatch.context() as patch:
+        patch.setattr("tolman.envs.offsets.may_need_offsets", lambda _: False)
+        return tolman.train(PPO, make, out=out, **QUIET | {"steps": 256}).path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["plain", "nested", "padded"])
+def test_a_run_that_starts_from_a_blind_policy_learns_from_the_meter(form, monkeypatch, tmp_path):
+    start = blind_policy(monkeypatch, tmp_path / "old", make := partial(meter, form))
+    actor = tolman.train(PPO, make, start_from=start, out=tmp_path / "new", **QUIET).actor()
+    assert [actor.act(Meter(form).reading(is_high)) for is_high in (0, 1)] == [0, 1]
+
+
+def test_a_policy_that_is_given_an_offset_reads_the_same_inputs():
+    spaces = EnvSource.of(Meter).spaces
+    policy = PPO.init(jax.random.key(0), spaces).policy
+    moments = {"mean": np.float32([100_000]), "scale": np.float32([0.02]), "count": np.float32(9)}
+    space = with_offsets(spaces.observation, np.array([[100_020.0], [100_040.0]]))
+    (moved,) = rebase_normaliser(policy.with_params(normaliser=[moments]), space).params[
+        "normaliser"
+    ]
+    assert moved == moments | {"mean": -30}
+
+
 class FarLine(Line):
     observation_space = Dict(
         dict.fromkeys(Line.observation_space, Box(BASE - 9, BASE + 9, (1,), float))
@@ -121,6 +187,48 @@ def test_hindsight_learns_to_reach_goals_that_are_far_from_0(tmp_path):
     actor = tolman.train(agent, FarLine, out=tmp_path, **QUIET).actor()
     goals = [{"achieved_goal": [BASE], "desired_goal": [BASE + x]} for x in (-1, 1)]
     assert list(map(actor.act, goals)) == [0, 1]
+
+
+class Landmark(Sampler):
+    def draw(self, request):
+        return request.fill(np.array([BASE + 5]))
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [Constant(value=BASE + 5), Uniform(low=BASE + 4.9, high=BASE + 5.1), Landmark(), Replay()],
+)
+def test_hindsight_reads_a_samplers_points_in_the_environments_own_numbers(sampler):
+    source = probe_offsets(EnvSource.of(FarLine))
+    leaf = source.spaces.observation["desired_goal"]
+    place = leaf.convert(np.full((2, 1, 1), BASE + (5 if sampler == Replay() else 0)))
+    obs, ends = dict.fromkeys(source.spaces.observation, place), np.array([[False], [True]])
+    hindsight = Hindsight(with_goals(source.spaces, source), "final", 1.0, sampler)
+    ring = empty_ring(8, 1, jax.tree.map(lambda x: x[0, 0], obs), hindsight.blank_extras())
+    ring = add(ring, rollout_of(obs, obs, 0 * ends, ends & False, ends), {"failed": ends})[0]
+
+    def goals(ring, key):
+        reader = Reader(ring, rows := np.zeros(3, int))
+        return hindsight.relabel(reader, rows, KeyStream(key), True).goals
+
+    drawn = leaf.restore(np.asarray(jax.jit(goals)(ring, jax.random.key(0))))
+    assert drawn.ravel() - BASE == pytest.approx([5] * 3, abs=0.11)
+
+
+@pytest.mark.slow
+def test_a_bundle_takes_the_offset_from_a_reading(tmp_path):
+    episodes = tolman.record(above_base, Meter, episodes=40)
+    agent = tolman.BC(hidden=(16,), learning_rate=0.01)
+    run = tolman.train(agent, data=episodes, out=tmp_path / "run", **QUIET | {"steps": 100})
+    script = (
+        "import tolman; assert not hasattr(tolman, 'train'); actor = tolman.load('policy.npz');"
+        f"print(actor.act([{BASE - 3}]), actor.act([{BASE + 3}]))"
+    )
+    folder = run.export(tmp_path / "bundle", bundle=True)
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=folder).split() == [
+        b"0",
+        b"1",
+    ]
 
 
 class CompiledClock:

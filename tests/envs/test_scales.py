@@ -128,3 +128,38 @@ def test_the_players_of_a_game_learn_large_orders(tmp_path):
     run = tolman.train(PPO, game, teams={"*": "all"}, steps=2000, out=tmp_path, **QUIET)
     run = tolman.resume(run.path, env=game, steps=4000, progress=False)
     assert tolman.load(run.path).act([0]) == pytest.approx([300], rel=0.3)
+
+
+class Harvest(Orders):
+    """The first order costs at once, and up to 300 of it are sold in the last step."""
+
+    def __init__(self, cost, bounds):
+        super().__init__(bounds=bounds, length=70)
+        self.cost = cost
+
+    def step(self, action):
+        obs, _, _, is_over, info = super().step(action)
+        if self.time == 1:
+            self.order = float(action[0])
+        paid = self.cost * self.order * (self.time == 1)
+        return obs, is_over * (300 - abs(self.order - 300)) - paid, False, is_over, info
+
+
+@pytest.mark.parametrize(("cost", "bounds"), [(0, POSITIVE), (0.5, POSITIVE), (0, ANY)])
+def test_an_order_that_pays_only_at_the_end_of_a_long_episode_gets_its_scale(cost, bounds):
+    assert 300 <= 2 * tried(partial(Harvest, cost, bounds)).scale.item() <= 3000
+
+
+def test_an_action_that_shows_no_effect_in_an_endless_episode_needs_bounds(monkeypatch):
+    monkeypatch.setattr("tolman.envs.scales.STEP_LIMIT", 80)
+    with pytest.raises(tolman.TolmanError, match=r"no reward in 80 steps.*finite bounds"):
+        tried(partial(Orders, lambda *_: 0, length=np.inf))
+
+
+@pytest.mark.slow
+def test_a_policy_that_ends_at_its_cap_asks_for_bounds(tmp_path):
+    """No steady order pays, so the trial finds no scale."""
+    env = partial(Orders, lambda order, x: -abs(order - 50) if x > 0.2 else -2 * order)
+    with pytest.warns(tolman.TolmanWarning, match=r"largest action.*finite bounds"):
+        run = tolman.train(SAC.replace(learning_rate=0.01), env, steps=800, out=tmp_path, **QUIET)
+    assert 0.1 < run.metrics[-1]["at_cap"] < 0.6

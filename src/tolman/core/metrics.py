@@ -37,6 +37,8 @@ DIFFERENCE = ("difference", "difference_low", "difference_high")
 """The metrics of an evaluation's return minus that of `against`, and of its interval."""
 LOGGED_RETURN = "logged_return"
 """A figure that only an estimate from recorded episodes has."""
+AT_CAP = "at_cap"
+"""The share of states in which an action without bounds is near the most that its agent allows."""
 OUTCOMES = ("win", "draw", "loss")
 """In a game that has winners, the figures of which each episode has one."""
 OPPONENTS = {"random": "random moves", "against": "your opponent", "earlier": "earlier policies"}

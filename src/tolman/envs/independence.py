@@ -41,7 +41,7 @@ def try_copies(source: EnvSource, length: int, worker_timeout: float | None = No
         members = iter(inspection.members_of(source.stock.first))
         found = _CopiesTrial(members.__next__, source.spaces, length, borrowed=True).run()
     elif worker_timeout is None:
-        found = _CopiesTrial(source.stock.take, source.spaces, length).run()
+        found = _CopiesTrial(source.stock.take, source.spaces, length).run(source.stock.take_used)
     else:
         trial = functools.partial(_CopiesTrial, source.worker_env_fn, source.spaces, length)
         try:
@@ -62,18 +62,19 @@ class _CopiesTrial:
         self._make, self._spaces, self._length, self._borrowed = make, spaces, length, borrowed
         self._copies, self._steps = ExitStack(), 0
 
-    def run(self) -> Findings:
+    def run(self, make_other: Callable[[], GymEnv] | None = None) -> Findings:
+        """`make_other` gives the copy that only disturbs, which need not be new."""
         found = Findings()
         # The run itself will meet any error again, and can say where it happened.
         with global_randomness_kept(), suppress(Exception), self._copies:
-            found = self._diagnose()
+            found = self._diagnose(self._copy(make_other or self._make))
         return replace(found, steps=self._steps)
 
     def close(self) -> None:
         """A worker calls this as it ends. `run` has already closed the copies."""
 
-    def _diagnose(self) -> Findings:
-        env, other = self._new_copy(), self._new_copy()
+    def _diagnose(self, other: SerialPool) -> Findings:
+        env = self._new_copy()
         if not (first := self._play(env)) or _same(first, disturbed := self._play(env, other)):
             return Findings()
         if all(_same(first, self._play(env)) for _ in range(_CONFIRMATIONS)):
@@ -114,7 +115,10 @@ class _CopiesTrial:
         return self._play(env), self._play(env)
 
     def _new_copy(self) -> SerialPool:
-        env = self._make()
+        return self._copy(self._make)
+
+    def _copy(self, make: Callable[[], GymEnv]) -> SerialPool:
+        env = make()
         pool = SerialPool(lambda: env, self._spaces, range(1), 1, (), self._borrowed)
         self._copies.enter_context(closing(pool))
         pool.freeze_statistics(normalising.observation_statistics(env))

@@ -1,8 +1,9 @@
 """A few random steps that show which of an environment's readings need an offset."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from tolman.envs import normalising, registry
 from tolman.envs.factories import Wrapper
 from tolman.envs.independence import global_randomness_kept
 from tolman.envs.playing import Play
+from tolman.envs.pools.pool import Pool
+from tolman.envs.pools.serial import SerialPool
 from tolman.envs.source import EnvSource
 from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError
@@ -82,8 +85,12 @@ def _watched(
     seen: dict[str | None, list[Tree]] = {player: [] for player in spaces}
     steps, workers = 0, min(workers, source.supports_workers)
     # The run itself will meet any error again, and can say where it happened.
-    with global_randomness_kept(), suppress(Exception), closing(source):
-        for taken, given in _random_play(source, workers, timeout, wrapper):
+    with (
+        global_randomness_kept(),
+        suppress(Exception),
+        _one_copy(source, workers, timeout, wrapper) as pool,
+    ):
+        for taken, given in _random_play(pool, source.name):
             steps += taken
             by_player = given if source.players else {None: given}
             for player in spaces.keys() & by_player.keys():
@@ -93,17 +100,29 @@ def _watched(
     return replace(source, probe_steps=steps), seen
 
 
-def _random_play(
+@contextmanager
+def _one_copy(
     source: EnvSource, workers: int, timeout: float, wrapper: Wrapper | None
-) -> Iterator[tuple[int, Tree]]:
+) -> Iterator[Pool]:
+    """A copy may be dear, so a plain one that has not failed is left for the trial of copies."""
+    with ExitStack() as stack:
+        stack.enter_context(closing(source))
+        if workers or wrapper or not source.supports_workers:
+            pool = source.open_pool(1, workers=workers, timeout=timeout, wrapper=wrapper)
+            yield cast(Pool, stack.enter_context(closing(pool)))
+        else:
+            yield SerialPool(source.stock.lend, source.spaces, range(1), 1, (), borrowed=True)
+            stack.pop_all()
+
+
+def _random_play(pool: Pool, name: str) -> Iterator[tuple[int, Tree]]:
     """Each observation as it was given, with the number of steps that it took: 0 or 1."""
-    with closing(source.open_pool(1, workers=workers, timeout=timeout, wrapper=wrapper)) as pool:
-        for episode in range(_EPISODES):
-            play = Play(pool, RandomPlayer(), episode * pool.size, f"of {source.name}", pool.size)
-            yield from ((0, pool.given(row)) for row in range(pool.size))
-            while play.time < _STEPS and play.playing.all():
-                play.run(1)
-                yield from ((1, pool.given(row)) for row in range(pool.size))
+    for episode in range(_EPISODES):
+        play = Play(pool, RandomPlayer(), episode * pool.size, f"of {name}", pool.size)
+        yield from ((0, pool.given(row)) for row in range(pool.size))
+        while play.time < _STEPS and play.playing.all():
+            play.run(1)
+            yield from ((1, pool.given(row)) for row in range(pool.size))
 
 
 def _first_observations(source: EnvSource) -> Tree:

@@ -90,6 +90,7 @@ class Stock:
         self._recipe = recipe
         self._unused: list[Any] = []
         self._inspected: list[factories.GymEnv] = []
+        self._used: list[factories.GymEnv] = []
 
     @cached_property
     def first(self) -> Any:
@@ -112,7 +113,9 @@ class Stock:
         return next(iter(self._inspected), None)
 
     def take(self) -> Any:
-        """An environment of the caller's own, unless the recipe has only an instance."""
+        """A new environment of the caller's own, unless the recipe has only an instance."""
+        if self._used:
+            self.close()
         first = self.first
         if self._recipe.factory is None or self._unused:
             self._unused.clear()
@@ -120,9 +123,18 @@ class Stock:
         factories.require_distinct([first, env := self._recipe.make()])
         return env
 
+    def lend(self) -> factories.GymEnv:
+        """As `take`, for a probe that leaves it open. It waits here for `take_used`."""
+        self._used = [self.take()]
+        return self._used[0]
+
+    def take_used(self) -> Any:
+        """As `take`, for a caller that does not mind if it has been played."""
+        return self._used.pop() if self._used else self.take()
+
     def close(self) -> None:
         """Close what no pool has taken. Any later pool begins with a new environment."""
-        for envs in (self._unused, self._inspected):
+        for envs in (self._unused, self._inspected, self._used):
             while envs:
                 getattr(envs.pop(), "close", lambda: None)()
         for name in ("first", "layers"):

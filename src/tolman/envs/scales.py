@@ -8,13 +8,13 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tolman.envs.independence import global_randomness_kept
-from tolman.envs.playing import Play
+from tolman.envs.playing import STEP_LIMIT, Play
 from tolman.envs.pools.pool import Pool
 from tolman.envs.source import EnvSource
 from tolman.runtime.errors import TolmanError
@@ -72,6 +72,10 @@ class ScaleTrial:
         self._pooling = min(workers, source.supports_workers), timeout
         self._deadline = time.monotonic() + (seconds or math.inf)
         self._noise: dict[int, float] = {}
+        self._cut: set[tuple[Number, int]] = set()
+        """The numbers whose plays of these lengths have left an episode unfinished."""
+        self._felt: set[Number] = set()
+        """Those that have changed a return."""
         self.steps = 0
 
     def of_rule(self, rule: Player) -> Tree:
@@ -92,6 +96,8 @@ class ScaleTrial:
         with self._pool([x.reward for x in numbers if x.reward]):
             for number in numbers:
                 size = max(self._steady_size(number, length), self._swinging_size(number))
+                if size == 1 and self._may_pay_later(number, length):
+                    size = self._late_size(number)
                 leaf = parts[number.path]
                 scale = np.ones(leaf.shape) if leaf.scale is None else leaf.scale.copy()
                 scale[number.place] = 2 * size if size > 1 else 1
@@ -121,6 +127,19 @@ class ScaleTrial:
         self._held[number] = found[0]
         return max(map(abs, found))
 
+    def _may_pay_later(self, number: Number, length: int) -> bool:
+        """An amount, such as an order, may at first only cost. Any number may do nothing yet."""
+        is_amount = len(number.directions) == 1
+        return (number, length) in self._cut and (is_amount or number not in self._felt)
+
+    def _late_size(self, number: Number) -> float:
+        """As `_steady_size`, over whole episodes."""
+        length = max(self._source.time_limit or 0, STEP_LIMIT)
+        size = self._steady_size(number, length)
+        if (number, length) in self._cut and number not in self._felt:
+            raise self._refusal(number, f"it has changed no reward in {length:,} steps")
+        return size
+
     def _swinging_size(self, number: Number) -> float:
         """A number whose sign must follow the state gains nothing by being held. Its first step
         shows its size."""
@@ -132,11 +151,19 @@ class ScaleTrial:
 
     def _best(self, number: Number, seed: int, length: int) -> float:
         """The signed size that earns most, or 0 if none does better than 0 and ±1."""
-        earned = cache(partial(self._play, number, seed, length))
+        returns: dict[float, float] = {}
+
+        def earned(size: float) -> float:
+            if size not in returns:
+                returns[size] = self._play(number, seed, length, size)
+            return returns[size]
+
         if length not in self._noise:
             self._noise[length] = _noise(partial(self._play, number, seed, length, 0))
         noise = self._noise[length]
         best = max((_climb(earned, float(sign), noise) for sign in number.directions), key=earned)
+        if np.ptp([*returns.values()]) > noise:
+            self._felt.add(number)
         return best if abs(best) > 1 and earned(best) > earned(0.0) + noise else 0
 
     def _play(self, number: Number, seed: int, length: int, size: float) -> float:
@@ -145,7 +172,10 @@ class ScaleTrial:
             raise self._refusal(number, "the run has too little time to find out how large it is")
         place = f"of {self._source.name}, in a trial of how large its actions should be,"
         player = _Holding(self._held | {number: size})
-        outcome, valid = Play(self._open, player, seed, place, 1).run(length)
+        play = Play(self._open, player, seed, place, 1)
+        outcome, valid = play.run(length)
+        if play.playing.any():
+            self._cut.add((number, length))
         self.steps += int(valid.sum())
         rewards = (outcome.tracked or {})[number.reward] if number.reward else outcome.reward
         return float(rewards[:, 0].sum())

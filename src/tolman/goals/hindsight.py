@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -10,12 +11,12 @@ from tolman.core.records import Rollout
 from tolman.goals import base
 from tolman.goals.base import Sampler
 from tolman.goals.request import GoalRequest, GoalSpace
+from tolman.goals.samplers import Replay
 from tolman.ops.draws import KeyStream
 from tolman.replay.windows import Reader
 from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Randomness
-from tolman.runtime.spaces import Box, Choice, Spaces
-from tolman.runtime.spaces.offsets import offsets_of
+from tolman.runtime.spaces import Choice, Spaces
 from tolman.runtime.trees import Tree, leaves, merge_steps, split_steps, unflatten, where
 
 
@@ -66,7 +67,7 @@ class Hindsight:
             (reader.read(reader.ring.observations.obs[ACHIEVED], x) + offset).reshape(rows, -1)
             for x in (starts, chosen)
         )
-        goals = self._places(rng, here, there).reshape(rows, *space.shape)
+        goals = self._stored_places(rng, here, there).reshape(rows, *space.shape)
         if (motion := self.spaces.goals.motion) is not None:
             then = reader.observations(chosen)
             goals = goals - motion.is_offset * then[ACHIEVED] - then[DESIRED]
@@ -76,12 +77,27 @@ class Hindsight:
             reader.ring, reader.envs, self.spaces.goals, stored, episodes, goals_terminate
         )
 
+    def _stored_places(self, rng: KeyStream, here: Array, there: Array) -> Array:
+        """A sampler may name points in the environment's own numbers. Where goals have an offset,
+        `float32` cannot hold those, so it draws outside the compiled code."""
+        leaf = self.spaces.observation[DESIRED]
+        if getattr(leaf, "offset", None) is None:
+            return self._places(rng, here, there)
+        if self.sampler == Replay():
+            return there
+
+        def draw(seed: Array, *stored: Array) -> Array:
+            given = (leaf.restore(np.asarray(x).reshape(-1, *leaf.shape)) for x in stored)
+            generator = np.random.default_rng(np.asarray(seed).view(np.uint32))
+            goals = self._places(generator, *(x.reshape(here.shape) for x in given))
+            return (goals - leaf.offset.ravel()).astype(np.float32)
+
+        shape, seed = jax.ShapeDtypeStruct(here.shape, np.float32), rng.random(size=(4,))
+        return jax.pure_callback(draw, shape, seed, here, there, vmap_method="sequential")
+
     def _places(self, rng: Randomness, here: Array, there: Array) -> Array:
         """The sampler's goals, with any offsets turned into the places that they point at."""
-        space = GoalSpace.of(leaf := self.spaces.observation[DESIRED])
-        if isinstance(leaf, Box):  # The goals are stored ones.
-            offsets = offsets_of(leaf).ravel()
-            space = space._replace(low=space.low - offsets, high=space.high - offsets)
+        space = GoalSpace.of(self.spaces.observation[DESIRED])
         request = GoalRequest(rng, space, len(here), here, there, achieved=np.arange(space.size))
         goals, choices = base.start(self.sampler, request)
         return request.cast(goals + base.is_offset(self.sampler, request, choices) * here)

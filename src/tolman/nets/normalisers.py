@@ -20,7 +20,8 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.policy import Policy, network_of
 from tolman.runtime.spaces import Box, Leaf, Set
 from tolman.runtime.spaces.leaves import channels_last
-from tolman.runtime.trees import Tree, leaves, merge_steps
+from tolman.runtime.spaces.offsets import VISIBLE_LEVELS, offsets_of, same_offsets
+from tolman.runtime.trees import Tree, leaves, merge_steps, tree_map
 
 _IMAGES_PER_UPDATE = 32  # Each has so many pixels that more would add only time.
 
@@ -76,6 +77,33 @@ def observe(policy: Policy, rollout: Rollout, merge: Merge = update_moments) -> 
     obs, valid = merge_steps((encoder.join(rollout.obs), rollout.valid))
     normaliser = update_normaliser(old, encoder.input_space, obs, valid, merge)
     return policy.with_params(normaliser=normaliser)
+
+
+def rebase_normaliser(policy: Policy, space: Tree) -> Policy:
+    """The policy, with its statistics as `space` would have stored the same observations.
+
+    Where `float32` had erased a reading they say nothing, so the next rollout replaces them.
+    """
+
+    def difference(own: Leaf, other: Leaf) -> np.ndarray:
+        if same_offsets(own, other):
+            return np.zeros((1, *own.shape))
+        return (offsets_of(own) - offsets_of(other))[None]
+
+    def moved(moments: Moments | None, shift: np.ndarray) -> Moments | None:
+        if moments is None or not shift.any():
+            return moments
+        spacing = np.spacing(np.float32(np.maximum(abs(moments["mean"]), abs(shift[0]))))
+        is_erased = (shift[0] != 0) & (1 / moments["scale"] < VISIBLE_LEVELS * spacing)
+        places = moments.keys() & {"mean", "low", "high"}
+        shifted = {
+            name: (np.asarray(moments[name]) + shift[0]).astype(np.float32) for name in places
+        }
+        return moments | shifted | ({"count": np.zeros((), np.float32)} if is_erased.any() else {})
+
+    encoder = network_of(policy).encoder
+    shifts = leaves(encoder.join(tree_map(difference, encoder.space, space)))
+    return policy.with_params(normaliser=list(map(moved, policy.params["normaliser"], shifts)))
 
 
 class ReturnScale(NamedTuple):

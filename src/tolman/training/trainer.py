@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from tolman.core.metrics import EVALUATION, Row
+from tolman.core.metrics import AT_CAP, EVALUATION, Row
 from tolman.core.tracking import meanings
 from tolman.envs.pools.pool import WorkerLost
 from tolman.judging.players import PolicyPlayer
@@ -28,6 +28,8 @@ from tolman.training.storage.logs import metrics_log
 from tolman.training.validation import Validation, metrics_of
 
 T = TypeVar("T")
+
+_OFTEN_AT_CAP = 0.1
 
 
 class Trainer:
@@ -122,8 +124,11 @@ class Trainer:
         if validation and not (goes_on or is_evaluated):
             self._evaluate(validation, is_last=True)
             is_evaluated = True
-        if validation and not goes_on and self._concludes:
-            self._conclude(validation)
+        if not goes_on and self._concludes:
+            if doubt := _cap_in_words(row):
+                warn(doubt)
+            if validation:
+                self._conclude(validation, doubt)
         row = self._with_seconds(row) | asked.logged
         if not goes_on and self.state.fraction < 1:
             row[STOPPED] = 1
@@ -170,13 +175,14 @@ class Trainer:
             with interruptible():
                 validation.diagnose(player, result, rows)
 
-    def _conclude(self, validation: Validation) -> None:
+    def _conclude(self, validation: Validation, doubt: str) -> None:
         if not self.state.finalists.members:
             return
         if self.options.is_judged:
             self._save()  # A verdict takes a while. If it is cut short, a resume makes only that.
         with interruptible():
             chosen, conclusion = conclude(self.options, self.state, validation)
+        conclusion = conclusion.replace(sentence=f"{conclusion.sentence} {doubt}".strip())
         self._save_policy(self.folder.best, chosen.trained, chosen.steps)
         self.folder.save_conclusion(conclusion)
         self.last_word = conclusion.sentence or self.last_word
@@ -254,3 +260,15 @@ class Trainer:
     def _with_seconds(self, row: Row) -> Row:
         self.counters.seconds = self.state.pace.seconds
         return row | {"seconds": round(self.counters.seconds, 3)}
+
+
+def _cap_in_words(row: Row) -> str:
+    """Each policy of a game has a metric of its own."""
+    share = max((x for name, x in row.items() if name.startswith(AT_CAP)), default=0)
+    if share < _OFTEN_AT_CAP:
+        return ""
+    return (
+        f"In {share:.0%} of states, the latest policy is near the largest action that Tolman "
+        "allows where the space has no bound, so a better action may be out of its reach. "
+        "Give the action space finite bounds, and train again."
+    )

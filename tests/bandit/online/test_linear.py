@@ -283,3 +283,17 @@ os.wait()
 def test_a_worker_forked_while_other_threads_learn_and_log_can_do_both(tmp_path):
     said = subprocess.check_output([sys.executable, "-c", FORKED_WHILE_BUSY, tmp_path], text=True)
     assert said == "[None, None] 1\n"
+
+
+@pytest.mark.parametrize(("base", "change"), [(1.28e9, 3), (48.137154, 1e-6), (0, 1e-6), (290, 1)])
+def test_counted_features_show_a_small_change_in_any_reading(base, change, tmp_path):
+    signs, actions = np.tile([-1, -1, 1, 1], 10), np.tile([0, 1], 20)
+    contexts = np.column_stack([base + change * signs, np.ones(40), np.zeros(40)])
+    bandit, shop = LinUCB(2, features=3), LinUCB(action_features=1)
+    bandit.update(contexts, actions, 1.0 * (actions == (signs > 0)))
+    items = {0: [base - change], 1: [base + change]}
+    shop.update([[]] * 40, actions, 1.0 - actions, actions=items)
+    bandit.save(tmp_path / "bandit.npz")
+    for each in bandit, tolman.load(tmp_path / "bandit.npz"):
+        assert [each.act([base + change * sign, 1, 0]) for sign in (-1, 1)] == [0, 1]
+    assert shop.act(actions=items) == 0

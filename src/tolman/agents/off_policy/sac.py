@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tolman.agents.off_policy.actor_critic import ActorCriticState, Networks, OffPolicyActorCritic
 from tolman.agents.traits import Traits
+from tolman.core.metrics import AT_CAP
 from tolman.core.protocols import Key, Metrics
 from tolman.core.records import Clock, Window
 from tolman.core.schedules import Rate, Schedule
@@ -25,9 +27,12 @@ from tolman.runtime.arrays import Array
 from tolman.runtime.distributions import Categorical, Distribution, Joint
 from tolman.runtime.model.heads import SquashedHead
 from tolman.runtime.policy import Policy, network_of
-from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces import Box, Spaces
 from tolman.runtime.spaces.scales import USUAL_REACH, without_scales
 from tolman.runtime.trees import Tree, leaves
+
+_NEAR_CAP = 0.75
+"""The entropy bonus holds an action back from the very end of its range."""
 
 
 class SACState(NamedTuple):
@@ -116,7 +121,10 @@ class SAC(OffPolicyActorCritic):
         """α log π(a | s) − Q(s, a), for fresh actions."""
         critic, fresh = self.make_critic(), _sample_actions(now, rng)
         values = critic.value(critic.apply(model.critics, now, fresh.actions))
-        return window.loss(-fresh.bonus(temperature) - values), _entropies(fresh, now, window)
+        metrics = _entropies(fresh, now, window)
+        if self.action_range is None:
+            metrics |= _share_at_cap(now, window)
+        return window.loss(-fresh.bonus(temperature) - values), metrics
 
     def _update_temperature(self, state: SACState, metrics: Metrics, clock: Clock) -> SACState:
         """A temperature falls while the entropy is above its target, and rises while below."""
@@ -160,6 +168,19 @@ def _sample_actions(steps: Forward, rng: KeyStream) -> _Fresh:
     probs, entropy = _options(spaces, distribution)
     numbers = steps.flatten(sample)[:, : -spaces.options]
     return _Fresh(jnp.hstack([numbers, probs]), density + jnp.zeros_like(entropy), entropy)
+
+
+def _share_at_cap(steps: Forward, window: Window) -> Metrics:
+    """That of the number which most often is near a cap that its space lacks."""
+    space, shares = steps.policy.network.spaces.action, []
+    for leaf, part in zip(leaves(space), _parts(steps.distribution), strict=True):
+        if isinstance(leaf, Box) and not leaf.bounded.all():
+            centre, scale, low, high = leaf.scaling
+            best, reach = jnp.tanh(part.mode()), USUAL_REACH * scale.astype(float)
+            is_high = (best > _NEAR_CAP) & (centre + reach < high)
+            is_low = (best < -_NEAR_CAP) & (centre - reach > low)
+            shares.append(jax.vmap(window.mean, 1)(1.0 * (is_high | is_low)).max())
+    return {AT_CAP: jnp.stack(shares).max()} if shares else {}
 
 
 def _entropies(fresh: _Fresh, steps: Forward, window: Window) -> Metrics:

@@ -33,7 +33,7 @@ class AdaptiveEncoder:
     A feature that began with text and then had numbers has inputs of both kinds.
     """
 
-    adapts = True
+    adapts = moves_prior = True
 
     names: tuple[str, ...]
     categorical: tuple[str, ...] = ()

@@ -41,8 +41,9 @@ class LinearBandit(ABC):
     categorical: str | Sequence[str] = ()
     """The features whose numbers are names, such as postcodes."""
     normalise: bool | None = None
-    """Whether a context may hold numbers in any unit, text, `None` and nested keys. Otherwise it
-    is plain numbers, used as they are. By default, true if they have names."""
+    """Whether a context may hold numbers in any unit, text, `None` and nested keys. If false, it
+    is plain numbers, used as they are. By default, true if they have names. With a count, they are
+    by default plain numbers, of which only those far from 1 in size or spread are scaled."""
     epsilon: float = 0.05
     """The share of probability that is spread evenly over the actions on offer."""
     ridge: float = 1.0
@@ -55,7 +56,7 @@ class LinearBandit(ABC):
         contexts, items, self.categorical = read_encoders(
             self.features, self.action_features, self.categorical, self.normalise
         )
-        self.features, self.normalise = contexts.names, contexts.adapts
+        self.features, self.normalise = contexts.names, contexts.adapts or self.normalise
         self.actions = None if self.actions is None else self._arms.candidates(None)
         counted = isinstance(self.action_features, Integral)
         self.action_features = len(items.names) if counted else items.names or None
@@ -154,7 +155,10 @@ class LinearBandit(ABC):
     @classmethod
     def _unpack(cls, content: Mapping[str, Any], seed: int | None) -> Self:
         # A file from before the setting existed used its numbers as they were.
-        bandit = cls(**{"normalise": False, **content["settings"]}, seed=seed)
+        settings: dict[str, Any] = {"normalise": False, **content["settings"]}
+        if settings["normalise"] is None:  # Only a count leaves it open.
+            settings["features"] = len(settings["features"])
+        bandit = cls(**settings, seed=seed)
         bandit._model = bandit._model.unpack(content)
         return bandit
 

@@ -11,6 +11,7 @@ from tolman.bandit.contexts import is_within, vector_names
 from tolman.bandit.logs.overlap import row_keys
 from tolman.bandit.online.adaptive import AdaptiveEncoder
 from tolman.bandit.online.arms import Arms, DisjointModels, SharedModel, look_up, products
+from tolman.bandit.online.moments import Spreads
 from tolman.bandit.online.ridge import Posterior, from_factor, prior_rows
 from tolman.bandit.online.vectors import VectorEncoder
 from tolman.runtime.errors import TolmanError, suggest
@@ -105,8 +106,9 @@ class LinearModel(NamedTuple):
         shape = len(self.posterior.factor), width, width + 1
         if factor.shape != shape or not np.isfinite(factor).all():
             raise ValueError("its matrices do not fit its settings")
-        if len(prior := self.posterior.prior):
-            prior = _prior(contexts, items, self.ridge)
+        prior = _prior(contexts, items, self.ridge)
+        if not (contexts.moves_prior or items.moves_prior):
+            prior = prior[:0]
         posterior = from_factor(factor, prior, int(content["rewards"]))
         learned, seen = content.get("learned", self.learned), content.get("seen", self.seen[0])
         paid = content.get("paid", np.full(len(learned), np.nan)).reshape(learned.shape)
@@ -146,7 +148,10 @@ def read_encoders(
     contexts = _encoder("features", features, 0, declared, normalise)
     items: OnlineEncoder = VectorEncoder(())
     if action_features is not None:
-        items = _encoder("action_features", action_features, 1, declared, None)
+        is_plain = normalise is False and isinstance(action_features, Integral)
+        items = _encoder(
+            "action_features", action_features, 1, declared, False if is_plain else None
+        )
     named = [name for each in (contexts, items) if each.adapts for name in each.names]
     for name in declared:
         if not any(is_within(name, each) for each in named):
@@ -168,7 +173,11 @@ def _encoder(
     else:
         names, adapts = tuple(map(str, read_names(setting, given))), normalise is not False
         require_count(f"The number of {setting}", len(names), least)
-    return AdaptiveEncoder(names, categorical) if adapts and names else VectorEncoder(names)
+    if not names or normalise is False:
+        return VectorEncoder(names)
+    if adapts:
+        return AdaptiveEncoder(names, categorical)
+    return VectorEncoder(names, Spreads(*np.zeros((3, len(names)))))
 
 
 def untrained(
@@ -177,7 +186,7 @@ def untrained(
     """A prior that can never move goes into the factor, which halves the work of learning."""
     _require_room(models, (contexts.width + 1) * (items.width + 1))
     prior = _prior(contexts, items, ridge)
-    if contexts.adapts or items.adapts:
+    if contexts.moves_prior or items.moves_prior:
         factor = 0 * prior
     else:
         factor, prior = prior, prior[:0]

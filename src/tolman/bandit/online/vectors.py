@@ -1,22 +1,31 @@
-"""Features that are already plain numbers of about unit size, and are used as they are."""
+"""Features that are plain numbers, and are the model's inputs as they are.
+
+The prior suits numbers of about unit size. It follows the mean and the spread of any other number.
+"""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tolman.bandit.checks import Context, read_numbers
 from tolman.bandit.contexts import read_fields
+from tolman.bandit.online.moments import Spreads
 from tolman.runtime.trees import Tree
 from tolman.tables.columns import LARGEST
 
+_LARGEST_USUAL_SIZE, _LEAST_USUAL_SPREAD = 8, 2**-7
+
 
 class VectorEncoder:
-    """It has the methods of `AdaptiveEncoder`, and learns nothing. Its rows are its inputs."""
+    """It has the methods of `AdaptiveEncoder`. Without `moments`, its prior never moves."""
 
     adapts = False
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], moments: Spreads | None = None) -> None:
+        self._moments, self.moves_prior = moments, moments is not None
         self.names, self.width = tuple(names), len(names)
         self.numeric = dict.fromkeys(self.names, True)
         self._shape = (self.width,)
@@ -55,20 +64,43 @@ class VectorEncoder:
     def extended(self, rows: object, observations: int) -> Self:
         return self
 
-    def measured(self, rows: object) -> Self:
-        return self
+    def measured(self, rows: ArrayLike) -> Self:
+        if self._moments is None:
+            return self
+        return type(self)(self.names, self._moments.add(np.asarray(rows)))
 
-    def is_like(self, other: object) -> bool:
-        return True
+    def is_like(self, other: Any) -> bool:
+        return other is self or np.array_equal(self._standard, other._standard)
 
     def basis(self) -> np.ndarray:
-        return np.eye(self.width + 1)
+        centres, scales = self._standard
+        basis = np.diag(np.append(scales, 1))
+        basis[:-1, -1] = centres
+        return basis
 
     def columns_from(self, earlier: object) -> np.ndarray:
         return np.eye(self.width + 1)
 
     def pack(self) -> Tree:
-        return None
+        return None if self._moments is None else np.array(self._moments)
 
     def unpack(self, content: Tree) -> Self:
-        return self
+        moments = None if content is None else Spreads(*content.reshape(3, self.width))
+        return type(self)(self.names, moments)
+
+    @cached_property
+    def _standard(self) -> np.ndarray:
+        """`[2, width]` centres and scales."""
+        plain = np.array([np.zeros(self.width), np.ones(self.width)])
+        if self._moments is None:
+            return plain
+        counts, means, squares = self._moments
+        spreads = np.sqrt(squares / np.maximum(counts, 1))
+        is_large = np.hypot(means, spreads) > _LARGEST_USUAL_SIZE
+        is_faint = (spreads < _LEAST_USUAL_SPREAD) & (spreads > 1e-13 * abs(means))
+        is_unusual = is_large | is_faint
+        return (
+            np.where(is_unusual, self._moments.standardisation(), plain)
+            if is_unusual.any()
+            else plain
+        )

@@ -30,6 +30,8 @@ REWARD_OF = "reward of "
 
 Unlike a `View`'s reward it never waits for a turn, so a game that is cut short owes nothing.
 """
+STATE_OFFSET = "tolman.state_offset"
+"""The attribute that sets what is taken from `state()` before it is rounded to `float32`."""
 _MOST_PLAYERS = 1024
 
 
@@ -86,6 +88,7 @@ class Game(gymnasium.Env[View, dict[str, Any]], ABC):
         self._all_allowed = [np.ones(x.options, bool) for x in self._spaces]
         self.metadata = getattr(env, "metadata", {})
         self._gives_masks: bool | None = None
+        self._state_offset: np.ndarray | None = None
         for name in ("get_state", "set_state"):
             if hook := getattr(self._pettingzoo, name, None):
                 setattr(self, name, hook)
@@ -144,10 +147,13 @@ class Game(gymnasium.Env[View, dict[str, Any]], ABC):
         getattr(self.game, "close", lambda: None)()
 
     def has_wrapper_attr(self, name: str) -> bool:
-        return hasattr(self._pettingzoo, name)
+        return name == STATE_OFFSET or hasattr(self._pettingzoo, name)
 
     def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
-        setattr(self._pettingzoo, name, value)
+        if name == STATE_OFFSET:
+            self._state_offset = np.asarray(value)
+        else:
+            setattr(self._pettingzoo, name, value)
         return True
 
     @abstractmethod
@@ -235,7 +241,10 @@ class Game(gymnasium.Env[View, dict[str, Any]], ABC):
     def _view(self) -> View:
         state = None
         if self._reads_state:
-            state = np.array(self.game.state(), np.float32).ravel()
+            state = np.asarray(self.game.state()).ravel()
+            if self._state_offset is not None:
+                state = state - self._state_offset
+            state = state.astype(np.float32)
             if not np.isfinite(state).all():
                 raise SpaceError("state() is NaN or infinite", "It must be finite.")
         flags = self._terminated, self._truncated

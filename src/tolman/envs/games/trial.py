@@ -12,7 +12,8 @@ from tolman.envs.playing import Play
 from tolman.envs.source import EnvSource
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.player import Given, Player, RandomPlayer, Turns
-from tolman.runtime.spaces import Spaces
+from tolman.runtime.spaces import Box, Spaces
+from tolman.runtime.spaces.offsets import with_offsets
 from tolman.runtime.trees import Tree, leaves, tree_map
 
 TRIAL_STEPS = 1000
@@ -36,6 +37,8 @@ class GameTrial(NamedTuple):
     episodes: int
     rewards: np.ndarray
     """`[steps, players]`."""
+    state_offset: np.ndarray | None
+    """What keeps the changes of the state's large readings, if it has any."""
 
 
 def try_game(source: EnvSource, least: int = TRIAL_STEPS, most: int = _MOST_STEPS) -> GameTrial:
@@ -48,16 +51,18 @@ def try_game(source: EnvSource, least: int = TRIAL_STEPS, most: int = _MOST_STEP
     round_length = len(game.players) if game.takes_turns else 1
     most = min(most, _MOST_ROUNDS * round_length)
     games: list[RandomGame] = []
-    paid, steps, next_look = [], 0, least
+    paid, states, steps, next_look = [], [], 0, least
     with closing(source), closing(source.open_pool(1, keys)) as pool:
         while True:
             play = Play(pool, player, len(games) // 2, f"of {source.name}")
+            states.append(_state(game))
             if not games:
-                state, seen = _state(game), _joined(play.observations.obs)
+                state, seen = states[0], _joined(play.observations.obs)
             rewards, has_ended = _play_game(play, keys, min(TRIAL_STEPS, most - steps))
             rounds = np.add.reduceat(rewards, np.arange(0, len(rewards), round_length))
             games.append(RandomGame(rounds, has_ended))
             paid.append(rewards)
+            states.append(_state(game))
             steps += len(rewards)
             is_due = steps >= next_look and (len(games) >= _LEAST_GAMES or steps >= TRIAL_STEPS)
             if is_due or steps >= most:
@@ -77,6 +82,7 @@ def try_game(source: EnvSource, least: int = TRIAL_STEPS, most: int = _MOST_STEP
         steps,
         sum(x.has_ended for x in games),
         rewards,
+        _offset([x for x in states if x.shape == state.shape]),
     )
 
 
@@ -117,10 +123,19 @@ def _is_board_game(game: Game) -> bool:
 
 
 def _state(game: Game) -> np.ndarray:
-    with suppress(AttributeError, NotImplementedError, TypeError, ValueError):
-        if np.isfinite(state := np.array(game.game.state(), np.float32).ravel()).all():
-            return state
+    with suppress(Exception):  # A game that has ended may have no state.
+        state = np.array(game.game.state()).ravel()
+        if np.isfinite(state.astype(np.float32)).all():
+            return state if state.dtype.kind in "if" else state.astype(float)
     return np.zeros(0)
+
+
+def _offset(states: Sequence[np.ndarray]) -> np.ndarray | None:
+    samples = np.array(states)
+    if not samples.size:
+        return None
+    space: Box = with_offsets(Box(samples.min(axis=0), samples.max(axis=0)), samples)
+    return space.offset
 
 
 def _joined(view: View) -> np.ndarray:

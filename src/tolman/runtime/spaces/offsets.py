@@ -19,7 +19,7 @@ _FAR = 16
 """A large reading gets an offset if it is this many of its own ranges away from 0."""
 _FEWEST_LEVELS = 1024
 """Any reading gets one if `float32` has fewer numbers than this within its range."""
-_VISIBLE_LEVELS = 16
+VISIBLE_LEVELS = 16
 """With fewer than this, next to nothing can be learned from it."""
 _ROUNDING_LEVELS = 64
 """A range of so few `float64` numbers is only a constant's rounding error."""
@@ -70,6 +70,22 @@ def with_offsets_of(other: Tree, space: Tree) -> Tree:
     return unflatten(space, [matched(x, theirs.get(path)) for path, x in named_leaves(space)])
 
 
+def with_needed_offsets(needed: Tree, trained: Tree) -> Tree:
+    """A policy's space, with the offsets of `needed` where it has none, or one that is far off."""
+
+    def merged(leaf: Leaf, other: Leaf) -> Leaf:
+        if isinstance(leaf, Set) and isinstance(other, Set):
+            return replace(leaf, row=tree_map(merged, leaf.row, other.row))
+        if not (isinstance(leaf, Box) and isinstance(other, Box)) or other.offset is None:
+            return leaf
+        if leaf.offset is None:
+            return other
+        is_far = (leaf.offset == 0) | (abs(other.offset - leaf.offset) >= LARGE)
+        return _with_offset(leaf, np.where(is_far & (other.offset != 0), other.offset, leaf.offset))
+
+    return tree_map(merged, trained, with_offsets_of(needed, trained))
+
+
 def rebased(stored: Tree, space: Tree, wanted: Tree) -> Tree:
     """What `space` has stored, as `wanted` would have. The two differ only in their offsets."""
 
@@ -113,7 +129,7 @@ def is_erased(samples: np.ndarray) -> np.ndarray:
     """Which large numbers vary along the first axis, but by too little for `float32` to show."""
     size, width = abs(samples).min(axis=0).astype(float), np.ptp(samples, axis=0)
     is_varied = (size >= LARGE) & (width > _ROUNDING_LEVELS * np.spacing(size))
-    is_narrow = width < _VISIBLE_LEVELS * np.spacing(size.astype(np.float32))
+    is_narrow = width < VISIBLE_LEVELS * np.spacing(size.astype(np.float32))
     return is_varied & is_narrow & (not fits_float32(samples.dtype))
 
 

@@ -16,9 +16,11 @@ from tolman.agents.complete import CompleteAgent
 from tolman.core.records import START
 from tolman.envs.spaces import require_same_spaces
 from tolman.judging.players import find_player
+from tolman.nets.normalisers import rebase_normaliser
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.model.hierarchy import Hierarchy
 from tolman.runtime.policy import Policy, network_of
+from tolman.runtime.spaces.offsets import same_offsets
 from tolman.runtime.trees import Tree, named_leaves
 from tolman.training.storage.checkpoints import by_name
 from tolman.training.storage.folder import Folder
@@ -35,6 +37,7 @@ def warm_start(agent: CompleteAgent, state: Tree, start_from: object, env_name: 
     assert trained is not None
     require_same_spaces(trained.network.spaces, fresh.network.spaces, env_name)
     _require_same_network(trained, fresh)
+    trained = _with_offsets_like(fresh, trained)
     is_run = isinstance(start_from, str) and Path(start_from).is_dir()
     if is_run and jax.tree.leaves(wanted := agent.estimates(state)):
         return with_policy(
@@ -53,6 +56,27 @@ def with_policy(
         raise TolmanError("start_from needs an agent whose state holds its policy's own arrays.")
     given |= others or {}
     return jax.tree.map(lambda leaf: given.get(id(leaf), leaf), state)
+
+
+def _with_offsets_like(fresh: Policy, trained: Policy) -> Policy:
+    """Its statistics follow the offsets that this run needs, so it begins by acting as it did."""
+    ours, theirs = fresh.network, trained.network
+    if same_offsets(ours.spaces.observation, theirs.spaces.observation):
+        return trained
+    if isinstance(ours, Hierarchy):
+        levels = {
+            name: _with_offsets_like(
+                *(Policy(getattr(x.network, name), x.params[name]) for x in (fresh, trained))
+            ).params
+            for name in ("high", "low")
+        }
+        return trained.with_params(**levels)
+    if not _settings_of(trained)["normalise_observations"]:
+        raise TolmanError(
+            "A large reading needs an offset, which start_from's policy lacks and cannot be given, "
+            "because it does not normalise observations. Train without start_from."
+        )
+    return rebase_normaliser(trained, ours.spaces.observation)
 
 
 def _estimates(wanted: Tree, state: Tree, folder: Folder) -> dict[int, Any]:

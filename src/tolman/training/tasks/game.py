@@ -13,7 +13,7 @@ from tolman.agents.transforms import CompleteAgent
 from tolman.core.protocols import Agent, Learner
 from tolman.core.random_streams import Stream, first_episode_seed, random_stream
 from tolman.core.settings import changed
-from tolman.envs.games.game import REWARD_OF
+from tolman.envs.games.game import REWARD_OF, STATE_OFFSET
 from tolman.envs.games.trial import TRIAL_STEPS, try_game
 from tolman.envs.offsets import probe_game_offsets
 from tolman.envs.pools.pool import Pool
@@ -30,6 +30,7 @@ from tolman.runtime.errors import TolmanError
 from tolman.runtime.player import Player
 from tolman.runtime.policy_map import PolicyMap
 from tolman.runtime.spaces import Box, Choice, Spaces
+from tolman.runtime.spaces.offsets import with_needed_offsets
 from tolman.runtime.spaces.scales import with_scales_of
 from tolman.runtime.trees import Tree, leaves
 from tolman.training.loops.game import GameLoop, learning_games
@@ -49,20 +50,28 @@ class GameTask(Task):
     roster: Roster
 
     @classmethod
-    def of(cls, source: EnvSource, options: RunOptions, trained: Player | None = None) -> Self:
+    def of(
+        cls,
+        source: EnvSource,
+        options: RunOptions,
+        trained: Player | None = None,
+        is_new: bool = True,
+    ) -> Self:
         """`trained` is a policy that the run goes on from."""
         trial = try_game(source, _usual_trial(options))
         roster = Roster.of(trial, options.players, options.teams, options.identify_players)
+        observed = {}
         if trained is not None:
             observed = observed_by(trained, roster.policies)
             source = source.with_scales_of(taken_by(trained, roster.policies))
-        else:
+        if is_new:
             spaces = {player: x.observation for player, x in trial.spaces.items()}
             groups, pooling = (
                 list(roster.members.values()),
                 (options.given_workers, options.worker_timeout),
             )
-            source, observed = probe_game_offsets(source, spaces, groups, *pooling)
+            source, needed = probe_game_offsets(source, spaces, groups, *pooling)
+            observed = needed | {k: with_needed_offsets(needed[k], x) for k, x in observed.items()}
         source, roster = with_seat_offsets(source, roster, observed)
         return cls(source, None, roster)
 
@@ -93,6 +102,9 @@ class GameTask(Task):
         source = self.source.remade(reads_state=critic == "state")
         opening = size, list(options.tracked), options.given_workers, options.worker_timeout
         with closing(source), closing(source.open_pool(*opening)) as pool:
+            offset = self.roster.trial.state_offset
+            if is_new and critic == "state" and offset is not None:  # A checkpoint then holds it.
+                cast(Pool, pool).set_attributes({STATE_OFFSET: offset.tolist()})
             agents, states = self._agents(agent, size, critic), {}
             for number, (name, own) in enumerate(agents.items()):
                 key = as_key(key_bits(random_stream(options.seed, Stream.WEIGHTS, number)))

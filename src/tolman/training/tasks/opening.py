@@ -13,6 +13,7 @@ from tolman.envs.watching import with_watched_wrappers
 from tolman.judging.players import PolicyPlayer, find_player
 from tolman.remote.cluster import Cluster
 from tolman.runtime.errors import TolmanError
+from tolman.runtime.spaces.offsets import with_needed_offsets
 from tolman.runtime.spaces.scales import with_scales, with_scales_of
 from tolman.training.settings.options import RunOptions
 from tolman.training.tasks.combinations import require_combinable
@@ -38,6 +39,7 @@ def open_task(
         raise TolmanError("Give an environment to train on, or recorded episodes as data (--data).")
     with ExitStack() as stack:
         source, start = None, _trained_player(trained)
+        is_new = start is None or trained is options.start_from
         if options.has_environment:
             opening = options.eval_source if options.env is None else options.source
             source = stack.enter_context(closing(opening(cluster=cluster)))
@@ -51,13 +53,15 @@ def open_task(
             if source is not None:
                 source = source.with_offsets_of(episodes.spaces.observation)
                 source = source.with_scales_of(episodes.spaces.action)
-        elif source is not None and start is None and not source.players:
+        elif source is not None and is_new and not source.players:
+            own = source.spaces.observation
             source = probe_offsets(source, options.given_workers, options.worker_timeout)
+            source = source.with_offsets_of(with_needed_offsets(source.spaces.observation, own))
         if source is None or options.env is None:
             assert episodes is not None
             yield LogTask(source, episodes)
         elif source.players:
-            yield GameTask.of(source, options, start)
+            yield GameTask.of(source, options, start, is_new)
         else:
             yield SimulatorTask(source, episodes)
 
@@ -100,6 +104,7 @@ def _episodes_like(episodes: Episodes, start: PolicyPlayer | None) -> Episodes:
         action = with_scales(episodes.spaces.action, as_stored(episodes).actions)
     else:
         trained = start.policy.network.spaces
-        episodes = in_offsets_of(trained.observation, episodes)
+        observation = with_needed_offsets(episodes.spaces.observation, trained.observation)
+        episodes = in_offsets_of(observation, episodes)
         action = with_scales_of(trained.action, episodes.spaces.action)
     return replace(episodes, spaces=replace(episodes.spaces, action=action))
