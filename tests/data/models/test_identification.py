@@ -70,6 +70,12 @@ def test_a_closed_loop_without_exploration_is_refused_unless_its_set_point_is_na
     assert effect.gain[0] == pytest.approx(0.8, rel=0.2)
 
 
+def test_the_rounding_of_a_historian_is_no_exploration():
+    table = logged_table(Heater, 2000, has_moves=False).round({"op": 0, "pv": 1})
+    assert "no exploration" in study(as_episodes(Heater, table)).findings.obstacle
+    assert not study(as_episodes(Heater, table_of(Heater).round({"op": 0}))).findings.obstacle
+
+
 def test_a_thermostat_is_no_exploration():
     rng, y, on, rows = np.random.default_rng(0), 0.0, 0, []
     for _ in range(2000):

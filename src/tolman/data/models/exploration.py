@@ -15,7 +15,7 @@ _LAGS, _MOST_NUMBERS, _MOST_ROWS_IN_TREE = 4, 10_000_000, 30_000
 _FEW_LEVELS = 8
 _MOVE, _DITHER = 0.15, 0.06
 """As shares of an action's deviation: a surprise that is a move, and the least that surprises must
-spread to count without any. The rounding of a historian's numbers makes less."""
+spread to count without any. Both must also be well above what the log's rounding makes."""
 _LEAST_MOVES, _LEAST_SHARE_OF_SWITCHES = 4, 0.03
 _DEPTH, _LEAF, _MOST_COMPARED = 7, 15, 8
 
@@ -74,7 +74,8 @@ def _explored(
     present = series.values[rows][:, is_seen & is_other]
     past = [series.values[rows - lag][:, is_seen] for lag in range(1, lags)]
     inputs = np.column_stack([np.ones(len(rows)), present, *past])
-    expected = inputs @ np.linalg.lstsq(inputs.T @ inputs, inputs.T @ action[rows], 1e-12)[0]
+    weights = np.linalg.lstsq(inputs.T @ inputs, inputs.T @ action[rows], 1e-12)[0]
+    expected = inputs @ weights
     if is_switched:
         compared = series.raw[rows][:, np.flatnonzero(is_seen[: series.width])[:_MOST_COMPARED]]
         gaps = [a - b for a, b in combinations(compared.T, 2)]
@@ -88,11 +89,22 @@ def _explored(
         switches = np.count_nonzero(action[rows] != action[rows - 1])
         is_enough = moves >= max(_LEAST_MOVES, _LEAST_SHARE_OF_SWITCHES * switches)
     else:
-        moves = np.count_nonzero(abs(errors) > _MOVE)
-        is_enough = moves >= _LEAST_MOVES or np.median(abs(errors)) > 0.67 * _DITHER
+        resolutions = np.array([*map(_resolution, inputs.T), _resolution(action[rows])])
+        rounding = np.linalg.norm(resolutions * np.append(weights, 1)) / np.sqrt(12)
+        moves = np.count_nonzero(abs(errors) > max(_MOVE, 5 * rounding))
+        is_enough = moves >= _LEAST_MOVES or np.median(abs(errors)) > 0.67 * max(
+            _DITHER, 2 * rounding
+        )
     return Exploration(name, spread, float(moves / len(rows)), bool(is_enough)), Surprises(
         rows, errors
     )
+
+
+def _resolution(values: np.ndarray) -> float:
+    """The step to which a reading is rounded. A setting, which seldom changes, is exact."""
+    levels = np.unique(values)
+    is_reading = len(levels) > _FEW_LEVELS and np.mean(np.diff(values) != 0) > 0.02
+    return float(np.diff(levels).min()) if is_reading else 0.0
 
 
 def _by_tree(inputs: np.ndarray, targets: np.ndarray, depth: int = _DEPTH) -> np.ndarray:
