@@ -31,7 +31,7 @@ def local(start, periods, step):
 @pytest.mark.parametrize(
     "stamps",
     [
-        ["2025-01-31T14:05:00", "2025-01-31 14:05"],
+        ["2025-01-31T14:05:00", "2025-01-31 14:05", "2025-01-31T14:05:00.000000000"],
         ["2025-01-31T16:05:00+02:00", "2025-01-31 14:05:00Z"],
         ["2025-01-31 15:05:00 +0100", "2025-01-31 09:05:00.0000000 -05:00"],
         ["2025/01/31 14:05:00", "31.01.2025 14:05", "31/01/25 14:05:00,000", "31-Jan-25 14:05:00"],
@@ -155,3 +155,18 @@ def test_a_time_that_cannot_be_read_names_the_option_for_its_format(read_x):
         read_x(Cells.times, frame("20250131 1405"))
     with pytest.raises(TolmanError, match="codes of strptime"):
         read_x(Cells.times, frame("20250131 1405"), time_format="%Q")
+
+
+@pytest.mark.parametrize("stamp", ["Fri Jan 31 14:05:00 2025", "20250131T140500Z"])
+def test_a_time_that_needs_its_format_does_not_pass_for_a_word(stamp, read_x):
+    assert read_x(Cells.holds_dates, frame(stamp))
+    with pytest.raises(TolmanError, match="--time-format"):
+        read_x(Cells.times, frame(stamp))
+
+
+@pytest.mark.parametrize(
+    "clocks", ["14:05-14:20 14:20-14:35 14:35-14:50", "09:05-05:00 09:20-05:00 09:35-05:00"]
+)
+def test_a_span_is_read_as_its_start_and_an_offset_as_a_zone(clocks, read_x):
+    stamps = frame(*(f"31.01.2025 {clock}" for clock in clocks.split()))
+    assert read_x(Cells.times, stamps).tolist() == [MOMENT, MOMENT + 900, MOMENT + 1800]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
@@ -19,6 +18,11 @@ _DATE = (
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
 )
 _CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
+_OTHER_STAMP = (
+    r".*(\d:\d\d.* (19|20)\d\d|(19|20)\d\d.*\d:\d\d).*"
+    r"|(19|20)\d{6}[T _-]\d{4,6}Z?|(19|20)\d\d(-\d\d){3}.*"
+)
+"""These need a `time_format`. If they passed for words, nothing would put their rows in order."""
 _ABBREVIATED_ZONE = " ([A-Z]{1,2}[ESD]T|MES?Z)$"
 """Such as CEST, which may mean several zones. The zone that the user gives replaces it."""
 _DAY = 86_400
@@ -57,7 +61,9 @@ def holds_dates(cells: Array) -> bool:
     if not is_text(cells):
         return False
     first = max(0, pc.index(cells.is_valid(), True).as_py())
-    return bool(matches(cells.slice(first, _SAMPLE), f"({_DATE})([T, _].*)?|{_CLOCK}").any())
+    sample = cells.slice(first, _SAMPLE).drop_null()
+    are_known = matches(sample, f"({_DATE})([T, _].*)?|{_CLOCK}")
+    return bool(are_known.any() or (len(sample) and matches(sample, _OTHER_STAMP).all()))
 
 
 def fits_format(database: Database, cells: Array, options: ReadOptions) -> bool:
@@ -136,14 +142,12 @@ def _as_written(
     require: Require,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each time, and whether it names no zone, in which case it is taken to be in UTC."""
-    zone = getattr(cells.type, "tz", None)
-    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        kind = pa.timestamp("us", zone)
-        cells[:_SAMPLE].cast(kind, safe=False)  # Failing on a long column is slow.
-        ticks = cells.cast(kind, safe=False).cast(pa.int64())
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        zone = getattr(cells.type, "tz", None)
+        ticks = cells.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
         return floats(ticks) / 1e6, np.full(len(cells), zone is None)
     dates, clocks = _split(as_text(cells))
-    clocks = pc.replace_substring(clocks, ",", ".")
+    clocks = pc.replace_substring(_starts(clocks), ",", ".")
     clocks = pc.replace_substring_regex(clocks, r" ([-+]\d\d:?\d\d)$", r"\1")
     is_local = matches(clocks, f"({_CLOCK})?")
     if matches(dates, "").all():
@@ -162,6 +166,15 @@ def _split(texts: Array) -> tuple[Array, Array]:
     """The date of each, and what follows it."""
     parts = pc.extract_regex(texts, f"(?s)^(?P<date>(?:{_DATE})?)[T, _]*(?P<clock>.*)$")
     return pc.struct_field(parts, 0), pc.struct_field(parts, 1)
+
+
+def _starts(clocks: Array) -> Array:
+    """Of spans such as 14:00-14:15, the starts. An offset from UTC does not move with the time."""
+    span = r"^(?P<start>\d\d?:\d\d) ?[-–] ?(?P<end>\d\d?:\d\d)$"
+    if not matches(clocks[:_SAMPLE], span).all():
+        return clocks
+    starts, ends = pc.extract_regex(clocks, span).flatten()
+    return starts if len(starts.unique()) == len(ends.unique()) > 2 else clocks
 
 
 def _days(
