@@ -49,7 +49,7 @@ def test_a_run_that_read_four_axes_as_numbers_goes_on_so(train, monkeypatch):
         earlier.setattr("tolman.envs.source.convert_spaces", as_numbers)
         run = train(stacked, steps=64)
     content = read_file(run.path / "policy.npz", "policy")[1]
-    del content["network"]["spaces"]["observation"]["box"][2]  # As format 1 stored a box.
+    del content["network"]["spaces"]["observation"]["box"][2:]  # As format 1 stored a box.
     write_file(run.path / "policy.npz", "policy", content)
     assert run.evaluate(1).returns == [4]
     resumed = tolman.resume(run, steps=128, progress=False)

@@ -170,12 +170,14 @@ class Validation:
             _BASELINE_SHARE * (self._options.eval_budget or EVAL_BUDGET) * self._counters.steps
         )
         longest = max(*last.lengths, source.time_limit or 0)
+        most = min(allowance, len(last.returns) * longest)
         if self._options.time is not None:  # Together, they cost as much as one more evaluation.
             allowance = max(sum(last.lengths) / 2, _TIMED_BASELINE_SHARE * self._counters.steps)
+            most = allowance
         trivial = {"random actions": list[float](), "always taking one action": list[float]()}
         if longest <= allowance:
             random = self._trivial(RandomPlayer(), len(last.returns), allowance)
-            constant = self._find_constant(policy, last, allowance, longest)
+            constant = self._find_constant(policy, last, most, longest)
             trivial = {k: x.returns for k, x in zip(trivial, (random, constant), strict=True) if x}
         # Trivial play may earn more than a policy that has limits to keep.
         if not self._options.limits and (finding := diagnose(last.returns, rows, trivial)):

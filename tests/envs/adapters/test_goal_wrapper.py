@@ -60,7 +60,7 @@ def test_evaluation_has_goals_of_its_own(as_vector):
         ({"goals": Uniform(low=(0, 0), high=1)}, "low has 2 numbers, and the goal has 4"),
         ({"eval_goals": "uniform"}, "has no bounds"),
         ({"reward": "threshold"}, "Give threshold"),
-        ({"key": "place"}, "key='place'"),
+        ({"key": "place"}, "the key 'place'"),
     ],
 )
 def test_what_does_not_fit_is_refused_when_it_is_made(settings, message):

@@ -157,6 +157,6 @@ def _state_space(space: Any, key: str | None) -> Box:
     if not isinstance(part := space[key] if keys else space, Box) or (key and not keys):
         raise TolmanError(
             f"GoalWrapper needs a Box observation, or the key of a Box in a Dict, and was given "
-            f"{part!s:.60} and key={key!r}. Wrap it in FlattenObservation, and leave key out."
+            f"{part!s:.60} and the key {key!r}. Wrap it in FlattenObservation, and leave key out."
         )
     return part
