@@ -82,6 +82,11 @@ def test_a_run_keeps_its_offset_in_workers_and_when_it_resumes(tmp_path):
     assert all(map(np.array_equal, ours, theirs))
 
 
+@pytest.mark.filterwarnings("error::tolman.TolmanWarning")
+def test_a_policy_with_an_offset_and_a_rule_are_seen_to_play_the_same_episodes(train):
+    assert len(train(Meter).evaluate(6, against=lambda _: 0).against.returns) == 6
+
+
 @pytest.mark.slow
 def test_a_rival_with_another_offset_plays_as_well_as_it_does_alone(tmp_path):
     rival = tolman.train(PPO, Meter, out=tmp_path / "rival", **QUIET).actor()

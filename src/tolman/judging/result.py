@@ -275,7 +275,7 @@ def with_zeros(result: Evaluation, sums: Iterable[str]) -> Evaluation:
 
 def _began_alike(ours: Evaluation, theirs: Evaluation) -> bool:
     shared, count = ours._starts.keys() & theirs._starts.keys(), len(ours.returns)
-    return all(np.array_equal(ours._starts[x], theirs._starts[x][:count]) for x in shared)
+    return all(np.allclose(ours._starts[x], theirs._starts[x][:count], 1e-6, 0) for x in shared)
 
 
 def _first(result: Evaluation, count: int) -> Evaluation:

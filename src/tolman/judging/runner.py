@@ -24,6 +24,7 @@ from tolman.remote.host import WORKER_TIMEOUT
 from tolman.runtime.errors import TolmanError, warn
 from tolman.runtime.model.network import Proposal
 from tolman.runtime.player import Player
+from tolman.runtime.spaces import Box, Leaf
 from tolman.runtime.trees import Tree, leaves, named_leaves, tree_map
 
 if TYPE_CHECKING:
@@ -189,7 +190,13 @@ class Runner:
         """They show whether two players began alike, unless a wrapper rescales for each."""
         if self.source.normalises_observations:
             return {}
+        obs = tree_map(_with_offset, self.source.spaces.observation, obs)
         return {k: x[:count].reshape(count, -1).sum(1, dtype=float) for k, x in named_leaves(obs)}
+
+
+def _with_offset(leaf: Leaf, stored: np.ndarray) -> np.ndarray:
+    """Two players' copies of an environment may store a reading with different offsets."""
+    return leaf.restore(stored) if isinstance(leaf, Box) and leaf.offset is not None else stored
 
 
 class NeverEnds(TolmanError):
