@@ -74,9 +74,9 @@ def init_cell(rng: np.random.Generator, kind: str, inputs: int, size: int) -> Tr
     weight, recurrent, bias = each_gate(inputs), each_gate(size), np.zeros(gates * size, np.float32)
     if kind == "lstm":
         return {"weight": np.vstack([weight, recurrent]), "bias": bias}
-    # Units begin by keeping their state for 2 to 65 steps (Tallec and Ollivier 2018). If all kept
-    # it for 2, no gradient would reach a cue from 20 steps before.
-    bias[size : 2 * size] = np.log(np.geomspace(1, 64, size))
+    # Half of the units begin by keeping their state for up to 65 steps (Tallec and Ollivier 2018).
+    # If all kept it for 2, no gradient would reach a cue from 20 steps before.
+    bias[size : size + size // 2] = np.log(np.geomspace(64, 1, size // 2))
     return {"weight": weight, "recurrent_weight": recurrent, "bias": bias}
 
 

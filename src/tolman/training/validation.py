@@ -158,13 +158,9 @@ class Validation:
 
     def diagnose(self, player: Player, last: Evaluation, rows: list[Row]) -> None:
         """Look for a `constant` policy that is as good, and warn of a failure that can be named."""
-        source, policy = self.judge.source, player.policy
-        if (
-            not self._diagnoses
-            or source is None
-            or policy is None
-            or "return" not in means_of(last)
-        ):
+        if not self._diagnoses or "return" not in means_of(last):
+            return
+        if (source := self.judge.source) is None or (policy := player.policy) is None:
             return
         allowance = (
             _BASELINE_SHARE * (self._options.eval_budget or EVAL_BUDGET) * self._counters.steps

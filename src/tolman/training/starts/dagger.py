@@ -82,7 +82,7 @@ def clone_rule(
     most = _MOST_STEPS if options.time is None else _MOST_TIMED_STEPS
     steps_in_all = min(steps_for(options.steps, policy, most), affordable)
     length = max(1, int(steps_in_all) // (len(RULE_SHARES) * pool.size))
-    teacher = _Teacher(rule, pool, network_of(policy).head)
+    teacher = _Teacher(rule, pool, network_of(policy).head, feeds_replay)
     memory = policy.network.initial_memory(pool.size) | {_UNDER_WAY: np.zeros(pool.size, bool)}
     fit_to, updates = jit(in_32_bits(fit)), min(length * pool.size, _MOST_UPDATES)
     if options.time is not None:
@@ -109,7 +109,8 @@ _UNDER_WAY = "under_way"
 class _Teacher:
     """The rule, which labels each step. One that has state follows the first environment alone."""
 
-    def __init__(self, rule: Player, pool: Pool, head: Head) -> None:
+    def __init__(self, rule: Player, pool: Pool, head: Head, feeds_replay: bool) -> None:
+        self._feeds_replay = feeds_replay
         self._spaces, self._head, self._size = pool.spaces, head, pool.size
         self._count = 1 if rule.has_state else pool.size
         self._rows = np.arange(pool.size) < self._count
@@ -128,7 +129,10 @@ class _Teacher:
             action, label = self._label(Observations(obs, mask), ~memory[_UNDER_WAY], rng)
             taken = where(rng.random(self._size) < share, (action, label), (own.action, own.sample))
             action, sample = tree_map(lambda x, y: y.astype(x.dtype), own[:2], taken)
-            extras = own.extras | {"label": label, "outputs": own.outputs}
+            extras = (own.extras if self._feeds_replay else {}) | {
+                "label": label,
+                "outputs": own.outputs,
+            }
             proposal = Proposal(action, sample, own.outputs, extras)
             return proposal, {**later, _UNDER_WAY: np.ones(self._size, bool)}
 

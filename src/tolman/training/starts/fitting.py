@@ -45,12 +45,14 @@ _HARD_SHARE = 0.25
 """Of a minibatch. With more, numbers that cannot be foreseen would pull the others with them."""
 _FADING = 8
 """How quickly the numbers of those steps lose their weight. The steps at a rule's thresholds stay
-hard for ever, and would make all the others imprecise."""
+hard for ever, and would make all the others imprecise. With fewer steps they fade less, because a
+rare action then needs every one of its examples."""
+_PLENTY_OF_STEPS = 20_000
 _FAR = 0.05
 """A number whose error is well beyond this is as hard as a wrong choice. Bounds are ±1."""
 _NEAR = 0.01
 """Within this distance of the rule's number, the loss is a square."""
-_SPARSITY, _FEWEST_STEPS = 10.0, 1000
+_SPARSITY, _FEWEST_STEPS = 30.0, 1000
 """The cost of the first layer's weights, beside the summed loss of at least so many steps."""
 _LARGE_WEIGHT = 0.3
 """Beyond this a weight's cost grows only slowly, so an input that is needed is not held back."""
@@ -77,14 +79,18 @@ def fit(blank: Policy, policy: Policy, lesson: Lesson, bits: Array) -> Tree:
     # An input that is dropped seldom comes back, so the choice waits for the later rounds' steps.
     sparsity = progress**3 * _SPARSITY / jnp.maximum(batch.valid.sum(), _FEWEST_STEPS)
 
+    # With few steps, a rare action needs all its examples. With plenty, precision matters more.
+    plenty = jnp.minimum(batch.valid.sum() / _PLENTY_OF_STEPS, 1) ** 2
+    fading, sparsity = _FADING * plenty, sparsity / (1 + 2 * plenty)
+
     def update(number: Array, at: _Fitting) -> _Fitting:
         rng = KeyStream(another_key(as_key(bits), number))
         chosen, is_hard = _draw(rng, at.hardness, filled, _BATCH_SIZE // length)
         rows = jax.tree.map(lambda x: x[chosen], batch)
         left = 1 - number / lesson.updates
-        shares = jnp.repeat(jnp.where(is_hard, left**_FADING, 1), length)
+        shares = jnp.repeat(jnp.where(is_hard, left**fading, 1), length)
         grads, hardness = jax.grad(
-            lambda x: _loss(policy.with_params(weights=x), rows, shares, left * sparsity),
+            lambda x: _loss(policy.with_params(weights=x), rows, shares, sparsity),
             has_aux=True,
         )(at.weights)
         weights, state = _OPTIMISER.step(at.weights, grads, at.state, left * _LEARNING_RATE)
