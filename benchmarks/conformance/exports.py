@@ -72,7 +72,8 @@ def by_bundle(folder: Path, steps: list[Step]) -> list[Tree]:
 
 
 def _played(trained: Policy, env: Any) -> list[Step]:
-    network, pool, steps = trained.network, EnvSource.of(env).open_pool(ENVS), []
+    network, steps = trained.network, []
+    pool = EnvSource.of(env).with_offsets_of(network.spaces.observation).open_pool(ENVS)
     decide = jax.jit(lambda view, memory: network.step(trained.params, *view, memory, None))
     view, memory = pool.reset(seed=1), network.initial_memory(pool.size)
     for _ in range(STEPS):
