@@ -37,7 +37,9 @@ def test_a_run_goes_on_as_it_did_in_its_own_release(run, tmp_path):
     before, later = tolman.open_run(run).metrics, kinds.resumed(run, tmp_path / "run")
     assert later.metrics[: len(before)] == before
     interval = {"difference_low", "difference_high"}  # It needs six episodes.
-    assert later.metrics[-1].keys() >= before[-1].keys() - interval
+    untrusted = {"eval_return"} if run.name == "table" else set()  # Its log is too thin for one.
+    assert later.metrics[-1].keys() >= before[-1].keys() - interval - untrusted
+    assert not later.metrics[-1].keys() & untrusted
     assert kinds.counts(later) == expected(run)["resumed"]
 
 
