@@ -67,9 +67,9 @@ def portfolio(
     comparing = 2 * episodes * trial.typical_length * trial.step_seconds
     if options.time is None or comparing > _MOST_FOR_COMPARING * options.time:
         return plans[:1]
-    if options.is_from_rule:  # A rule can also hold a learner back, so others start afresh.
+    if options.is_from_rule:  # A rule can also hold a learner back, so the others start afresh.
         afresh = [x._replace(label=f"{x.label}, without the rule", start=False) for x in plans]
-        return [plans[0], *afresh[:2], *plans[1:2], *afresh[2:]]
+        return [plans[0], *afresh]
     if options.start_from is None and (rules := rules_against(options)):
         chosen = plans[0] if is_cheap else plan_with_replay(source, trial, updates, overrides, True)
         clone = chosen._replace(label=f"{chosen.label}, from a clone of the rule", start=rules[0])

@@ -36,6 +36,8 @@ _TIMED_BASELINE_SHARE = 0.002
 """With `time`, each may take at least this share of the run's steps."""
 _POOR_CLONE = 0.1
 """The share of a rule's return that its clone may lose without a warning."""
+_CLONE_SHARE = 0.02
+"""Of a run's `time`. A rule that needs more for its episodes does not play for that warning."""
 
 
 class Validation:
@@ -121,6 +123,11 @@ class Validation:
     def _judge_clone(self, clone: PolicyPlayer, result: Evaluation, rule: Player) -> None:
         """The rule's steps are not counted, because a resume does not have the rule."""
         is_rival = self._options.against == self._options.start_from and result.against
+        if not is_rival and (seconds := self._options.time) is not None:
+            began = self._pace.seconds
+            self.judge.play(rule, 1)
+            if (self._pace.seconds - began) * len(result.returns) > _CLONE_SHARE * seconds:
+                return
         theirs = is_rival or self.judge.play(rule, len(result.returns))
         gain = compare([result], theirs, Score())
         is_worse = gain.verdict == "loss" or gain.episodes < LEAST_EPISODES

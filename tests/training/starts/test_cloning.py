@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 import tolman
 from tests.markets import Market, always, late
 from tests.tasks import TINY, Counter, curve, policy_bytes, vector_of
+from tests.timing import Clock, Slow
 from tolman.training.starts.dagger import least_agreement
 
 REPLAY = {"hidden": (16,), "batch_size": 16, "warmup_steps": 32, "replay_size": 4096}
@@ -247,3 +250,16 @@ def test_compiled_seeds_and_workers_start_from_a_rule(train, tmp_path):
 def test_hiro_says_that_it_cannot(train):
     with pytest.raises(tolman.TolmanError, match="subgoals"):
         train("tolman/PointMaze-v0", "hiro", start_from=lambda obs: np.zeros(2))
+
+
+def costly(obs):
+    Clock.now += 0.05
+    return int(obs[1] > 1.5)
+
+
+@pytest.mark.slow
+def test_a_slow_rule_gets_half_of_the_time_and_leaves_the_rest_for_learning(train, clock):
+    options = {"steps": None, "time": 30, "eval_every": None, "eval_episodes": 64}
+    first = train(partial(Slow, 1e-3), start_from=costly, **options).metrics[0]
+    assert first["clone_steps"] == pytest.approx(15 / 0.051, rel=0.05)
+    assert first["seconds"] < 17
