@@ -52,10 +52,13 @@ def measure(name: str, seed: int, scratch: Path) -> Result:
     Its candidates find nothing compiled, as on a user's first try.
     """
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "compiled")
-    if name == FROM_MPC:
-        return measure_from_mpc(seed, scratch)
-    task = TASKS[name]
-    rule, began = task.rule(**baselines(task)["constants"]), monotonic()
+    task = TASKS["battery" if name == FROM_MPC else name]
+    if name == FROM_MPC:  # Its saving is measured from leaving the battery idle.
+        given = {"start_from": task.reference()}
+        found = {"idle": fmean(score(task, lambda _: [0.0])["returns"])}
+    else:
+        given, found = {"against": task.rule(**baselines(task)["constants"])}, {}
+    began = monotonic()
     run = tolman.train(
         "auto",
         task.env,
@@ -63,30 +66,12 @@ def measure(name: str, seed: int, scratch: Path) -> Result:
         seed=seed,
         env_args=task.env_args,
         limits=task.limits,
-        against=rule,
         out=scratch / "run",
         progress=False,
+        **given,
     )
-    found = {"seconds": monotonic() - began, "verdict": run.verdict, "leaderboard": run.leaderboard}
-    return found | score(task, run.actor())
-
-
-def measure_from_mpc(seed: int, scratch: Path) -> Result:
-    """The battery, from a clone of its MPC. A saving is measured from leaving it idle."""
-    task, began = TASKS["battery"], monotonic()
-    run = tolman.train(
-        "auto",
-        task.env,
-        time=task.seconds,
-        seed=seed,
-        env_args=task.env_args,
-        start_from=task.reference(),
-        out=scratch / "run",
-        progress=False,
-    )
-    found = {"seconds": monotonic() - began, "leaderboard": run.leaderboard}
-    idle = fmean(score(task, lambda _: [0.0])["returns"])
-    return found | {"idle": idle} | score(task, run.actor())
+    found |= {"seconds": monotonic() - began, "verdict": run.verdict}
+    return found | {"leaderboard": run.leaderboard} | score(task, run.actor())
 
 
 if __name__ == "__main__":

@@ -177,11 +177,12 @@ class Validation:
         if self._options.time is not None:  # Together, they cost as much as one more evaluation.
             allowance = max(sum(last.lengths) / 2, _TIMED_BASELINE_SHARE * self._counters.steps)
             most = allowance
-        trivial = {"random actions": list[float](), "always taking one action": list[float]()}
+        trivial: dict[str, list[float]] = {}
         if longest <= allowance:
-            random = self._trivial(RandomPlayer(), len(last.returns), allowance)
-            constant = self._find_constant(policy, last, most, longest)
-            trivial = {k: x.returns for k, x in zip(trivial, (random, constant), strict=True) if x}
+            if random := self._trivial(RandomPlayer(), len(last.returns), allowance):
+                trivial["random actions"] = random.returns
+            if constant := self._find_constant(policy, last, most, longest):
+                trivial["always taking one action"] = constant.returns
         # Trivial play may earn more than a policy that has limits to keep.
         if not self._options.limits and (finding := diagnose(last.returns, rows, trivial)):
             warn(finding)

@@ -144,6 +144,7 @@ class OnPolicy(PolicySettings):
 
         Learning keeps the statistics that collected the rollout, so that its first ratio is 1. The
         first rollout had none, and came from a policy too close to uniform for new ones to matter.
+        With `recent_statistics`, adjusting the layers does the same for the new statistics.
         """
         returns, model = state.returns, state.model
         if self.normalise_returns:

@@ -129,10 +129,8 @@ class _Teacher:
             action, label = self._label(Observations(obs, mask), ~memory[_UNDER_WAY], rng)
             taken = where(rng.random(self._size) < share, (action, label), (own.action, own.sample))
             action, sample = tree_map(lambda x, y: y.astype(x.dtype), own[:2], taken)
-            extras = (own.extras if self._feeds_replay else {}) | {
-                "label": label,
-                "outputs": own.outputs,
-            }
+            kept = own.extras if self._feeds_replay else {}  # Only an exploring round has these.
+            extras = kept | {"label": label, "outputs": own.outputs}
             proposal = Proposal(action, sample, own.outputs, extras)
             return proposal, {**later, _UNDER_WAY: np.ones(self._size, bool)}
 

@@ -45,8 +45,7 @@ _HARD_SHARE = 0.25
 """Of a minibatch. With more, numbers that cannot be foreseen would pull the others with them."""
 _FADING = 8
 """How quickly the numbers of those steps lose their weight. The steps at a rule's thresholds stay
-hard for ever, and would make all the others imprecise. With fewer steps they fade less, because a
-rare action then needs every one of its examples."""
+hard for ever, and would make all the others imprecise."""
 _PLENTY_OF_STEPS = 20_000
 _FAR = 0.05
 """A number whose error is well beyond this is as hard as a wrong choice. Bounds are ±1."""
