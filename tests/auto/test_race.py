@@ -165,6 +165,21 @@ def test_the_favourite_has_soap_on_a_grid_but_not_on_a_picture(high, optimiser):
     assert tolman.preset("auto", make, steps=2e6).optimiser == optimiser
 
 
+def test_a_race_with_time_for_one_challenger_gives_that_turn_to_the_clone(train, clock, tmp_path):
+    options = {"steps": None, "time": 25, "eval_every": None, "out": tmp_path / "run"}
+    with (
+        mock.patch("tolman.auto.race.cores", return_value=2),
+        mock.patch.object(Race, "run", side_effect=SystemExit),
+        pytest.raises(SystemExit),
+    ):
+        train(partial(Slow, 1e-6), "auto", against=late, **options)
+    entries = json.loads((tmp_path / "run/race.json").read_text())["entries"]
+    assert [x["candidate"] for x in entries] == [
+        "paired PPO",
+        "paired PPO, from a clone of the rule",
+    ]
+
+
 def test_a_slow_simulator_favours_a_replay(clock):
     quick, slow = (tolman.preset("auto", partial(Slow, x), time="2m") for x in (1e-5, 0.05))
     assert (type(quick), type(slow)) == (tolman.PPO, tolman.DQN)

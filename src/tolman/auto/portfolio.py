@@ -75,7 +75,7 @@ def portfolio(
     if options.start_from is None and (rules := rules_against(options)):
         chosen = plans[0] if is_cheap else plan_with_replay(source, trial, updates, overrides, True)
         clone = chosen._replace(label=f"{chosen.label}, from a clone of the rule", start=rules[0])
-        plans.insert(2 if is_cheap else 1, clone)
+        plans.insert(1, clone)  # A short race has time for only one challenger.
     return plans
 
 
