@@ -93,9 +93,8 @@ bench-ant: .venv/dev-installed
 
 # CASES="inventory heating" runs only those. Delete a saved result to have it run again.
 bench-untuned: .venv/untuned-installed
-	$(BIN)/python -m benchmarks.untuned $(or $(CASES),reporting tuning) --seeds 0 1 2 --agent sb3-ppo
-	$(BIN)/python -m benchmarks.untuned $(or $(CASES),reporting tuning targets) --seeds 0 1 2 --jobs 2
-	$(if $(CASES),,$(BIN)/python -m benchmarks.untuned.cost)
+	$(BIN)/python -m benchmarks.untuned $(or $(CASES),reporting) --seeds 0 1 2 --agent sb3-ppo
+	$(BIN)/python -m benchmarks.untuned $(or $(CASES),reporting) --seeds 0 1 2 --jobs 2
 
 # The references from the source, the tables and pictures from saved results, and then site/.
 docs: .venv/dev-installed

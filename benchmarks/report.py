@@ -24,7 +24,7 @@ from benchmarks.sets.table import sets
 from benchmarks.store import Result
 from benchmarks.tabling import Tabled, flat, met
 from benchmarks.untuned import tables
-from benchmarks.untuned.tasks import REPORTING, TARGETS, TUNING, Task
+from benchmarks.untuned.tasks import REPORTING
 from tolman.judging.intervals import ALPHA, seeds_reach
 from tolman.judging.words import counted
 from tools.markdown import replace_section, table
@@ -50,7 +50,7 @@ MEASURE_NAMES = {
 def main() -> None:
     options = _parser().parse_args()
     readers = {
-        "untuned": untuned, "untuned-tuning": untuned_tuning, "untuned-targets": untuned_targets,
+        "untuned": untuned,
         "minutes": minutes, "from-mpc": from_mpc, "optima": optima, "standard": standard,
         "verdicts": judged.table, "compare": judged.coverage_table,
         "from-rule": from_rule.table,
@@ -91,21 +91,10 @@ def learning(results: Path) -> Tabled:
     return flat(seeds), [LEARNING_COLUMNS, *rows]
 
 
-def untuned(results: Path, tasks: dict[str, Task] = REPORTING) -> Tabled:
+def untuned(results: Path) -> Tabled:
     labels = {"`auto`": "auto", "Stable-Baselines3's PPO": "sb3-ppo"}
-    sides = {name: tables.saved(results, label, tasks) for name, label in labels.items()}
+    sides = {name: tables.saved(results, label, REPORTING) for name, label in labels.items()}
     return flat(sides["`auto`"]), tables.side_by_side(sides)
-
-
-def untuned_tuning(results: Path) -> Tabled:
-    """This half has no target."""
-    found, rows = untuned(results, TUNING)
-    return found, [row[:-1] for row in rows]
-
-
-def untuned_targets(results: Path) -> Tabled:
-    found = tables.saved(results, "auto", TARGETS)
-    return flat(found), tables.against_targets(found, results)
 
 
 def _update(path: Path, sections: Mapping[str, str]) -> None:

@@ -4,7 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+import gymnasium
+
 import tolman
+from benchmarks.logs.datasets import HOPPER, HOPPER_EPISODES
 from benchmarks.store import Result
 from benchmarks.untuned.episodes import Policy, play
 from benchmarks.untuned.tasks import TASKS
@@ -29,7 +32,7 @@ def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result
     training, held_out = split(log, run.stored.options())
     options |= {"eval_every": 0}
     clone = tolman.train("bc", data=training, steps=run.steps, out=scratch / "bc", **options)
-    rule, last = TASKS[name].rule, run.metrics[-1]
+    rule, last = None if name == HOPPER else TASKS[name].rule, run.metrics[-1]
     result = {
         "algorithm": run.config["algorithm"], "updates": run.steps, "log_steps": log.steps,
         "log": log.returns.mean(), "rule": rule and true_return(name, rule),
@@ -52,6 +55,8 @@ def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result
 
 
 def true_return(name: str, policy: Policy, forget=lambda: None) -> float:
+    if name == HOPPER:
+        return fmean(play(gymnasium.make("Hopper-v5"), policy, HOPPER_EPISODES, forget=forget))
     task = TASKS[name]
     return fmean(play(task.make(), policy, task.episodes, forget=forget))
 

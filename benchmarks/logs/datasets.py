@@ -10,7 +10,7 @@ RULE_STEPS = 30_000
 LENGTHS = {"gas-storage": 300, "fuel-depot": 90, "print-shop": 7, "cold-store": 96}
 """The steps in an episode of each task. No learner was tuned on them, but the estimate's critic was
 chosen on other seeds of all but `print-shop`."""
-HOPPER, HOPPER_STEPS, HALF_TRAINED = "hopper", 100_000, 1000
+HOPPER, HOPPER_STEPS, HOPPER_EPISODES, HALF_TRAINED = "hopper", 100_000, 10, 1000
 
 
 def log_of(name: str, seed: int, kept: Path, noise: float = NOISE) -> tolman.Episodes:

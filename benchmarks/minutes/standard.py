@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 from benchmarks.untuned.planning import Array
 from benchmarks.untuned.tasks import TASKS as UNTUNED
+from benchmarks.untuned.tasks import registered
 
 
 class Cue(gymnasium.Env):
@@ -42,8 +43,8 @@ class Standard(NamedTuple):
 
 
 STANDARD = {
-    "hopper": Standard(UNTUNED["hopper"].make, 20, 5, 3000),
-    "halfcheetah": Standard(UNTUNED["halfcheetah"].make, 20, 10, 7000),
+    "hopper": Standard(registered("Hopper-v5"), 20, 5, 3000),
+    "halfcheetah": Standard(registered("HalfCheetah-v5"), 20, 10, 7000),
     "pusher": Standard(UNTUNED["pusher"].make, 50, 5, -29.7),
     "freeway": Standard(UNTUNED["freeway"].make, 5, 5, 52.8),
     "breakout": Standard(UNTUNED["breakout"].make, 100, 5, 22.5),

@@ -45,11 +45,10 @@ class Curve(BaseCallback):
 
     def _on_step(self) -> bool:
         job = self._job
-        if not job.eval_every or self.num_timesteps % job.eval_every:
-            return True
-        mean = fmean(_returns(self.model, job, job.eval_episodes, 2 * EVALUATION_SEED))
-        self.points.append((self.num_timesteps, mean))
-        return job.target_return is None or mean < job.target_return
+        if self.num_timesteps % job.eval_every == 0:
+            mean = fmean(_returns(self.model, job, job.eval_episodes, 2 * EVALUATION_SEED))
+            self.points.append((self.num_timesteps, mean))
+        return True
 
 
 def _returns(model: BaseAlgorithm, job: Job, episodes: int, first_seed: int) -> list[float]:

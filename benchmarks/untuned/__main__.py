@@ -11,7 +11,7 @@ from benchmarks import cases, process, store
 from benchmarks.job import Job
 from benchmarks.peers import installation
 from benchmarks.untuned import runs, tables
-from benchmarks.untuned.tasks import GROUPS, SCORED, TARGETS, TUNING
+from benchmarks.untuned.tasks import GROUPS, TASKS, TUNING
 
 REPORT_SEEDS, TUNING_SEEDS = [0, 1, 2], [100, 101, 102]
 
@@ -20,7 +20,7 @@ def main() -> None:
     parser = _parser()
     options = parser.parse_args()
     names = list(dict.fromkeys(x for name in options.tasks for x in GROUPS.get(name, [name])))
-    cases.select(GROUPS | SCORED | TARGETS, names, parser)
+    cases.select(GROUPS | TASKS, names, parser)
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if (options.set or options.steps) and not options.label:
@@ -86,8 +86,7 @@ def _show(folder: Path, names: list[str], seeds: list[int]) -> None:
     for group, tasks in GROUPS.items():
         paths = {name: [_path(folder, name, x) for x in seeds] for name in names if name in tasks}
         if saved := {k: [store.load(x) if x.exists() else None for x in paths[k]] for k in paths}:
-            table = tables.targets if tasks is TARGETS else tables.scores
-            print(f"\n{folder.name}, {group}\n\n{table(saved, seeds)}")
+            print(f"\n{folder.name}, {group}\n\n{tables.scores(saved, seeds)}")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -15,7 +15,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from benchmarks import cases, provenance, store
 from benchmarks.store import Result
 from benchmarks.untuned.episodes import Optimum, Policy, next_allowed, play, standard_error
-from benchmarks.untuned.tasks import SCORED, Published, Task
+from benchmarks.untuned.tasks import TASKS, Published, Task
 from tools import markdown
 
 FOLDER = store.RESULTS / "untuned" / "baselines"
@@ -99,16 +99,16 @@ def measure(task: Task) -> Result:
 
 def table(names: list[str]) -> str:
     columns = ["task", "tests", "observations", "actions", "declared limit", "steps", "trivial"]
-    rows = [_row(name, SCORED[name], load(name)) for name in names]
+    rows = [_row(name, TASKS[name], load(name)) for name in names]
     return markdown.table([*columns, "reference", "rule's score", "µs a step", "source"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {__spec__.name}", description=__doc__)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help="default: all")
-    names = parser.parse_args().tasks or list(SCORED)
+    names = parser.parse_args().tasks or list(TASKS)
     machine = provenance.describe(Path(sys.executable))
-    for name, task in zip(names, cases.select(SCORED, names, parser), strict=True):
+    for name, task in zip(names, cases.select(TASKS, names, parser), strict=True):
         store.save({"task": name, **measure(task), **machine}, FOLDER / f"{name}.json")
     print(table(names))
 

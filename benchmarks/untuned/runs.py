@@ -15,7 +15,6 @@ from benchmarks.untuned.tasks import TASKS
 
 PEER = "sb3-"
 EVALUATIONS = 10
-RACE_EVERY = 5000  # As in the speed case `first-475`, which measures Stable-Baselines3's preset.
 
 
 def job_for(agent: str, name: str, seed: int, settings: Settings, steps: int | None = None) -> Job:
@@ -28,9 +27,8 @@ def job_for(agent: str, name: str, seed: int, settings: Settings, steps: int | N
         steps=steps,
         agent=settings,
         seed=seed,
-        eval_every=RACE_EVERY if task.target_return else max(1, steps // EVALUATIONS),
+        eval_every=max(1, steps // EVALUATIONS),
         eval_episodes=min(10, max(2, task.episodes // 5)),
-        target_return=task.target_return,
         final_episodes=task.episodes,
     )
 
@@ -40,17 +38,16 @@ def request(job: Job) -> Result:
     return {"agent": f"{job.library} {job.algorithm}", "set": job.agent, "budget": job.steps}
 
 
-def carry_out(job: Job, peers: Path, *, cold: bool = False) -> Result:
-    """On one thread. Unless `cold`, Tolman may use the programs that it has compiled before."""
+def carry_out(job: Job, peers: Path) -> Result:
+    """On one thread."""
     is_ours = job.library == "tolman"
     python = Path(sys.executable) if is_ours else installation.python(peers)
     module = "benchmarks.untuned.training" if is_ours else "benchmarks.peers.untuned"
     machine = provenance.describe(python) | {"versions": provenance.versions(python, not is_ours)}
     with tempfile.TemporaryDirectory(prefix="tolman-benchmark-") as folder:
         job.save(Path(folder))
-        cache = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"} if cold else {}
         command = [python, "-m", module, "train", folder]
-        answer = json.loads(process.run(command, process.thread_variables(1) | cache).stdout)
+        answer = json.loads(process.run(command, process.thread_variables(1)).stdout)
     returns = answer.pop("returns")
     return {
         "task": job.env,

@@ -61,25 +61,6 @@ def side_by_side(sides: Mapping[str, Mapping[str, Sequence[Result]]]) -> list[li
     return [["task", "what makes it hard", "steps", *sides, "target"], *rows]
 
 
-def against_targets(found: Mapping[str, Sequence[Result]], results: Path) -> list[list[str]]:
-    """The returns on MuJoCo, the steps to 475 on CartPole, and the cost of a step."""
-    rows = [["task", "measure", "by seed", "target"]]
-    for name, runs in ((k, x) for k, x in found.items() if x):
-        _, *each, result, goal = _target_row(name, runs)
-        is_race = TASKS[name].target_return is not None
-        measure = "steps to a return of 475" if is_race else "return at 100,000 steps"
-        rows.append([name, measure, "; ".join(each), f"{goal} ({result})"])
-    if (path := results / "untuned" / "auto" / "cost.json").exists():
-        ratio, measure = store.load(path)["ratio"], "CPU time, against Stable-Baselines3's SAC"
-        rows.append(["pendulum", measure, f"{ratio:.2f}", f"0.5: {met(ratio <= 0.5)}"])
-    return rows
-
-
-def targets(runs: Runs, seeds: Sequence[int]) -> str:
-    columns = ["task", *(f"seed {seed}" for seed in seeds), "result", "target"]
-    return markdown.table(columns, [_target_row(name, found) for name, found in runs.items()])
-
-
 def _score_figures(name: str, runs: Sequence[Result | None]) -> list[Figure]:
     baseline = baselines.load(name)
     each = [run and baselines.score(run["mean_return"], baseline) for run in runs]
@@ -87,30 +68,10 @@ def _score_figures(name: str, runs: Sequence[Result | None]) -> list[Figure]:
     return [*each, _of_all(median, each), *(_of_all(fmean, x) for x in (each, *seconds))]
 
 
-def _target_row(name: str, runs: Sequence[Result | None]) -> list[str]:
-    task = TASKS[name]
-    if task.target_return is None:
-        each = [run and run["mean_return"] for run in runs]
-        goal = f"a mean return of {task.reference.mean_return:,.0f}"
-        mean = _of_all(fmean, each)
-        is_met = mean is not None and mean >= task.reference.mean_return
-        return [name, *map(_shown, [*each, mean]), f"{goal}: {met(is_met)}"]
-    each = [run and _steps_to(task.target_return, run["curve"]) for run in runs]
-    rivals = store.load_speed(store.RESULTS, name)[0]["peers"]["Stable-Baselines3"]["runs"]
-    ours, theirs = _of_all(median, each), median(x["steps"] for x in rivals)
-    is_met = ours is not None and ours <= theirs
-    goal = f"a median within Stable-Baselines3's {theirs:,.0f} steps: {met(is_met)}"
-    return [name, *map(_shown, [*each, ours]), goal]
-
-
-def _steps_to(level: float, curve: list[tuple[int, float]]) -> float:
-    return next((steps for steps, mean in curve if mean >= level), float("inf"))
-
-
 def _of_all(summary: Callable[[Iterable[float]], float], figures: Sequence[Figure]) -> Figure:
     """Nothing if any is missing, since a failure left out would flatter the rest."""
     return None if None in figures else summary(figures)
 
 
-def _shown(figure: Figure, digits: int = 0) -> str:
+def _shown(figure: Figure, digits: int) -> str:
     return "-" if figure is None else f"{figure:z,.{digits}f}"

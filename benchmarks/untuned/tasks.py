@@ -48,22 +48,20 @@ class Task:
     """How many fixed episodes score a policy."""
     reference: Published | Callable[[gymnasium.Env], Optimum]
     rule: Policy | None = None
-    target_return: float | None = None
-    """Training stops at the first evaluation that reaches it."""
 
 
-def _gym(name: str, **arguments: object) -> Callable[[], gymnasium.Env]:
+def registered(name: str, **arguments: object) -> Callable[[], gymnasium.Env]:
     return partial(gymnasium.make, name, disable_env_checker=True, **arguments)
 
 
 # fmt: off
 TUNING = {
     "mountain-car": Task(
-        "an action cost and a distant prize", _gym("MountainCarContinuous-v0"), 20_000, 20,
+        "an action cost and a distant prize", registered("MountainCarContinuous-v0"), 20_000, 20,
         Published(96.7, f"{ZOO}: ARS at 500k steps. SAC has 94.7 at 50k."),
     ),
     "swimmer": Task(
-        "a gait that pays off over hundreds of steps", _gym("Swimmer-v5"), 60_000, 10,
+        "a gait that pays off over hundreds of steps", registered("Swimmer-v5"), 60_000, 10,
         Published(365.7, f"{ZOO}: TRPO on v3 at 1M steps, far past this budget."),
     ),
     "arm": Task(
@@ -71,7 +69,7 @@ TUNING = {
         arm.optimum, arm.rule,
     ),
     "double-pendulum": Task(
-        "an unstable double pendulum", _gym("InvertedDoublePendulum-v5"), 30_000, 20,
+        "an unstable double pendulum", registered("InvertedDoublePendulum-v5"), 30_000, 20,
         Published(9359.5, "thu-ml/tianshou, examples/mujoco/README.md: SAC on v2, within 1M steps"),
     ),
     "inventory": Task(
@@ -85,7 +83,7 @@ TUNING = {
         "scheduling with masks", job_shop.JobShop, 30_000, 100, job_shop.optimum, job_shop.rule,
     ),
     "slippery-cliff": Task(
-        "rare large losses", _gym("CliffWalking-v1", is_slippery=True, max_episode_steps=200),
+        "rare large losses", registered("CliffWalking-v1", is_slippery=True, max_episode_steps=200),
         30_000, 200, tabular_optimum,
     ),
     "cup-catch": Task(
@@ -108,12 +106,12 @@ REPORTING = {
         gas_storage.optimum, gas_storage.rule,
     ),
     "pusher": Task(
-        "seven joints", _gym("Pusher-v5"), 40_000, 50,
+        "seven joints", registered("Pusher-v5"), 40_000, 50,
         Published(-24.85, "The model card Brunocho/ppo-Pusher-v5: PPO, self-reported, and the best "
                   "found for v5. It does not give its steps, which are likely past this budget."),
     ),
     "acrobot": Task(
-        "a double pendulum, with a sparse goal", _gym("Acrobot-v1"), 30_000, 50,
+        "a double pendulum, with a sparse goal", registered("Acrobot-v1"), 30_000, 50,
         Published(-69.1, f"{ZOO}: QR-DQN at 100k steps"),
     ),
     "fuel-depot": Task(
@@ -130,14 +128,16 @@ REPORTING = {
         print_shop.optimum, print_shop.rule,
     ),
     "frozen-lake": Task(
-        "sparse rewards, on slippery ground", _gym("FrozenLake-v1"), 20_000, 600, tabular_optimum,
+        "sparse rewards, on slippery ground", registered("FrozenLake-v1"), 20_000, 600,
+        tabular_optimum,
     ),
     "cartpole-swingup": Task(
         "a swing and then a balance", partial(control, "cartpole", "swingup"), 30_000, 10,
         Published(877.2, f"{TDMPC2}. It has 839.4 at 100k; this budget is 60k of them."),
     ),
     "lunar-lander": Task(
-        "fuel costs, and a large loss for a crash", _gym("LunarLanderContinuous-v3"), 50_000, 60,
+        "fuel costs, and a large loss for a crash",
+        registered("LunarLanderContinuous-v3"), 50_000, 60,
         Published(278.0, f"{ZOO}: TQC on v2 at 500k steps, far past this budget."),
     ),
     "repeat-previous": Task(
@@ -149,30 +149,7 @@ REPORTING = {
         Published(58.0, f"{GYMNAX}. {GAME_CAVEAT}"),
     ),
 }
-
-# Outside the score. Each reference is the return to reach.
-TARGETS = {
-    "halfcheetah": Task(
-        "running", _gym("HalfCheetah-v5"), 100_000, 10, Published(7000.0, "Tolman's target"),
-    ),
-    "hopper": Task(
-        "hopping", _gym("Hopper-v5"), 100_000, 10, Published(2000.0, "Tolman's target"),
-    ),
-    "walker2d": Task(
-        "walking", _gym("Walker2d-v5"), 100_000, 10, Published(2000.0, "Tolman's target"),
-    ),
-    "first-475": Task(
-        "the steps until a return", _gym("CartPole-v1"), 100_000, 50,
-        Published(475.0, "Gymnasium's threshold for CartPole-v1"), target_return=475.0,
-    ),
-}
-
-PENDULUM = Task(
-    "the cost of a step", _gym("Pendulum-v1"), 20_000, 10,
-    Published(-151.9, f"{ZOO}: TD3 at 20k steps"),
-)
 # fmt: on
 
-SCORED = TUNING | REPORTING
-TASKS = SCORED | TARGETS | {"pendulum": PENDULUM}
-GROUPS = {"tuning": TUNING, "reporting": REPORTING, "targets": TARGETS}
+TASKS = TUNING | REPORTING
+GROUPS = {"tuning": TUNING, "reporting": REPORTING}

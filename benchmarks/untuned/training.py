@@ -26,7 +26,6 @@ def train(job: Job, folder: Path) -> protocol.Answer:
         out=folder,
         eval_every=job.eval_every,
         eval_episodes=job.eval_episodes,
-        target_return=job.target_return,
         progress=False,
     )
     seconds, actor = stopwatch.read(), run.actor("latest")

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import process, store
 from benchmarks.untuned import __main__ as runner
 from benchmarks.untuned import baselines, runs
-from benchmarks.untuned.tasks import SCORED, Published
+from benchmarks.untuned.tasks import TASKS, Published
 
 
 @pytest.fixture
@@ -54,9 +54,9 @@ def test_a_label_cannot_mix_runs_with_different_settings(started, run, tmp_path,
     assert started == [("inventory", seed) for seed in (100, 101, 102)]
 
 
-@pytest.mark.parametrize("name", SCORED)
+@pytest.mark.parametrize("name", TASKS)
 def test_a_saved_baseline_belongs_to_todays_task(name):
-    task, saved = SCORED[name], baselines.load(name)
+    task, saved = TASKS[name], baselines.load(name)
     assert saved["episodes"] == task.episodes
     assert saved["trivial"] < saved["reference"]
     if isinstance(task.reference, Published):

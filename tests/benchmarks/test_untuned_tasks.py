@@ -22,15 +22,15 @@ from benchmarks.untuned.operations import (
 )
 from benchmarks.untuned.planning import tabular_optimum
 from benchmarks.untuned.simulators import limited
-from benchmarks.untuned.tasks import SCORED
+from benchmarks.untuned.tasks import TASKS
 
-OPERATIONS = [name for name, task in SCORED.items() if task.rule]
+OPERATIONS = [name for name, task in TASKS.items() if task.rule]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # The checker dislikes raw units.
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_an_operations_task_keeps_gymnasiums_contract_and_itemises_its_costs(name):
-    task = SCORED[name]
+    task = TASKS[name]
     check_env(task.make().unwrapped, skip_render_check=True)
     env = task.make()
     for policy in (task.rule, baselines.random_policy(env.action_space)):
@@ -71,8 +71,8 @@ def test_the_inventory_plan_equals_a_plain_recursion():
         (partial(limited, cold_store.ColdStore, 96), cold_store.optimum, 10),
         (gas_storage.GasStorage, gas_storage.optimum, 6),
         (partial(limited, arm.Arm, 20), arm.optimum, 60),
-        (SCORED["frozen-lake"].make, tabular_optimum, 100),
-        (SCORED["slippery-cliff"].make, tabular_optimum, 40),
+        (TASKS["frozen-lake"].make, tabular_optimum, 100),
+        (TASKS["slippery-cliff"].make, tabular_optimum, 40),
     ],
 )
 def test_an_optimum_earns_what_its_calculation_predicts(make, optimum, episodes):
