@@ -1,4 +1,4 @@
-"""Learning from a log alone, and how near fitted Q evaluation comes to the truth."""
+"""IQL and a clone on a log alone, and how near fitted Q evaluation comes to the truth."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +11,12 @@ from benchmarks.logs.datasets import HOPPER, HOPPER_EPISODES
 from benchmarks.store import Result
 from benchmarks.untuned.episodes import Policy, play
 from benchmarks.untuned.tasks import TASKS
+from tolman.auto.choice import chooser
 from tolman.judging.estimator import LogJudge, reason_for_doubt
 from tolman.runtime.policy import Actor
+from tolman.training.settings.options import RunOptions
 from tolman.training.tasks.log import split
+from tolman.training.tasks.opening import open_task
 
 RANKED = ("fuel-depot", "print-shop")
 """The tasks on which five policies are estimated."""
@@ -25,10 +28,10 @@ def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result
 
     def keep_early(progress: tolman.Progress) -> None:
         if progress.steps in _EARLY_UPDATES:
-            early[f"auto after {progress.steps} updates"] = progress.actor
+            early[f"iql after {progress.steps} updates"] = progress.actor
 
-    options = {"seed": seed, "progress": False}
-    run = tolman.train("auto", data=log, out=scratch / "auto", callback=keep_early, **options)
+    agent, options = _iql_for(log, seed), {"seed": seed, "progress": False}
+    run = tolman.train(agent, data=log, out=scratch / "iql", callback=keep_early, **options)
     training, held_out = split(log, run.stored.options())
     options |= {"eval_every": 0}
     clone = tolman.train("bc", data=training, steps=run.steps, out=scratch / "bc", **options)
@@ -38,20 +41,26 @@ def measure(name: str, seed: int, log: tolman.Episodes, scratch: Path) -> Result
         "log": log.returns.mean(), "rule": rule and true_return(name, rule),
         "held_out_log": last["eval_logged_return"],
     }  # fmt: skip
-    agent, actors = run.stored.agent(), {"auto": run.actor(), "bc": clone.actor()}
+    actors = {"iql": run.actor(), "bc": clone.actor()}
     if name in RANKED:
         contrary = replace(training, rewards=-training.rewards)
         worst = tolman.train(
             agent, data=contrary, steps=_CONTRARY_UPDATES, out=scratch / "contrary", **options
         )
-        actors |= early | {"auto with rewards negated": worst.actor()}
+        actors |= early | {"iql with rewards negated": worst.actor()}
     end = agent.episode_horizon if agent.time_aware else None
     estimator = LogJudge(held_out, agent.gamma, seed, end)
     policies = {label: _played(name, actor) for label, actor in actors.items()}
-    for label in actors if name in RANKED else ["auto"]:
+    for label in actors if name in RANKED else ["iql"]:
         found = estimator.estimate(actors[label].policy)
         policies[label] |= {"estimate": found.mean_return, "warned": bool(reason_for_doubt(found))}
     return result | {"policies": policies}
+
+
+def _iql_for(log: tolman.Episodes, seed: int) -> tolman.IQL:
+    """With the settings that it has as a candidate of `auto`."""
+    with open_task(options := RunOptions(data=log, seed=seed)) as task:
+        return next(x.agent for x in chooser("auto", {})(task, options) if x.label == "IQL")
 
 
 def true_return(name: str, policy: Policy, forget=lambda: None) -> float:

@@ -20,7 +20,7 @@ def alone(results: Path) -> Tabled:
     table = [["log", "its return", "the rule", "`bc`", "`iql`", "target"]]
     for name, seeds in found.items():
         log, rule = fmean(x["log"] for x in seeds), seeds[0]["rule"]
-        clones, ours = ([x["policies"][y]["return"] for x in seeds] for y in ("bc", "auto"))
+        clones, ours = ([x["policies"][y]["return"] for x in seeds] for y in ("bc", "iql"))
         if rule is None:
             target = f"beats the log and `bc`: {met(fmean(ours) > max(log, fmean(clones)))}"
         else:
@@ -36,7 +36,7 @@ def estimates(results: Path) -> Tabled:
     headings = ["error for `iql`", "true returns of five policies", "their mean absolute error"]
     table = [["log", "warned of", *headings, "rank correlation", "target"]]
     for name, seeds in found.items():
-        own = [x["policies"]["auto"]["estimate"] - x["policies"]["auto"]["return"] for x in seeds]
+        own = [x["policies"]["iql"]["estimate"] - x["policies"]["iql"]["return"] for x in seeds]
         sets = [[*x["policies"].values()] for x in seeds if len(x["policies"]) == 5]
         if not sets:
             table.append([name, _warned_of(seeds), figures(own), *["–"] * 4])
