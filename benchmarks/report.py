@@ -32,7 +32,7 @@ from tools.markdown import replace_section, table
 MISSING = "–"
 SPEED_COLUMNS = [
     "case", "peer", "runs", "seconds", "speed-up", "spread", "steady steps/s", "peak MiB",
-    "return", "peer threads", "CPU", "target",
+    "return", "peer threads", "target",
 ]  # fmt: skip
 LEARNING_COLUMNS = [
     "case", "steps", "return by seed", "mean", "95% interval", "success by seed", "published",
@@ -124,7 +124,6 @@ def _speed_row(result: Result, peer: Peer) -> list[str]:
         _pair(ours, theirs, "peak_mib", ",.0f"),
         _pair(ours, theirs, "mean_return", ",.0f"),
         str(side["threads"] or "default"),
-        _processor(result),
         "<br>".join(_verdict(t, measures.speed_value(t, ours, theirs)) for t in targets),
     ]
 
@@ -145,13 +144,9 @@ def _learning_row(case: LearningCase, every: dict[str, list[Result]]) -> list[st
         ", ".join(f"{x:.0%}" for seed in seeds if (x := seed["success_rate"]) is not None)
         or MISSING,
         case.published or MISSING,
-        f"{median(seed['seconds'] for seed in seeds):.0f} ({_processor(seeds[0])})",
+        f"{median(seed['seconds'] for seed in seeds):.0f}",
         "<br>".join(verdicts) or MISSING,
     ]
-
-
-def _processor(result: Result) -> str:
-    return next((x for x in ("EPYC", "Xeon") if x in result["cpu"]), result["cpu"])
 
 
 def _interval(values: list[float]) -> tuple[float, ...]:

@@ -1,6 +1,6 @@
 """Two real logs of one A/B test: the men's campaign of the Open Bandit Dataset (Saito et al.).
 
-They are the samples of 10,000 rows in the repository `st-tech/zr-obp`, and are not included here.
+They are not included here. The wheel of `obp` 0.4.1 has them, as two files called `men.csv`.
 Save the uniform policy's log as `random-men.csv`, and Thompson sampling's as `bts-men.csv`. Give
 their folder as `--data`, or to the tests as the environment variable `OPEN_BANDIT`.
 """
