@@ -37,7 +37,7 @@ def test_a_learning_row_shows_every_seed_and_judges_their_mean(tmp_path: Path) -
         save_seed(tmp_path, "ppo-hopper", seed, value)
     text = report.rendered(report.learning(tmp_path))
     assert "| 3000, 1000, 2600 | 2200 | -429 to 4829 |" in text  # ± 4.303 × 1058.3 / √3
-    assert "| 60 (Abacus) | return ≥ 2300: **missed** (2200) |" in text
+    assert "| 60 | return ≥ 2300: **missed** (2200) |" in text
     assert text.endswith("Abacus, 2 cores; jax 0.10.2; at abc1234.")
 
 
